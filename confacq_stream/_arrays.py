@@ -1,0 +1,18 @@
+"""Array types shared by every layer."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Features as given, one column each: text as its category's code, missing as NaN.
+Values: TypeAlias = NDArray[np.floating[Any]]
+# Features encoded, centred and scaled. Distances are measured between points.
+Points: TypeAlias = NDArray[np.float32]
+# Classes, by their place in the classifier's list.
+Codes: TypeAlias = NDArray[np.int32]
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+# State as plain data: named numeric arrays, never objects.
+Arrays: TypeAlias = dict[str, NDArray[Any]]

@@ -1,0 +1,31 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with strict floating point, cached on disk, releasing the GIL."""
+    return _compile(function, fastmath=False)
+
+
+def vector_kernel(function: Function) -> Function:
+    """Like `kernel`, but sums may be reordered into vector lanes.
+
+    The order is fixed at compilation, so a row's result still does not depend on its batch.
+    """
+    return _compile(function, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: Function, fastmath: bool | set[str]) -> Function:
+    compiler = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy")
+    compiled = compiler(function)
+    # Where neither the package's folder nor the user's cache is writable, compile on each start.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)

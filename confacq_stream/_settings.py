@@ -1,0 +1,71 @@
+"""What every group of settings has in common. Light to import, for the command line's sake."""
+
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from confacq_stream._errors import InputError
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(ms|[smhdw])?\s*", value)
+    if match is None:
+        raise ValueError("expected a duration such as 90s, 15m, 6h, 1d or 1w")
+    return float(match[1]) * _SECONDS[match[2] or "s"]
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+
+
+class BaseSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        """Build the settings, or raise an `InputError` about the first bad one."""
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            cause = fault["msg"].removeprefix("Value error, ")
+            if not fault["loc"]:
+                raise InputError(cause) from None
+            name = str(fault["loc"][0])
+            if fault["type"] == "missing":
+                raise InputError(f"{name} is required") from None
+            if fault["type"] == "extra_forbidden":
+                close = get_close_matches(name, list(cls.model_fields), n=1)
+                hint = f"; did you mean {close[0]}?" if close else ""
+                raise InputError(f"there is no setting {name}{hint}") from None
+            raise InputError(f"{name} cannot be {fault['input']!r}: {cause}") from None
+
+
+class AcquisitionSettings(BaseSettings):
+    """Settings that mean the same for a stream and for a pool."""
+
+    budget: int = Field(ge=1, le=10**9, description="How many labels may be bought.")
+    model: str = Field(
+        "extra-trees",
+        description="The classifier: a name, or a fitted estimator saved by joblib (run as code).",
+    )
+    scale: Literal["standard", "none"] = Field(
+        "standard", description="Whether features are standardised before distances are taken."
+    )
+    objective: Literal["confidence", "balanced"] = Field(
+        "confidence", description="`balanced` also favours samples the classifier is unsure of."
+    )
+    delta_b: int = Field(25, ge=1, description="Purchases between retrainings of the regressor.")
+    on_shift: Literal["warn", "stop", "off"] = Field(
+        "warn", description="What to do once the purchases are shown to be a skewed sample."
+    )
+    shift_test: Literal["betting", "repeated"] = Field(
+        "betting", description="The test for skew. `repeated` raises more false alarms."
+    )
+    shift_alpha: float = Field(0.05, gt=0, lt=1, description="The level of the test for skew.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Fixes every random draw.")

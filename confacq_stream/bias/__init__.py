@@ -1,0 +1,1 @@
+"""Measure and correct the skew of what was bought."""

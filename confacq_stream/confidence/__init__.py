@@ -1,0 +1,1 @@
+"""The confidence measure: radii, CIP and the influence table."""

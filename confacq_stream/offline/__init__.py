@@ -1,0 +1,1 @@
+"""Selection from a pool that is all there at once."""

@@ -1,0 +1,1 @@
+"""The engine: samples and labels in, purchases out."""

@@ -1,0 +1,85 @@
+"""What goes into the engine and what comes out."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from confacq_stream._arrays import Arrays, Floats, Indices, Mask, Values
+
+
+class Ids(Protocol):
+    """Read only for rows that are bought, so ids may be made on demand."""
+
+    def __getitem__(self, position: int, /) -> str: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Screened:
+    """How a worker picked the rows of a batch out of a longer stretch of the stream."""
+
+    total: int  # samples in the stretch, forwarded or not
+    positions: Indices  # each row's place in the stretch, rising
+    candidate: Mask  # the regressor put the row above the cut-off
+    uniform: Mask  # the row was drawn at random, whatever its estimate
+    uniform_share: float  # the chance of that draw
+
+
+@dataclass(frozen=True, slots=True)
+class Samples:
+    values: Values
+    ids: Ids
+    times: Floats | None = None  # event time, in seconds since 1970 UTC
+    screened: Screened | None = None
+
+
+State = Literal["pending", "labelled", "skipped", "refunded", "expired"]
+LabelOutcome = Literal["taken", "corrected", "repeated", "unknown"]
+
+
+@dataclass(slots=True, eq=False)
+class Purchase:
+    """One bought sample and why it was bought. Only `state` and `label` change afterwards."""
+
+    number: int  # its place among the purchases, from 0
+    id: str
+    sample: int  # its place in the stream, from 0, not counting rejected input
+    time: float | None
+    values: Floats
+    predicted: str
+    gain: float  # its CIP just before the purchase; the regressor's estimate under `da`
+    probability: float  # its chance of being bought, by either route
+    reason: Literal["score", "explore"]
+    estimate: float | None  # the regressor's, if there is one
+    score: float  # what was ranked
+    rank: float  # the share of recent samples that scored higher
+    rate: float  # the share of samples then being bought on their score
+    explore_chance: float
+    verify_chance: float
+    pass_chance: float
+    sed: float  # the share of the stream that the surrogate was at least as sure of
+    state: State = "pending"
+    label: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something an operator should hear of."""
+
+    kind: Literal["drift", "shift", "refit", "refit_failed", "expired", "exhausted", "window_full"]
+    sample: int
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """What has happened since the engine was last asked."""
+
+    purchases: list[Purchase]  # new or changed, in order
+    events: list[Event]
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """With the settings, the given rows and the purchases, all it takes to resume an engine."""
+
+    facts: dict[str, Any]  # fit for JSON
+    arrays: Arrays
