@@ -1,1 +1,103 @@
-"""Arguments in, text out."""
+"""Arguments in, text out.
+
+Command NAME is the function NAME in the module NAME. Those modules import numpy and all that is
+heavier inside the function, so that help and mistakes in flags are answered at once.
+"""
+
+import errno
+import sys
+import traceback
+from collections.abc import Sequence
+from difflib import get_close_matches
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+import click
+
+from confacq_stream._errors import InputError
+from confacq_stream.cli._output import logs_on_stderr, note
+
+COMMANDS = {
+    "demo": "Try it on a bundled data set, beside buying at random.",
+    "replay": "Buy from a logged stream, in its order.",
+    "select": "Pick the best rows of a pool.",
+    "run": "Buy from a Kafka topic, as a daemon.",
+    "feed": "Send a file's rows to the samples topic.",
+    "screen": "Pass on only the promising samples of a topic or a pool.",
+    "status": "Show where a replay or a daemon stands.",
+    "export": "Write out the purchases, the training set or the model.",
+    "explain": "Say why a sample was bought.",
+    "report": "Write an HTML page about the purchases.",
+    "calibrate": "Measure settings on a logged batch and write a config file.",
+    "compare": "Replay a log under several policies and seeds.",
+    "score": "Give the classifier's confidence in each row.",
+    "shift": "Test whether two tables come from one distribution.",
+    "coreset": "Draw a small weighted subset that stands for a table.",
+}
+
+_BAD_PATH = {
+    errno.EACCES,
+    errno.EEXIST,
+    errno.EISDIR,
+    errno.ELOOP,
+    errno.ENAMETOOLONG,
+    errno.ENOENT,
+    errno.ENOTDIR,
+    errno.EPERM,
+    errno.EROFS,
+}
+
+
+class _Confacq(click.Group):
+    """Loads a command only when it is called, and turns each failure into an exit code."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if find_spec(f"{__name__}.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            close = get_close_matches(cmd_name.lower(), COMMANDS, n=1)
+            hint = f"Did you mean '{close[0]}'?" if close else "'confacq --help' lists them."
+            raise click.UsageError(f"No such command {cmd_name!r}. {hint}")
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def main(self, args: Sequence[str] | None = None, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+        try:
+            with logs_on_stderr():
+                code = super().main(args, "confacq", standalone_mode=False)
+        except click.Abort:  # Ctrl-C. A closed pipe ends as quietly, inside click.
+            code = 1
+        except Exception as error:
+            message, code = _explained(error)
+            note(message)
+        sys.exit(code)
+
+
+def _explained(error: Exception) -> tuple[str, int]:
+    match error:
+        case click.exceptions.NoArgsIsHelpError():
+            return error.format_message(), 2
+        case click.ClickException():
+            return f"Error: {error.format_message()}", error.exit_code
+        case InputError():
+            return f"Error: {error}", 2
+        case OSError():
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error
+            return f"Error: {cause}", 2 if error.errno in _BAD_PATH else 1
+    return "".join(traceback.format_exception(error)).rstrip(), 1
+
+
+@click.group(
+    cls=_Confacq,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with 'confacq demo'. 'confacq COMMAND --help' has flags and an example.",
+)
+@click.version_option(package_name="confacq-stream", message="confacq %(version)s")
+def main() -> None:
+    """Decide which labels to buy from a stream, under a hard budget."""

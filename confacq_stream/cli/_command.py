@@ -1,0 +1,102 @@
+"""What every command has: `--config`, `CONFACQ_` variables, help with an example."""
+
+import re
+from collections.abc import Callable
+from inspect import cleandoc
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from confacq_stream._errors import InputError
+from confacq_stream.cli._config import options_by_key, read_config
+
+_CONFIG_PATH = "confacq.config"
+
+
+class SectionOption(click.Option):
+    """An option that help lists under a heading of its own."""
+
+    def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.section = section
+
+
+def _load_config(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is not None:
+        ctx.meta[_CONFIG_PATH] = path
+        ctx.default_map = read_config(path, ctx)
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, example: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.example = cleandoc(example)
+        for key, option in options_by_key(self).items():
+            option.envvar = "CONFACQ_" + key.upper().replace("-", "_")
+        config = click.Option(
+            ["--config"],
+            type=click.Path(dir_okay=False, path_type=Path),
+            envvar="CONFACQ_CONFIG",
+            is_eager=True,
+            expose_value=False,
+            callback=_load_config,
+            help="A TOML file of settings, named as the flags are. Variables such as "
+            "CONFACQ_DELTA_B win over it, and flags over both.",
+        )
+        self.params.append(config)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.BadParameter as error:
+            if isinstance(error.param, click.Option):
+                error.param_hint = _as_given(error.param, ctx)
+            raise
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise InputError(self.with_flags(str(error))) from None
+
+    def with_flags(self, text: str) -> str:
+        """Lower layers name a setting as `delta_b`, in backticks; here it is --delta-b."""
+        options = options_by_key(self)
+
+        def flag(found: re.Match[str]) -> str:
+            key = found[1].replace("_", "-")
+            return f"--{key}" if key in options else found[0]
+
+        return re.sub(r"`(\w+)`", flag, text)
+
+    def sections(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
+        """Each option's flags and description, by heading."""
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                heading = param.section if isinstance(param, SectionOption) else "Options"
+                sections.setdefault(heading, []).append(record)
+        return sections
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Example"):
+            formatter.write("".join(f"  {line}\n" for line in self.example.splitlines()))
+        for heading, records in self.sections(ctx).items():
+            with formatter.section(heading):
+                formatter.write_dl(records, col_max=26)
+
+
+def _as_given(option: click.Option, ctx: click.Context) -> str:
+    match ctx.get_parameter_source(str(option.name)):
+        case ParameterSource.ENVIRONMENT:
+            return str(option.envvar)
+        case ParameterSource.DEFAULT_MAP:
+            return f"{option.opts[0].removeprefix('--')} in {ctx.meta[_CONFIG_PATH]}"
+    return option.opts[0]
+
+
+def command(example: str) -> Callable[[Callable[..., None]], Command]:
+    """Make a function a command. Its docstring is the help, with `example` below it."""
+    return click.command(cls=Command, example=example)

@@ -1,0 +1,166 @@
+"""Options that commands share, and options made from settings models."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Generic, Literal, TypeVar, Union, get_args, get_origin
+
+import click
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from confacq_stream._settings import BaseSettings, Duration
+from confacq_stream.cli._command import SectionOption
+
+Model = TypeVar("Model", bound=BaseSettings)
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+IN_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+IN_FILE_OR_STDIN = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+OUT_FILE = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def train_option(required: bool = True) -> Decorator:
+    return click.option(
+        "--train", type=IN_FILE, required=required, help="The labelled rows to start from."
+    )
+
+
+def eval_option(otherwise: str) -> Decorator:
+    text = f"Rows to be confident about; they need no labels. By default, {otherwise}."
+    return click.option("--eval", "evaluation", type=IN_FILE, help=text)
+
+
+def state_option(required: bool = True) -> Decorator:
+    text = "The folder that holds the ledger."
+    return click.option("--state", type=FOLDER, metavar="DIR", required=required, help=text)
+
+
+def out_option(text: str, required: bool = True) -> Decorator:
+    return click.option("--out", type=OUT_FILE, required=required, help=text)
+
+
+def json_option() -> Decorator:
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@dataclass(frozen=True)
+class Given(Generic[Model]):
+    """The settings that the user gave, by any route. Each is valid when taken alone."""
+
+    model: type[Model]
+    values: dict[str, Any]
+
+    def build(self, **fallbacks: Any) -> Model:
+        """The whole model. `fallbacks` stand in for settings that were not given."""
+        return self.model.checked(**(fallbacks | self.values))
+
+
+def settings_options(
+    model: type[BaseSettings],
+    into: str,
+    section: str,
+    only: Collection[str] | None = None,
+    without: Collection[str] = (),
+    optional: Collection[str] = (),
+) -> Decorator:
+    """An option for each field of `model`, gathered into the argument `into` as a `Given`.
+
+    `optional` names fields that the model requires but the command can do without.
+    """
+    fields = {
+        name: field
+        for name, field in model.model_fields.items()
+        if (only is None or name in only) and name not in without
+    }
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        @wraps(function)
+        def gather(**arguments: Any) -> None:
+            parsed = {name: arguments.pop(f"{into}_{name}") for name in fields}
+            values = {name: value for name, value in parsed.items() if value not in (None, ())}
+            function(**arguments, **{into: Given(model, values)})
+
+        for name, field in reversed(fields.items()):
+            required = field.is_required() and name not in optional
+            _option(name, field, f"{into}_{name}", section, required)(gather)
+        return gather
+
+    return decorate
+
+
+def _option(name: str, field: FieldInfo, argument: str, section: str, required: bool) -> Decorator:
+    flag = "--" + name.rstrip("_").replace("_", "-")  # `from_` is --from
+    kind = _without_none(field.annotation)
+    multiple = get_origin(kind) in (tuple, list)
+    default = None if field.is_required() else field.get_default(call_default_factory=True)
+    text = field.description or ""
+    if default is not None and default is not False and default not in ((), [], ""):
+        shown = ", ".join(map(str, default)) if multiple else default
+        text += f"  [default: {shown}]"
+    attributes: dict[str, Any]
+    if kind is bool:
+        flag += f"/--no-{flag[2:]}"
+        attributes = {"default": None}
+    elif multiple:
+        attributes = {"type": _Field(name, get_args(kind)[0], []), "multiple": True}
+    else:
+        attributes = {"type": _Field(name, kind, field.metadata)}
+    return click.option(
+        flag,
+        argument,
+        cls=SectionOption,
+        section=section,
+        required=required,
+        help=text,
+        **attributes,
+    )
+
+
+def _without_none(kind: Any) -> Any:
+    if get_origin(kind) not in (Union, UnionType):
+        return kind
+    return Union[tuple(member for member in get_args(kind) if member is not NoneType)]  # noqa: UP007
+
+
+class _Field(click.ParamType):
+    """Checks one value by the rules of its field, so that the error can name where it came from."""
+
+    envvar_list_splitter = ","  # column names may hold spaces
+
+    def __init__(self, name: str, kind: Any, rules: list[Any]) -> None:
+        self.name = name
+        self.kind, *self.rules = get_args(kind) if get_origin(kind) is Annotated else [kind]
+        self.rules += rules
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        if get_origin(self.kind) is Literal:
+            return "|".join(map(str, get_args(self.kind)))
+        if get_args(Duration)[1] in self.rules:
+            return "DURATION"
+        by_type = {int: "N", float: "NUMBER", Path: "FILE"}
+        return _METAVARS.get(self.name) or by_type.get(self.kind, "TEXT")
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        checked = Annotated[self.kind, *self.rules, self.name]  # type: ignore[name-defined]
+        try:
+            return TypeAdapter(checked, config=ConfigDict(allow_inf_nan=False)).validate_python(
+                value
+            )
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            self.fail(f"{value!r}: {cause[:1].lower()}{cause[1:]}", param, ctx)
+
+
+_METAVARS = {
+    "brokers": "HOST:PORT",
+    "explore": "SHARE",
+    "id": "COLUMN",
+    "ignore": "COLUMN",
+    "label": "COLUMN",
+    "model": "NAME|FILE",
+    "verify_share": "SHARE",
+}

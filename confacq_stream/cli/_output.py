@@ -1,0 +1,124 @@
+"""Results on stdout; notes, logs and progress on stderr. Users' text cannot steer a terminal."""
+
+import json
+import logging
+import math
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import click
+
+# Control characters but the line feed, the marks that reorder text, and undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    """Print a result."""
+    encoding = sys.stdout.encoding
+    click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def note(text: str) -> None:
+    """Print something that is not a result."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def emit(result: Mapping[str, Any], as_json: bool, text: str) -> None:
+    """Print a command's result, once: as one JSON object, or as `text` for people."""
+    say(json.dumps(_plain(result), allow_nan=False) if as_json else text)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy's arrays and scalars
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def cell(value: object) -> str:
+    """One value on one line. Numbers get separators and four significant digits."""
+    match _plain(value):
+        case None:
+            return "-"
+        case bool(flag):
+            return "yes" if flag else "no"
+        case int(count):
+            return f"{count:,}"
+        case float(number):
+            return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
+        case other:
+            return printable(str(other)).replace("\n", r"\n")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns, as text."""
+    lines = [[cell(value) for value in row] for row in (header, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def facts(named: Mapping[str, object]) -> str:
+    """Names beside their values, as text."""
+    return table((), named.items())
+
+
+class Progress(Protocol):
+    def __call__(self, done: float, total: float | None = None, doing: str | None = None) -> None:
+        """Say how far the work has come. What is left out stays as it was."""
+
+
+@contextmanager
+def progress(doing: str, total: float | None = None) -> Iterator[Progress]:
+    """A bar that shows only on a terminal and leaves nothing behind."""
+    if not sys.stderr.isatty():
+        yield lambda done, total=None, doing=None: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn("{task.percentage:.0f}%", "{task.completed:,.0f}"),
+        bars.TimeElapsedColumn(),
+        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(cell(doing), total=total)
+        yield lambda done, total=None, doing=None: bar.update(
+            task, completed=done, total=total, description=doing and cell(doing)
+        )
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))
+
+
+@contextmanager
+def logs_on_stderr() -> Iterator[None]:
+    """Show logged warnings, and libraries' warnings without their source lines."""
+    handler = _Notes()
+    logging.root.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logging.root.warning(
+                "Warning: %s", message
+            )
+            yield
+    finally:
+        logging.root.removeHandler(handler)
