@@ -1,0 +1,151 @@
+"""One feature column: how its cells are read, and how its name is matched."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from difflib import get_close_matches
+from functools import cached_property
+from numbers import Real
+from typing import Literal
+
+import numpy as np
+
+from confacq_stream._errors import InputError
+from confacq_stream.learning.labels import as_text
+
+MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+TRUTH = {"true": 1.0, "false": 0.0}
+UNSEEN = -1.0  # the code of a category that the training rows lack
+# Squared and summed over the widest space, differences of this size still fit in a float32.
+FARTHEST = 1e15
+LARGEST = float(np.finfo(np.float32).max)
+
+
+class RowError(InputError):
+    """A fault in one row, kept apart from its place so that a file's reader can name the line."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(row, cause)
+        self.row = row
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"row {self.row}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Literal["number", "boolean", "text"] = "number"
+    categories: tuple[str, ...] = ()
+    fill: float = 0.0  # stands in for a missing value; for text, a category's code
+    centre: float = 0.0
+    scale: float = 1.0
+    has_gaps: bool = False  # some training rows lack it
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        reach = FARTHEST * self.scale
+        return max(self.centre - reach, -LARGEST), min(self.centre + reach, LARGEST)
+
+    @cached_property
+    def _codes(self) -> dict[str, float]:
+        return {category: float(code) for code, category in enumerate(self.categories)}
+
+    def value(self, cell: object) -> float:
+        """The one rule for a cell, from a file, a message or a frame. Missing is NaN."""
+        if is_missing(cell):
+            return math.nan
+        if self.kind == "text":
+            if isinstance(cell, list | tuple | dict | np.ndarray):
+                raise InputError(f"column {shown(self.name)}: {shown(cell)} is not a single value")
+            return self._codes.get(category(cell), UNSEEN)
+        value = number(cell)
+        if self.kind == "boolean" and value not in (0, 1):
+            value = TRUTH.get(category(cell).lower())
+        low, high = self.bounds
+        if value is None:
+            fault = "not a number" if self.kind == "number" else "not true or false"
+        elif value < low or value > high:
+            fault = "infinite" if math.isinf(value) else "too large"
+        else:
+            return value
+        raise InputError(f"column {shown(self.name)}: {shown(cell)} is {fault}")
+
+
+def is_missing(cell: object) -> bool:
+    if isinstance(cell, str):
+        return cell.strip().lower() in MISSING
+    return cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell))
+
+
+def number(cell: object) -> float | None:
+    """The number in a cell, if it holds one. `true` is not a number."""
+    if isinstance(cell, str):
+        text = cell.strip().replace("−", "-")
+        try:
+            return None if "_" in text else float(text)
+        except ValueError:
+            # Python writes a missing number this way. In a text column it is a word like any other.
+            return math.nan if text == "None" else None
+    if isinstance(cell, bool) or not isinstance(cell, Real | Decimal):
+        return None
+    try:
+        return float(cell)
+    except OverflowError:
+        return math.inf
+
+
+def category(cell: object) -> str:
+    return str(cell).lower() if isinstance(cell, bool | np.bool_) else as_text(cell).strip()
+
+
+def shown(value: object) -> str:
+    """Users' text as a message quotes it: short, and with control characters escaped."""
+    text = repr(value.item() if isinstance(value, np.generic) else value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def folded(name: object) -> str:
+    return " ".join(str(name).split()).casefold()
+
+
+def locate(wanted: Iterable[str], names: Sequence[object]) -> list[int | None]:
+    """Where each wanted name is among `names`: as spelled, or else apart from case and spaces."""
+    wanted = list(wanted)
+    exact = {str(name): place for place, name in enumerate(names)}
+    taken = set(wanted)
+    loose: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        if str(name) not in taken:
+            loose.setdefault(folded(name), []).append(place)
+    places: list[int | None] = []
+    for name in wanted:
+        found = [exact[name]] if name in exact else loose.get(folded(name), [])
+        if len(found) > 1:
+            first, second = (shown(names[place]) for place in found[:2])
+            raise InputError(f"both {first} and {second} could be column {shown(name)}; rename one")
+        places.append(found[0] if found else None)
+    return places
+
+
+def require(wanted: Sequence[str], names: Sequence[object]) -> list[int]:
+    """Like `locate`, but a name that is absent is an error, with a suggestion."""
+    places = locate(wanted, names)
+    absent = [name for name, place in zip(wanted, places, strict=True) if place is None]
+    if not absent:
+        return [place for place in places if place is not None]
+    used = set(places)
+    spare = {folded(name): name for place, name in enumerate(names) if place not in used}
+    close = get_close_matches(folded(absent[0]), list(spare), n=1, cutoff=0.7)
+    hint = f"did you mean {shown(spare[close[0]])}?" if close else f"it has {listed(names)}"
+    others = f" (nor {listed(absent[1:])})" if absent[1:] else ""
+    raise InputError(f"there is no column {shown(absent[0])}{others}; {hint}")
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    """A few of the names, the last among them, since that is where a label tends to be."""
+    if len(names) <= most:
+        return ", ".join(map(shown, names)) or "none"
+    return f"{listed(names[: most - 1])}, ... {shown(names[-1])} ({len(names):,} in all)"

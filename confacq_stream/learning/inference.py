@@ -1,0 +1,184 @@
+"""What the training rows say of each column: its kind, its scale, and whether it is a feature."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confacq_stream._arrays import Floats
+from confacq_stream._errors import InputError
+from confacq_stream.learning.columns import (
+    LARGEST,
+    TRUTH,
+    Column,
+    RowError,
+    category,
+    is_missing,
+    number,
+    shown,
+)
+
+MAX_CATEGORIES = 256
+_ENOUGH_TO_JUDGE = 20  # with fewer rows, an ordinary column may well never repeat
+
+# A number with a currency, a unit or grouped digits: not readable, but no category either.
+_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,'’\s]*(e[-+]?\d+|[%$€£¥)]|\s\w{1,3})?", re.I)
+_TIMESTAMP = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ]\d{4}|\d\d?/\d\d?/\d\d)([T ].*)?"
+    r"|\d\d?:\d\d:\d\d.*",
+    re.I,
+)
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|idx|key|row|no\.?)|unnamed: \d+)|.*[a-z]I[dD]")
+_TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts|at|epoch)([\W_].*)?", re.I)
+
+
+class NotAFeature(InputError):
+    """The user must say what this column is for."""
+
+
+def read_cells(column: Column, cells: NDArray[Any]) -> Floats:
+    """A column's values. Arrays of plain numbers pass unchecked."""
+    if column.kind == "number" and cells.dtype.kind in "fiu":
+        return cells.astype(np.float64)
+    values = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        try:
+            values[row] = column.value(cell)
+        except InputError as error:
+            raise RowError(row, str(error)) from None
+    return values
+
+
+def fit_column(
+    name: str, cells: NDArray[Any], standardise: bool, is_text: bool
+) -> tuple[Column, Floats]:
+    """A column fitted to its training cells, and their values."""
+    plain = cells.dtype.kind in "fiu" and not is_text
+    column = Column(name) if plain else _classify(name, cells, is_text)
+    # There is no spread yet to say how far is too far.
+    unbounded = replace(column, scale=LARGEST)
+    values = read_cells(unbounded, cells)
+    for row in np.flatnonzero(np.abs(values) > LARGEST)[:1]:
+        try:
+            unbounded.value(values[row])
+        except InputError as error:
+            raise RowError(int(row), str(error)) from None
+    gaps = np.isnan(values)
+    known = values[~gaps]
+    column = replace(column, has_gaps=bool(gaps.any()))
+    if not len(known):
+        return column, values
+    if column.kind == "number":
+        fill = float(np.median(known))
+    else:
+        fill = float(np.bincount(known.astype(np.int64)).argmax())
+    if column.kind == "text":
+        return replace(column, fill=fill), values
+    filled = np.where(gaps, fill, values)
+    centre, spread = float(filled.mean()), float(filled.std())
+    # A constant column's spread is rounding noise, which scaling would blow up.
+    varies = spread > max(1e-14 * abs(centre), 1 / LARGEST)
+    scale = spread if standardise and varies else 1.0
+    return replace(column, fill=fill, centre=centre, scale=scale), values
+
+
+def _classify(name: str, cells: NDArray[Any], is_text: bool) -> Column:
+    present = [cell for cell in cells if not is_missing(cell)]
+    if not is_text and all(number(cell) is not None for cell in present):
+        return Column(name)
+    counts = Counter(map(category, present))
+    if not is_text:
+        if all(word.lower() in TRUTH for word in counts):
+            return Column(name, "boolean")
+        _check_categorical(name, cells, counts)
+    if len(counts) > MAX_CATEGORIES:
+        raise NotAFeature(
+            f"column {shown(name)} has {len(counts):,} categories and the limit is "
+            f"{MAX_CATEGORIES}: leave it out ({flag('ignore', name)})"
+        )
+    return Column(name, "text", tuple(sorted(counts))) if counts else Column(name)
+
+
+def _check_categorical(name: str, cells: NDArray[Any], counts: Counter[str]) -> None:
+    def mostly(test: Callable[[str], object]) -> bool:
+        return 2 * sum(count for word, count in counts.items() if test(word)) >= counts.total()
+
+    ignore = f"leave it out ({flag('ignore', name)})"
+    encode = f"or take it as categories ({flag('text', name)})"
+    if mostly(_TIMESTAMP.fullmatch):
+        raise NotAFeature(f"column {shown(name)} looks like a timestamp: {ignore} {encode}")
+    if mostly(lambda word: number(word) is not None or _DRESSED_NUMBER.fullmatch(word[:80])):
+        row = next(
+            row for row, cell in enumerate(cells) if not is_missing(cell) and number(cell) is None
+        )
+        raise RowError(
+            row,
+            f"column {shown(name)} seems to hold numbers, but {shown(cells[row])} is not one: "
+            f"correct it, declare such cells missing (--missing TEXT), {ignore} {encode}",
+        )
+    if counts.total() >= _ENOUGH_TO_JUDGE and len(counts) > 0.9 * counts.total():
+        if mostly(lambda word: word.count(" ") >= 2):
+            raise NotAFeature(f"column {shown(name)} looks like free text: {ignore}")
+        raise NotAFeature(
+            f"column {shown(name)} looks like an id: use it as one ({flag('id', name)}) or {ignore}"
+        )
+
+
+def doubt(column: Column, values: Floats) -> str | None:
+    """A warning for a number column that may be no feature. It is still used: it may be one."""
+    if column.kind != "number":
+        return None
+    name = column.name
+    if _TIME_NAME.fullmatch(name) and values.min() > 3e8:
+        role, other = "a timestamp", ""
+    elif len(values) > 1 and _counts_rows(name, values):
+        role, other = "an id", f"{flag('id', name)} or "
+    else:
+        return None
+    return (
+        f"column {shown(name)} looks like {role} but is used as a feature; "
+        f"{other}{flag('ignore', name)} leaves it out"
+    )
+
+
+def _counts_rows(name: str, values: Floats) -> bool:
+    if len(values) >= _ENOUGH_TO_JUDGE and (np.diff(values) == 1).all():
+        return True
+    if not _ID_NAME.fullmatch(name):
+        return False
+    return bool((values % 1 == 0).all()) and len(np.unique(values)) > 0.9 * len(values)
+
+
+def flag(option: str, name: str) -> str:
+    """The option as it is typed in a shell."""
+    return f"--{option} {shlex.quote(name) if name.isprintable() else shown(name)}"
+
+
+def notes_on(fitted: Iterable[tuple[Column, Floats]]) -> list[str]:
+    """What was encoded and filled, and what looks wrong."""
+    encoded, filled, empty, doubts = [], [], [], []
+    for column, values in fitted:
+        name, gaps = shown(column.name), int(np.isnan(values).sum())
+        if column.kind == "text":
+            encoded.append(f"{name} ({len(column.categories)})")
+        if gaps == len(values):
+            empty.append(name)
+        elif gaps:
+            filled.append(f"{name} ({gaps:,})")
+        if warning := doubt(column, values):
+            doubts.append(warning)
+    sections = {
+        "text columns encoded (categories)": encoded,
+        "missing training values filled with the median or the commonest text (cells)": filled,
+        "columns with no training value, taken as 0": empty,
+    }
+    return [f"{title}: {_some(names)}" for title, names in sections.items() if names] + doubts[:10]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if names[12:] else "")
