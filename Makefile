@@ -1,0 +1,45 @@
+# Each target sets up what it needs in .venv, at the versions in constraints.txt.
+PYTHON ?= python3
+PORT ?= 19092
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint broker reference constraints
+
+demo: .venv/has-package
+	@$(BIN)/confacq demo
+
+# A worker for each of two cores, so the numerical libraries must not start threads of their own.
+test: .venv/has-tools
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/has-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A throwaway Apache Kafka on loopback, until it is stopped. Needs Java and Maven.
+broker:
+	@exec $(PYTHON) -m tests.broker --port $(PORT)
+
+reference: .venv/has-tools
+	$(BIN)/python -m docs.make_reference
+
+# Move every pin to the newest release that pyproject.toml allows.
+constraints:
+	$(PYTHON) -m venv --clear build/newest
+	build/newest/bin/python -m pip install --quiet --editable '.[test,benchmarks]'
+	build/newest/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("confacq needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-package: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/has-tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[test]'
+	@touch $@ .venv/has-package
