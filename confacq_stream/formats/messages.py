@@ -1,0 +1,193 @@
+"""The messages on the wire: their models, their limits, and how they are written."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
+from pydantic_core import from_json, to_json
+
+from confacq_stream._errors import InputError
+from confacq_stream.learning.labels import as_text
+from confacq_stream.online.records import Purchase
+
+MAX_BYTES = 512 * 1024
+MAX_NESTING = 32
+MAX_ID_LENGTH = 256
+# What we send stays under Kafka's default of 1 MiB a batch, with room for its framing.
+MAX_SENT_BYTES = 1_040_000
+FLOAT32 = ("content-type", b"application/x-float32")
+_MAX_CAUSE_LENGTH = 300
+
+Headers = Sequence[tuple[str, bytes]]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Record(Protocol):
+    """A message as it was read from a topic."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int  # milliseconds since 1970 UTC
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Message(NamedTuple):
+    """A message to be sent."""
+
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+
+
+def _text(value: object) -> object:
+    return as_text(value) if type(value) in (int, float) else value
+
+
+def _class_name(value: object) -> object:
+    return as_text(value) if type(value) in (int, float, bool) else value
+
+
+_SHORT = Field(min_length=1, max_length=MAX_ID_LENGTH)
+Id = Annotated[str, _SHORT, BeforeValidator(_text, json_schema_input_type=str | int)]
+ClassName = Annotated[
+    str, _SHORT, BeforeValidator(_class_name, json_schema_input_type=str | float | bool)
+]
+Features = list[Any] | dict[str, Any]
+
+
+class Sample(BaseModel):
+    """A sample whose label could be bought."""
+
+    id: Id = Field(description="Compared as text. An id is bought at most once.")
+    features: Features = Field(description="In the training file's order, or by column name.")
+    payload: Any = Field(None, description="Anything; passed on to the labeller.")
+
+
+class Request(BaseModel):
+    """A purchase. After a crash it may be sent again, unchanged."""
+
+    id: str
+    features: Features | None = Field(description="As received; null if too large to send.")
+    payload: Any = Field(description="As received; null if absent or too large to send.")
+    predicted: str = Field(description="The classifier's label for the sample.")
+    gain: float = Field(description="The confidence that buying the sample adds.")
+    probability: float = Field(description="The chance that the sample had of being bought.")
+    reason: Literal["score", "explore"]
+
+
+class Label(BaseModel):
+    """The answer to a request: a label, or a skip. A later label corrects an earlier one."""
+
+    id: Id
+    label: ClassName | None = Field(None, description="Compared as text.")
+    skip: StrictBool = Field(False, description="True if the sample cannot be labelled.")
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if self.skip == (self.label is not None):
+            raise ValueError('give either "label" or "skip": true')
+        return self
+
+
+def checked_size(value: bytes | None) -> bytes:
+    if value is None:
+        raise InputError("the message is a tombstone: it has no value")
+    if len(value) > MAX_BYTES:
+        raise InputError(f"the message has {len(value):,} bytes; the limit is {MAX_BYTES:,}")
+    return value
+
+
+def read_object(value: bytes | None) -> dict[str, Any]:
+    """Parse a message that must be a JSON object within the limits."""
+    value = checked_size(value)
+    too_deep = f"the message's nesting is deeper than the limit of {MAX_NESTING}"
+    try:
+        parsed = from_json(value, allow_inf_nan=False, cache_strings="keys")
+    except ValueError as error:
+        raise InputError(too_deep if "recursion" in str(error) else f"not JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise InputError("the message is not a JSON object")
+    if value.count(b"[") + value.count(b"{") > MAX_NESTING and _nesting(parsed) > MAX_NESTING:
+        raise InputError(too_deep)
+    return parsed
+
+
+def _nesting(parsed: object) -> int:
+    depth, level = 0, [parsed]
+    while containers := [item for item in level if isinstance(item, list | dict)]:
+        depth += 1
+        level = [item for c in containers for item in (c.values() if isinstance(c, dict) else c)]
+    return depth
+
+
+def validated(model: type[Model], fields: dict[str, Any]) -> Model:
+    """The message's model, or an `InputError` about its first bad field."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        cause = fault["msg"].removeprefix("Value error, ")
+        if fault["type"] == "missing":
+            cause = f"the message has no {fault['loc'][0]}"
+        elif fault["loc"]:
+            cause = f"bad {fault['loc'][0]}: {cause}"
+        raise InputError(cause) from None
+
+
+def read_label(value: bytes | None) -> Label:
+    return validated(Label, read_object(value))
+
+
+def sample_message(topic: str, id: str, features: Features, payload: Any = None) -> Message:
+    fields = {"id": id, "features": features} | ({} if payload is None else {"payload": payload})
+    return Message(topic, id.encode(), to_json(fields, inf_nan_mode="null"))
+
+
+def binary_sample_message(topic: str, id: str, features: Sequence[float]) -> Message:
+    return Message(topic, id.encode(), np.asarray(features, "<f4").tobytes(), (FLOAT32,))
+
+
+def request_message(topic: str, purchase: Purchase, features: Features, payload: Any) -> Message:
+    """The request for a purchase. What has to go for it to fit is named in a header."""
+    request = Request(
+        id=purchase.id,
+        features=features,
+        payload=payload,
+        predicted=purchase.predicted,
+        gain=purchase.gain,
+        probability=purchase.probability,
+        reason=purchase.reason,
+    )
+    # Numbers can grow when written again (1e15 takes 18 bytes), so a legal sample may not fit.
+    omitted: list[str] = []
+    for field in ("payload", "features"):
+        if len(request.model_dump_json().encode()) > MAX_SENT_BYTES:
+            setattr(request, field, None)
+            omitted.append(field)
+    headers = [("omitted", ",".join(omitted).encode())] if omitted else []
+    return Message(topic, purchase.id.encode(), request.model_dump_json().encode(), headers)
+
+
+def dead_letter(topic: str, record: Record, cause: str) -> Message:
+    """A refused message as it came, with the cause and its origin in the last four headers."""
+    origin = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+    notes = {"cause": cause[:_MAX_CAUSE_LENGTH]} | origin
+    headers = [*record.headers, *((name, str(note).encode()) for name, note in notes.items())]
+    # The producer wants a key or a value.
+    key = b"" if record.key is None and record.value is None else record.key
+    letter = Message(topic, key, record.value, headers)
+    size = len(key or b"") + len(record.value or b"")
+    size += sum(len(name.encode()) + len(value or b"") + 10 for name, value in headers)
+    return letter if size <= MAX_SENT_BYTES else truncated(letter)
+
+
+def truncated(letter: Message) -> Message:
+    """The start of a dead letter that is too large to send. Its headers still find the whole."""
+    headers = [("truncated", b"true"), *letter.headers[-4:]]
+    key, value = (part and part[:1024] for part in (letter.key, letter.value))
+    return Message(letter.topic, key, value, headers)
