@@ -1,0 +1,62 @@
+"""How tables are read. Light to import, for the command line's sake."""
+
+import re
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from confacq_stream._settings import BaseSettings
+
+_SPELLED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
+
+
+class TableOptions(BaseSettings):
+    label: str = Field("label", description="The column of labels.")
+    id: str | None = Field(
+        None, description="The column of ids. By default `id` if there is one, else the row number."
+    )
+    ignore: tuple[str, ...] = Field((), description="A column that is not a feature.")
+    text: tuple[str, ...] = Field(
+        (), description="A column to take as categories, even if it looks like numbers or dates."
+    )
+    missing: tuple[str, ...] = Field(
+        (), description="Text that marks a missing value, besides NA, ?, null and an empty cell."
+    )
+    separator: str | None = Field(
+        None, description="The character between cells, or tab or space. Found if not given."
+    )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark. Needed only if a number such as 1,234 leaves it open."
+    )
+    header_line: int | None = Field(
+        None, ge=0, le=100, description="The line with the column names, or 0 if there is none."
+    )
+    encoding: str = Field("utf-8", description="The encoding of text files.")
+    sheet: str | None = Field(None, description="The sheet to read from a workbook.")
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        if separator is None:
+            return None
+        separator = _SPELLED_SEPARATORS.get(separator, separator)
+        if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
+            raise ValueError("expected one ASCII character, tab or space")
+        return separator
+
+    @field_validator("missing")
+    @classmethod
+    def _no_numbers(cls, marks: tuple[str, ...]) -> tuple[str, ...]:
+        # Arrays and binary messages would keep such a value, and so disagree with files.
+        if any(re.fullmatch(r"\s*[-+]?\.?\d[-+\d.eE]*\s*", mark) for mark in marks):
+            raise ValueError("a number cannot mark a missing value; empty those cells instead")
+        return marks
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError("expected an encoding such as utf-8, cp1252 or utf-16") from None
+        return encoding
