@@ -6,6 +6,7 @@ from typing import Any
 # Loaded on first use, so that the engine imports only the monitor and the weights.
 _HOMES = {
     "ShiftMonitor": "monitor",
+    "coreset": "coresets",
     "effective_sample_size": "weights",
     "inverse_probability_weights": "weights",
     "post_stratified_weights": "weights",

@@ -34,8 +34,7 @@ def stream_estimates(
     """
     weights = inverse_probability_weights(probabilities)
     predictions = [as_text(prediction) for prediction in predicted]
-    # A data frame holds a missing label as NaN, the one value that differs from itself.
-    answers = [None if label is None or label != label else as_text(label) for label in labels]
+    answers = [None if _is_missing(label) else as_text(label) for label in labels]
     same_length(probabilities=len(weights), predictions=len(predictions), labels=len(answers))
     answered = np.array([answer is not None for answer in answers], bool)
     unanswered = int((~answered).sum())
@@ -75,6 +74,11 @@ def stream_estimates(
             f"({closed:,}), such as after the budget ran out. The estimates leave them out."
         )
     return result
+
+
+def _is_missing(label: Any) -> bool:
+    """None, or a data frame's NaN or NA, which do not equal themselves."""
+    return label is None or str(label == label) != "True"
 
 
 def _share(hits: Any, weights: Any, size: float) -> dict[str, float]:

@@ -10,18 +10,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import cdist, pdist
 
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream.bias._checks import rows
+from confacq_stream.bias.settings import ShiftSettings
 
 # Up to this many rows in all, the bandwidth and the permutation test use every pair.
 SMALL = 3000
 # Past this many, kernel values are float32: twice the speed, and MMD² moves by about 1e-7.
 LARGE = 20_000
+BANDWIDTH_ROWS = 1000
 LANDMARKS = 500
 BLOCK = 512
-MOST_PERMUTATIONS = 20_000
 
 Progress = Callable[[float], None]
 
@@ -34,37 +36,27 @@ class ShiftTest:
 
 
 def shift_test(
-    first: ArrayLike,
-    second: ArrayLike,
-    *,
-    bandwidth: float | None = None,
-    permutations: int = 999,
-    seed: int = 0,
-    progress: Progress | None = None,
+    first: ArrayLike, second: ArrayLike, *, progress: Progress | None = None, **settings: Any
 ) -> ShiftTest:
     """Test whether two tables of numbers were drawn from one distribution.
 
-    MMD² runs over all pairs, in blocks. The bandwidth defaults to the median distance between
-    the pooled rows. `progress` is called with the share of the work done.
+    MMD² runs over all pairs, in blocks. `settings` are `bandwidth`, `permutations` and `seed`, as
+    in `confacq shift`. `progress` is called with the share of the work done.
     """
-    if not 1 <= permutations <= MOST_PERMUTATIONS:
-        raise InputError(f"permutations must be from 1 to {MOST_PERMUTATIONS:,}")
-    if bandwidth is not None and not (isfinite(bandwidth) and bandwidth > 0):
-        raise InputError(f"the bandwidth must be a number above 0, not {bandwidth}")
+    chosen = ShiftSettings.checked(**settings)
     pooled, split = _pool(first, second)
-    random = np.random.default_rng(seed)
-    if bandwidth is None:
-        bandwidth = _pooled_bandwidth(pooled, random)
+    random = np.random.default_rng(chosen.seed)
+    bandwidth = chosen.bandwidth or _pooled_bandwidth(pooled, random)
     # The median, since one far row would drag the mean and the rest would cancel badly.
     pooled -= np.median(pooled[:: len(pooled) // SMALL + 1], axis=0)
-    if np.abs([pooled.min(), pooled.max()]).max() > 1e12 * bandwidth:
-        raise InputError("some rows lie over 1e12 bandwidths from the rest; remove or rescale them")
+    if max(-pooled.min(), pooled.max()) > 1e300 * bandwidth:
+        raise InputError(f"a bandwidth of {bandwidth:g} is too small for these values")
     pooled /= bandwidth
     if len(pooled) <= SMALL:
-        statistics = _exact_statistics(pooled, split, permutations, random)
+        statistics = _exact_statistics(pooled, split, chosen.permutations, random)
         mmd2 = float(statistics[0])
     else:
-        statistics = _landmark_statistics(pooled, split, permutations, random)
+        statistics = _landmark_statistics(pooled, split, chosen.permutations, random)
         mmd2 = _blocked_mmd2(pooled, split, progress)
     # Splits that tie with the real one must count, though rounding may put them just below it.
     as_large = statistics >= statistics[0] - 1e-12
@@ -73,8 +65,6 @@ def shift_test(
 
 def median_distance(points: NDArray[Any]) -> float:
     """The median distance between rows; between unequal ones if most are equal; else 0."""
-    from scipy.spatial.distance import pdist  # slow to import, and the command line's help waits
-
     distances = pdist(points)
     if not distances.any():
         return 0.0
@@ -91,7 +81,11 @@ def _pool(first: ArrayLike, second: ArrayLike) -> tuple[Floats, int]:
 
 
 def _pooled_bandwidth(pooled: Floats, random: np.random.Generator) -> float:
-    sample = pooled if len(pooled) <= SMALL else pooled[random.choice(len(pooled), 1000, False)]
+    sample = (
+        pooled
+        if len(pooled) <= SMALL
+        else pooled[random.choice(len(pooled), BANDWIDTH_ROWS, False)]
+    )
     # A sample can miss the few rows that differ from the rest.
     bandwidth = median_distance(sample) or float(np.linalg.norm(np.ptp(pooled, axis=0)))
     if bandwidth == 0:
@@ -103,12 +97,20 @@ def _pooled_bandwidth(pooled: Floats, random: np.random.Generator) -> float:
 
 def _kernel(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
     """Kernel values between rows that are already divided by the bandwidth."""
-    exponents = left @ right.T
-    exponents -= np.einsum("ij,ij->i", left, left)[:, None] / 2
-    exponents -= np.einsum("ij,ij->i", right, right) / 2
+    left_squares, right_squares = _squares(left), _squares(right)
+    if max(left_squares.max(), right_squares.max()) > 1e6:  # the product below would cancel
+        exponents = cdist(left, right, "sqeuclidean") / -2
+    else:
+        exponents = left @ right.T
+        exponents -= left_squares[:, None] / 2
+        exponents -= right_squares / 2
     # Rounding can pass 0, and results too small to matter are slow to compute.
     np.clip(exponents, -80, 0, out=exponents)
     return np.exp(exponents, out=exponents)  # type: ignore[no-any-return]
+
+
+def _squares(points: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.einsum("ij,ij->i", points, points))
 
 
 def _mmd2(within_first: Any, within_second: Any, across: Any, m: int, n: int) -> Any:
@@ -168,12 +170,14 @@ def _landmark_statistics(
 
 
 def _blocked_mmd2(pooled: Floats, split: int, progress: Progress | None) -> float:
-    dtype = np.float32 if len(pooled) > LARGE else np.float64
-    blocks = [
-        (side, sample[start : start + BLOCK].astype(dtype))
-        for side, sample in enumerate((pooled[:split], pooled[split:]))
-        for start in range(0, len(sample), BLOCK)
-    ]
+    blocks = []
+    for side, sample in enumerate((pooled[:split], pooled[split:])):
+        # Far rows go together, so that few blocks need the slower, more precise arithmetic.
+        outward = np.argsort(_squares(sample))
+        for start in range(0, len(sample), BLOCK):
+            block = sample[outward[start : start + BLOCK]]
+            rough = len(pooled) > LARGE and _squares(block).max() < 100
+            blocks.append((side, block.astype(np.float32) if rough else block))
     sums = np.zeros((2, 2))
     for number, (side, block) in enumerate(blocks):
         own = _kernel(block, block)

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from confacq_stream._arrays import Arrays, Points
 from confacq_stream._compiled import vector_kernel
 from confacq_stream._errors import InputError
-from confacq_stream.bias.mmd import MOST_PERMUTATIONS, median_distance, shift_test
+from confacq_stream.bias.mmd import median_distance, shift_test
+from confacq_stream.bias.settings import MOST_PERMUTATIONS
 
 MEMORY = 256  # recent pairs that the witness function is made of
 BANDWIDTH_PAIRS = 32
