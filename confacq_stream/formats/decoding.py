@@ -83,6 +83,8 @@ class SampleDecoder:
 
     def _binary(self, record: Record) -> Sample:
         value = checked_size(record.value)
+        if self._space.has_text:
+            raise InputError("the training file has text columns, which float32 cannot carry")
         if len(value) != 4 * self._width:
             raise InputError(
                 f"expected {self._width:,} float32 features ({4 * self._width:,} bytes) "

@@ -36,6 +36,10 @@ class Outage(ConnectionError):
     """Kafka did not answer. New clients may do better."""
 
 
+class TooLarge(Outage):
+    """A topic refuses a message for its size."""
+
+
 async def bounded(call: Awaitable[Result], seconds: float = CALL_SECONDS) -> Result:
     """Await a client's call. Raises `Outage`, or `InputError` if access is refused."""
     try:
@@ -45,6 +49,8 @@ async def bounded(call: Awaitable[Result], seconds: float = CALL_SECONDS) -> Res
         raise Outage(f"no answer from Kafka in {seconds:g} s") from None
     except _REFUSALS as error:
         raise InputError(f"Kafka refused access: {error}") from None
+    except errors.MessageSizeTooLargeError as error:
+        raise TooLarge(str(error)) from error
     except errors.KafkaError as error:
         raise Outage(str(error)) from error
 
@@ -132,9 +138,7 @@ async def _create(admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: list[
             raise InputError(f"the topic {name} does not exist and cannot be created: {cause}")
 
 
-async def reconnecting(
-    session: Callable[[], Awaitable[Result]], on_outage: Callable[[str], None] = lambda _: None
-) -> Result:
+async def reconnecting(session: Callable[[], Awaitable[Result]]) -> Result:
     """Run a session, which opens its own clients, again after each outage until it returns."""
     clock = asyncio.get_running_loop().time
     backoff = 0.25
@@ -145,7 +149,6 @@ async def reconnecting(
         except Outage as outage:
             if clock() - began > 3 * CALL_SECONDS:
                 backoff = 0.25
-            on_outage(str(outage))
             log.warning("%s; trying again in %g s", outage, backoff)
             await asyncio.sleep(backoff)
             backoff = min(2 * backoff, _LONGEST_BACKOFF)

@@ -1,0 +1,223 @@
+"""The daemon: read, decide, commit, send, and again, through outages, until it is stopped."""
+
+import asyncio
+import logging
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from confacq_stream._errors import InputError
+from confacq_stream.formats.messages import Message, truncated
+from confacq_stream.runtime.daemon_offsets import align
+from confacq_stream.runtime.daemon_settings import DaemonSettings
+from confacq_stream.runtime.decider import Decider
+from confacq_stream.runtime.kafka import (
+    Outage,
+    TooLarge,
+    bounded,
+    ensure_topics,
+    producer,
+    reconnecting,
+    send,
+)
+from confacq_stream.runtime.kafka_group import Fetched, Reader, sole_reader
+from confacq_stream.runtime.kafka_settings import KafkaSettings
+from confacq_stream.runtime.metrics import Metrics
+from confacq_stream.runtime.state import State
+
+# In seconds. A commit with something to send does not wait for its turn.
+COMMIT_EVERY = 1.0
+PROBE_EVERY = 2.0
+REPORT_EVERY = 60.0
+PRUNE_EVERY = 300.0
+PROBE_SECONDS = 5.0
+DRAIN_SECONDS = 3.0
+_OUTBOX_PAGE = 200
+_ROUTINE_EVENTS = {"connected", "drift", "exhausted", "refit"}
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+class Every:
+    """Due at once, and then again after each so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._next = 0.0
+
+    def due(self) -> bool:
+        if time.monotonic() < self._next:
+            return False
+        self._next = time.monotonic() + self._seconds
+        return True
+
+
+class Daemon:
+    """The engine and the ledger work in a thread, so that heartbeats go on during a refit.
+
+    The loop waits for each job there, so the two never touch the decider at the same time.
+    """
+
+    def __init__(
+        self, state: State, kafka: KafkaSettings, settings: DaemonSettings, metrics: Metrics
+    ) -> None:
+        self._kafka = kafka
+        self._topics = kafka.topics
+        self._dry_run = settings.dry_run
+        self._metrics = metrics
+        self._ledger = state.ledger
+        self._decider = Decider(state, kafka.topics, silent=settings.dry_run)
+        state.engine.timed = metrics.timed
+        # A month's backlog would spend thirty daily budgets at once.
+        default_start = "latest" if state.engine.settings.per else "earliest"
+        self._latest = (settings.from_ or default_start) == "latest"
+        self._group = settings.group or f"{kafka.prefix}.decider"
+        if settings.dry_run:  # it must never take a real decider's place, nor another trial's
+            self._group += f".dry-run-{zlib.crc32(bytes(state.folder.resolve())):08x}"
+        self._thread = ThreadPoolExecutor(1, "decider")
+        self._job: asyncio.Future[Any] | None = None
+        self._commit_turn, self._report_turn = Every(COMMIT_EVERY), Every(REPORT_EVERY)
+
+    async def run(self, stop: threading.Event) -> None:
+        """Return after `stop` is set, with all that was decided committed."""
+        with self._thread:
+            await self._off_loop(self._commit)
+            working = asyncio.create_task(reconnecting(lambda: self._session(stop)))
+            try:
+                while not (working.done() or stop.is_set()):
+                    await asyncio.wait([working], timeout=0.1)
+                await asyncio.wait([working], timeout=DRAIN_SECONDS * self._metrics.connected)
+            finally:
+                working.cancel()
+                with suppress(asyncio.CancelledError):
+                    await working
+            await self._off_loop(self._commit, True)
+        if unsent := self._ledger.unsent():
+            log.warning("%d messages stay in the outbox, for the next start to send", unsent)
+
+    async def _session(self, stop: threading.Event) -> None:
+        """One set of clients, from connecting until an outage or the stop."""
+        kafka, topics = self._kafka, self._topics
+        inputs = {self._decider.intake.topic, topics.labels}
+        outputs = set() if self._dry_run else {topics.requests, topics.dead}
+        try:
+            partitions = [p for p in await ensure_topics(kafka, inputs | outputs) if p[0] in inputs]
+            async with (
+                producer(kafka) as writer,
+                sole_reader(kafka, self._group, partitions) as reader,
+            ):
+                try:
+                    await self._join(reader)
+                    await self._work(reader, writer, stop)
+                except Outage as outage:  # health should not wait for the clients to close
+                    await self._off_loop(self._note_outage, str(outage))
+                    raise
+        except Outage as outage:
+            await self._off_loop(self._note_outage, str(outage))
+            raise
+
+    async def _join(self, reader: Reader) -> None:
+        starts = await bounded(reader.client.beginning_offsets(reader.partitions))
+        ends = await bounded(reader.client.end_offsets(reader.partitions))
+        await self._off_loop(align, self._decider, starts, ends, self._latest)
+        await self._off_loop(self._commit)
+        reader.join(self._decider.positions)
+
+    async def _work(self, reader: Reader, writer: AIOKafkaProducer, stop: threading.Event) -> None:
+        probe_turn, prune_turn = Every(PROBE_EVERY), Every(PRUNE_EVERY)
+        await self._send_outbox(writer)
+        while not stop.is_set():
+            fetched = await bounded(reader.fetch())
+            if await self._off_loop(self._decide, fetched):
+                await self._send_outbox(writer)
+            if probe_turn.due():
+                await bounded(self._probe(reader), PROBE_SECONDS)
+            if prune_turn.due():
+                starts = await bounded(reader.client.beginning_offsets(reader.partitions))
+                await self._off_loop(self._prune, starts)
+        await self._off_loop(self._commit)
+        await self._send_outbox(writer)
+        await bounded(self._probe(reader), PROBE_SECONDS)
+
+    def _decide(self, fetched: list[Fetched]) -> bool:
+        """Take what was fetched, oldest first. Commit if it is time to, and say whether it was."""
+        fetched.sort(key=lambda each: each.records[0].timestamp if each.records else 0)
+        for partition, records, stop in fetched:
+            self._decider.take(partition, records, stop, time.time())
+        progress = self._decider.progress
+        changed = progress.offsets or progress.facts
+        if not (progress.messages or (changed and self._commit_turn.due())):
+            return False
+        self._commit()
+        return True
+
+    def _commit(self, last: bool = False) -> None:
+        for event in self._decider.commit(history=last):
+            level = logging.INFO if event.kind in _ROUTINE_EVENTS else logging.WARNING
+            log.log(level, "%s", event.message, extra={"event": event.kind})
+        self._metrics.committed(self._ledger)
+        if self._report_turn.due() or last:
+            log.info("%s", self._metrics.summary(), extra={"event": "progress"})
+
+    async def _send_outbox(self, writer: AIOKafkaProducer) -> None:
+        """A message leaves the outbox only once Kafka has it, so a crash can only repeat one."""
+        while page := await self._off_loop(self._ledger.outbox, _OUTBOX_PAGE):
+            numbers, messages = zip(*page, strict=True)
+            try:
+                await send(writer, messages)
+            except TooLarge:  # a topic takes less than Kafka's default: find out which
+                for message in messages:
+                    await self._send_what_fits(writer, message)
+            await self._off_loop(self._ledger.sent, numbers)
+
+    async def _send_what_fits(self, writer: AIOKafkaProducer, message: Message) -> None:
+        try:
+            await send(writer, [message])
+        except TooLarge:
+            if message.topic != self._topics.dead:
+                raise InputError(
+                    f"the topic {message.topic} refuses a message of {len(message.value or b''):,} "
+                    "bytes, which waits in the outbox: raise the topic's max.message.bytes"
+                ) from None
+            await send(writer, [truncated(message)])
+
+    async def _probe(self, reader: Reader) -> None:
+        """Measure the lag and tell lag monitors. This is also how a lost broker is noticed."""
+        ends = await reader.client.end_offsets(reader.partitions)
+        committed = self._ledger.offsets()
+        await reader.client.commit({partition: committed[partition] for partition in ends})
+        lag = {partition.topic: 0 for partition in reader.partitions}
+        for partition, end in ends.items():
+            lag[partition.topic] += max(0, end - self._decider.positions[partition])
+        if not self._metrics.connected:
+            self._decider.notice("connected", f"reading {' and '.join(lag)}")
+        if not self._metrics.connected or lag != self._metrics.lag:
+            self._decider.progress.facts |= {"lag": lag, "outage": None}
+        self._metrics.heard(lag)
+
+    def _note_outage(self, cause: str) -> None:
+        first = self._metrics.outage is None
+        self._metrics.lost(cause)
+        if first:
+            self._decider.notice("outage", cause)
+            self._decider.progress.facts["outage"] = cause
+            self._commit()
+
+    def _prune(self, starts: dict[TopicPartition, int]) -> None:
+        with self._ledger.transaction():
+            for (topic, partition), start in starts.items():
+                self._ledger.prune_journal(topic, partition, start)
+
+    async def _off_loop(self, job: Callable[..., Result], *arguments: Any) -> Result:
+        # A job outlives a cancelled wait for it. If it then fails, nothing more may be committed.
+        if self._job is not None:
+            await asyncio.shield(self._job)
+        self._job = asyncio.get_running_loop().run_in_executor(self._thread, job, *arguments)
+        return await asyncio.shield(self._job)
