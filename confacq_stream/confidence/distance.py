@@ -1,23 +1,37 @@
 """The one distance that decides. Everything else only filters."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Points
+from confacq_stream._arrays import Codes, Floats, Points
 from confacq_stream._compiled import kernel
+from confacq_stream.confidence.lanes import LANES, load, spread, total, widen
+
+
+class Balls(NamedTuple):
+    """Labelled points, each with one radius for samples of its label and one for the rest."""
+
+    points: Points
+    labels: Codes
+    same_radius: Floats
+    other_radius: Floats
 
 
 @kernel
 def distance(left: Points, i: int, right: Points, j: int) -> float:
     """From `left[i]` to `right[j]`, in float64 and in an order that no compiler may change."""
     width = left.shape[1]
-    a = b = c = d = 0.0
-    for k in range(width // 4):
-        a += (np.float64(left[i, 4 * k]) - right[j, 4 * k]) ** 2
-        b += (np.float64(left[i, 4 * k + 1]) - right[j, 4 * k + 1]) ** 2
-        c += (np.float64(left[i, 4 * k + 2]) - right[j, 4 * k + 2]) ** 2
-        d += (np.float64(left[i, 4 * k + 3]) - right[j, 4 * k + 3]) ** 2
-    for k in range(width - width % 4, width):
-        a += (np.float64(left[i, k]) - right[j, k]) ** 2
-    return math.sqrt((a + b) + (c + d))
+    whole = width - width % LANES
+    squared = 0.0
+    if whole:
+        sums = spread(0.0)
+        for k in range(0, whole, LANES):
+            gaps = widen(load(left, i * width + k)) - widen(load(right, j * width + k))
+            sums = sums + gaps * gaps
+        squared = total(sums)
+    for k in range(whole, width):
+        gap = np.float64(left[i, k]) - right[j, k]
+        squared += gap * gap
+    return math.sqrt(squared)

@@ -60,6 +60,11 @@ class InfluenceTable:
         )
         return cips
 
+    def shrink(self, evaluation: "EvaluationSet") -> None:
+        """Pull the radii in, as when every sample of the table joins T."""
+        radii = evaluation.same_radius, evaluation.other_radius
+        _shrink(self.starts, self.members, self.distances, self.labels, evaluation.labels, *radii)
+
     def transposed(self, evaluation_rows: int) -> tuple[Indices, Indices]:
         """`(starts, samples)`: the samples inside each evaluation row's radii, rising."""
         starts = np.zeros(evaluation_rows + 1, np.int64)
@@ -106,6 +111,25 @@ def _fill_cips(
         cips[i] = sample_cip(
             i, starts, members, distances, labels, evaluation_labels, same_radius, other_radius
         )
+
+
+@kernel
+def _shrink(
+    starts: Indices,
+    members: Indices,
+    distances: Floats,
+    labels: Codes,
+    evaluation_labels: Codes,
+    same_radius: Floats,
+    other_radius: Floats,
+) -> None:
+    for sample in range(len(labels)):
+        for pair in range(starts[sample], starts[sample + 1]):
+            member = members[pair]
+            if evaluation_labels[member] == labels[sample]:
+                same_radius[member] = min(same_radius[member], distances[pair])
+            else:
+                other_radius[member] = min(other_radius[member], distances[pair])
 
 
 @kernel
