@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import click
+
+from confacq_stream.cli._command import command
+from confacq_stream.cli._options import json_option, state_option
+from confacq_stream.cli._output import cell, emit
+
+
+@command(example="confacq explain digit-0123 --state state")
+@click.argument("id")
+@state_option()
+@json_option()
+def explain(id: str, state: Path, as_json: bool) -> None:
+    """Say why the sample with this ID was bought."""
+    from confacq_stream.runtime.explain import explain as explain_purchase
+    from confacq_stream.runtime.ledger_view import LedgerView
+    from confacq_stream.runtime.status import read_totals
+
+    with LedgerView.open(state) as ledger:
+        result = read_totals(ledger) | explain_purchase(ledger, id)
+    emit(result, as_json, "\n".join(map(cell, result["explanation"])))

@@ -1,0 +1,110 @@
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from confacq_stream.cli._command import command
+from confacq_stream.cli._options import json_option, state_option
+from confacq_stream.cli._output import cell, emit, facts, table
+
+_CLASSES_SHOWN = 12
+
+
+@command(example="confacq status --state state")
+@state_option()
+@json_option()
+def status(state: Path, as_json: bool) -> None:
+    """Show where a run stands, and what its labels say about the whole stream.
+
+    The run may still be going.
+    """
+    from confacq_stream.runtime.explain import moment
+    from confacq_stream.runtime.ledger_view import LedgerView
+    from confacq_stream.runtime.status import read_status
+
+    with LedgerView.open(state) as ledger:
+        result = read_status(ledger)
+    decider = {
+        "decider": "running" if result["running"] else "not running",
+        "last commit": moment(result["committed_at"]),
+        "lag": result.get("lag"),
+        "unsent messages": result["unsent"] or None,
+    }
+    parts = [summary(result, decider), _estimates(result["estimates"]), _events(result["events"])]
+    emit(result, as_json, "\n\n".join(filter(None, parts)))
+
+
+def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
+    """A status as text, with `more` lines at the end of its table. None is left out."""
+    lines = {
+        "state": status["state"],
+        "seen": status["seen"],
+        "rejected": _rejected(status),
+        "spent": _spent(status),
+        "labels": _counted(status, ("labelled", "pending", "skipped", "expired")),
+        "confidence": status["confidence"],
+        "classifier": f"{status['settings']['model']}, {status['refits']:,} refits",
+        "drift": f"detected {status['drifts']:,} times" if status["drifts"] else "none detected",
+        "shift monitor": _shift(status["shift"]),
+        **more,
+    }
+    shown = facts({name: value for name, value in lines.items() if value is not None})
+    remarks = "\n".join(map(cell, _remarks(status)))
+    return f"{shown}\n\n{remarks}" if remarks else shown
+
+
+def _rejected(status: Mapping[str, Any]) -> object:
+    if not status.get("rejections"):
+        return status["rejected"]
+    return f"{status['rejected']:,}, the first on line {status['rejections'][0]['line']}"
+
+
+def _spent(status: Mapping[str, Any]) -> str:
+    spent, budget = status["spent"], status["budget"]
+    if status["settings"]["per"] is not None:
+        return f"{status['spent_in_period']:,} of {budget:,} in this period, {spent:,} in all"
+    return f"{spent:,} of {budget:,} (planned by now: {status['planned']:,.0f})"
+
+
+def _counted(status: Mapping[str, Any], names: Iterable[str]) -> str:
+    return ", ".join(f"{status[name]:,} {name}" for name in names if status[name]) or "none"
+
+
+def _shift(shift: Mapping[str, Any] | None) -> str:
+    if shift is None:
+        return "off"
+    size = "" if shift["mmd2"] is None else f" (MMD² {cell(shift['mmd2'])})"
+    if shift["alarmed"]:
+        return f"the purchases are a skewed sample, as shown after {shift['alarmed_at']:,}{size}"
+    return f"no skew shown in {shift['pairs']:,} purchases{size}"
+
+
+def _remarks(status: Mapping[str, Any]) -> Iterator[str]:
+    yield from status["notes"]
+    if status["refit_error"]:
+        yield f"Warning: the last refit failed, and the model stays: {status['refit_error']}"
+    for warning in status["warnings"]:
+        yield f"Warning: {warning}"
+
+
+def _estimates(estimates: Mapping[str, Any]) -> str:
+    notes = list(estimates["notes"])
+    if estimates["accuracy"] is None:
+        return "\n".join(notes)
+    shares = sorted(estimates["class_shares"].items(), key=lambda item: -item[1]["estimate"])
+    if len(shares) > _CLASSES_SHOWN:
+        notes.insert(0, f"--json has the {len(shares) - _CLASSES_SHOWN:,} rarer classes too.")
+    figures = [("accuracy as it ran", estimates["accuracy"])]
+    figures += [(f"share of {label}", share) for label, share in shares[:_CLASSES_SHOWN]]
+    forms = ("{estimate:.1%}", "{low:.1%} to {high:.1%}", "{unweighted:.1%}")
+    rows = [(name, *(form.format_map(figure) for form in forms)) for name, figure in figures]
+    worth = (
+        f"From {estimates['labelled']:,} labels, "
+        f"worth {estimates['effective_sample_size']:,.0f} drawn at random."
+    )
+    header = ("whole stream", "estimate", "95% interval", "unweighted")
+    return "\n".join([table(header, rows), worth, *notes])
+
+
+def _events(events: list[Mapping[str, Any]]) -> str:
+    rows = [(e["sample"], e["kind"], e["message"]) for e in events if e["kind"] != "refit"]
+    return table(("at sample", "event", ""), rows) if rows else ""

@@ -1,0 +1,159 @@
+"""What a ledger can hand over: its purchases, the enlarged training set, M and F."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import gettempdir
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from confacq_stream._arrays import Floats
+from confacq_stream._errors import InputError
+from confacq_stream.bias import weights as weighing
+from confacq_stream.formats.output import atomic_path, check_output, write_table
+from confacq_stream.runtime import ledger_schema
+from confacq_stream.runtime.ledger_records import Source
+from confacq_stream.runtime.ledger_view import LedgerView
+from confacq_stream.runtime.status import explored
+
+if TYPE_CHECKING:
+    from confacq_stream.learning.columns import Column
+    from confacq_stream.online.engine import Engine
+
+Weights = Literal["inverse", "surrogate", "post-stratified"]
+
+
+def check_target(
+    out: Path, folder: Path, table: bool = True, inputs: Iterable[Path | None] = ()
+) -> None:
+    """Refuse, before any work, an output that cannot be written or would destroy an input."""
+    for path in (*inputs, folder / ledger_schema.FILE_NAME):
+        if path is not None and path.exists() and out.exists() and path.samefile(out):
+            raise InputError(f"`out` would overwrite {path}")
+    # The state folder may be yet to be made.
+    unmade = not folder.exists() and out.parent.resolve() == folder.resolve()
+    check_output(Path(gettempdir(), out.name) if unmade else out, table)
+
+
+def export_purchases(
+    ledger: LedgerView, out: Path, weights: Weights | None = None, spreadsheet: bool = False
+) -> dict[str, Any]:
+    columns = ledger.purchase_columns(
+        "id", "predicted", "gain", "row", "probability", "reason", "label"
+    )
+    if ledger.fixed().get("command") != "replay" or None in columns["row"]:
+        del columns["row"]
+    summary = {"rows": len(columns["id"]), "notes": []}
+    if weights is not None:
+        weight = _weights(ledger, weights, np.ones(len(columns["id"]), bool))
+        columns["weight"] = weight.tolist()
+        summary |= _about_weights(ledger, weights, weight)
+    write_table(out, columns, spreadsheet)
+    return summary
+
+
+def export_training(
+    ledger: LedgerView, out: Path, weights: Weights | None = None, spreadsheet: bool = False
+) -> dict[str, Any]:
+    """T and the bought rows that have a label, as a file that `train` takes."""
+    given, purchases = ledger.given(), ledger.purchases()
+    labelled = np.array([purchase.label is not None for purchase in purchases], bool)
+    bought = [
+        pair for pair in zip(purchases, ledger.sources(), strict=True) if pair[0].label is not None
+    ]
+    values = np.vstack([given.train, *(purchase.values for purchase, _ in bought)])
+    columns: dict[str, Any] = {}
+    for place, column in enumerate(given.space.fitted):
+        columns[column.name] = _cells(column, values[:, place])
+        if column.kind == "text":
+            # Every category that T lacks has the same code, so only the source can tell them apart.
+            for row in np.flatnonzero(values[:, place] == len(column.categories)):
+                source = bought[row - len(given.train)][1]
+                columns[column.name][row] = _as_written(source, column.name, place)
+    columns[given.label_column] = given.labels + [purchase.label for purchase, _ in bought]
+    summary = {"rows": len(values), "notes": []}
+    if weights is not None:
+        if "weight" in columns:
+            raise InputError("the training file has a column named weight, so none can be added")
+        weight = _weights(ledger, weights, labelled)
+        if weights == "surrogate":
+            weight = np.array([purchase.sed for purchase, _ in bought], float)
+        elif weight.any():
+            weight /= weight.mean()
+        columns["weight"] = np.concatenate([np.ones(len(given.train)), weight])
+        summary |= _about_weights(ledger, weights, columns["weight"])
+    write_table(out, columns, spreadsheet)
+    return summary
+
+
+def export_model(ledger: LedgerView, out: Path, model: str | None) -> None:
+    """M as of its last refit, rebuilt from the logged labels."""
+    import joblib
+
+    estimator = resumed_engine(ledger, model).classifier.portable()
+    with atomic_path(out) as draft:
+        joblib.dump(estimator, draft)
+
+
+def export_regressor(ledger: LedgerView, out: Path, model: str | None) -> None:
+    plain = resumed_engine(ledger, model).screen().to_plain()
+    with atomic_path(out) as draft:
+        draft.write_text(json.dumps(plain), "utf-8")
+
+
+def resumed_engine(ledger: LedgerView, model: str | None) -> "Engine":
+    """The ledger's engine, to look at. Nothing it does is recorded.
+
+    A model file runs as code, so it is loaded only if the user names it, never on a ledger's word.
+    """
+    from confacq_stream.learning.catalogue import is_file
+    from confacq_stream.runtime.differences import model_digest
+    from confacq_stream.runtime.given import start_engine
+
+    settings, digest = ledger.settings(), ledger.fixed().get("model_digest")
+    if digest is not None or is_file(settings.model):
+        if model is None:
+            raise InputError(f"this run started from the file {settings.model}: give it as `model`")
+        if not is_file(model) or model_digest(model) != digest:
+            raise InputError(f"{model} is not the model file that this run started from")
+        settings = settings.model_copy(update={"model": model})
+    return start_engine(ledger.given(), settings, (ledger.snapshot(), ledger.purchases()))
+
+
+def _weights(ledger: LedgerView, kind: Weights, kept: Any) -> Floats:
+    stored = ledger.purchase_columns("probability", "predicted", "sed")
+    chances, predicted, seds = (np.array(cells, object)[kept].tolist() for cells in stored.values())
+    if kind == "surrogate":
+        if None in seds:
+            raise InputError("surrogate weights need the regressor, and this run had none")
+        return weighing.surrogate_weights(seds)
+    inverse = weighing.inverse_probability_weights(chances)
+    if kind == "inverse":
+        return inverse
+    strata = ledger.status()["predicted_counts"]
+    return weighing.post_stratified_weights(predicted, strata, inverse)
+
+
+def _about_weights(ledger: LedgerView, kind: Weights, weights: Floats) -> dict[str, Any]:
+    notes = []
+    if kind != "surrogate" and not explored(ledger.settings()):
+        notes.append("Exploration was off, so no weights can make an unbiased estimate.")
+    size = weighing.effective_sample_size(weights)
+    return {"weights": kind, "effective_sample_size": size, "notes": notes}
+
+
+def _cells(column: "Column", values: Any) -> Any:
+    if column.kind == "number":
+        return values
+    words = (*column.categories, None) if column.kind == "text" else (False, True)
+    return [None if np.isnan(code) else words[int(code)] for code in values]
+
+
+def _as_written(source: Source, name: str, place: int) -> Any:
+    from confacq_stream.learning.columns import locate
+
+    if not isinstance(source.features, dict):
+        return source.features and str(source.features[place])
+    (found,) = locate([name], list(source.features))
+    return None if found is None else str(list(source.features.values())[found])
