@@ -10,6 +10,9 @@ from typing import Any
 _HOMES = {
     "Acquirer": "online.acquirer",
     "InputError": "_errors",
+    "Purchase": "online.acquirer",
+    "Selection": "offline.selection",
+    "Selector": "offline.selector",
 }
 __all__ = list(_HOMES)
 

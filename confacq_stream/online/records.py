@@ -1,9 +1,14 @@
 """What goes into the engine and what comes out."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from confacq_stream._arrays import Arrays, Floats, Indices, Mask, Values
+
+# Wraps a slow step, by name, so that a runtime can time what the engine itself may not.
+Timer = Callable[[str], AbstractContextManager[object]]
 
 
 class Ids(Protocol):
@@ -55,7 +60,7 @@ class Purchase:
     explore_chance: float
     verify_chance: float
     pass_chance: float
-    sed: float  # the share of the stream that the surrogate was at least as sure of
+    sed: float | None  # the share of the evaluation set that the regressor was as sure of
     state: State = "pending"
     label: str | None = None
 

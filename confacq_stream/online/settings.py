@@ -52,9 +52,17 @@ class Settings(AcquisitionSettings):
     refund_skips: bool = Field(False, description="Give a skipped request back to the budget.")
 
     @model_validator(mode="after")
-    def _one_pace(self) -> Self:
+    def _coherent(self) -> Self:
         if self.horizon is None and self.per is None:
-            raise ValueError("the budget needs a pace: give horizon (samples) or per (a period)")
+            raise ValueError(
+                "the budget needs a pace: give `horizon` (samples) or `per` (a period)"
+            )
         if self.horizon is not None and self.per is not None:
-            raise ValueError("give horizon or per, not both")
+            raise ValueError("give `horizon` or `per`, not both")
+        if self.refit_weights == "surrogate" and not self.uses_regressor:
+            raise ValueError("surrogate weights need the regressor: change `scorer` or `policy`")
         return self
+
+    @property
+    def uses_regressor(self) -> bool:
+        return self.policy == "cip" and self.scorer != "exact"

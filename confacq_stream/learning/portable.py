@@ -1,0 +1,72 @@
+"""The form in which a named model is exported.
+
+Users' joblib files refer to this module, class and its attributes by name: none may change.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils.metaestimators import available_if
+
+from confacq_stream.learning.features import FeatureSpace
+
+
+class PortableModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """An estimator together with the encoding and scaling that it was fitted under."""
+
+    def __init__(self, estimator: Any, space: dict[str, Any]) -> None:
+        self.estimator = estimator
+        self.space = space
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        if self._is_river:
+            origin = np.zeros((1, self._features.width))
+            return np.array(sorted(self.estimator.predict_proba_one(_dicts(origin)[0]), key=str))
+        return np.asarray(self.estimator.classes_)
+
+    def fit(self, X: Any, y: Any) -> "PortableModel":
+        if not self._is_river:
+            self.estimator = clone(self.estimator).fit(self._points(X), y)
+            return self
+        self.estimator = self.estimator.clone()
+        for features, label in zip(_dicts(self._points(X)), y, strict=True):
+            self.estimator.learn_one(features, label)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        if self._is_river:
+            return np.array([self.estimator.predict_one(x) for x in _dicts(self._points(X))])
+        return np.asarray(self.estimator.predict(self._points(X)))
+
+    @available_if(lambda self: self._is_river or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        if not self._is_river:
+            return np.asarray(self.estimator.predict_proba(self._points(X)))
+        classes = self.classes_.tolist()
+        supports = map(self.estimator.predict_proba_one, _dicts(self._points(X)))
+        return np.array([[support.get(label, 0.0) for label in classes] for support in supports])
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return len(getattr(self, "classes_", [])) > 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"estimator": self.estimator, "space": self.space}
+
+    @property
+    def _is_river(self) -> bool:
+        return hasattr(self.estimator, "learn_one")
+
+    @cached_property
+    def _features(self) -> FeatureSpace:
+        return FeatureSpace.from_plain(self.space)
+
+    def _points(self, X: Any) -> NDArray[Any]:
+        return self._features.points(self._features.values(X))
+
+
+def _dicts(points: NDArray[Any]) -> list[dict[int, float]]:
+    return [dict(enumerate(point)) for point in points.tolist()]

@@ -1,0 +1,68 @@
+"""Refits M on the training rows and the labels that have come."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from confacq_stream._arrays import Floats, Values
+from confacq_stream.learning.classifier import Classifier
+from confacq_stream.online.records import Purchase
+from confacq_stream.online.settings import Settings
+
+_DEFAULT_REFIT_EVERY = 25
+
+
+class Teacher:
+    SAVED = ("taught", "taught_codes", "new_labels", "refits", "error")
+
+    def __init__(
+        self, settings: Settings, classifier: Classifier, train: Values, labels: Sequence[str]
+    ) -> None:
+        self._classifier, self._train, self._labels = classifier, train, list(labels)
+        self._weighing = settings.refit_weights
+        default = 0 if classifier.prefitted else _DEFAULT_REFIT_EVERY
+        self.every = default if settings.refit_every is None else settings.refit_every
+        # What the current model learnt from, so that it can be rebuilt rather than stored.
+        self.taught = np.empty(0, np.int64)
+        self.taught_codes = np.empty(0, np.int32)
+        self.new_labels = self.refits = 0
+        self.error: str | None = None
+
+    def is_due(self, last_label: bool) -> bool:
+        return self.every > 0 and self.new_labels >= (1 if last_label else self.every)
+
+    def refit(self, purchases: list[Purchase]) -> bool:
+        """Whether it worked. If not, the last model stays and `error` says why."""
+        self.new_labels = 0
+        labelled = [purchase for purchase in purchases if purchase.label is not None]
+        labels = [purchase.label for purchase in labelled]
+        try:
+            self._fit(labelled, labels)
+        except Exception as error:  # The user's model may raise anything.
+            self.error = f"{type(error).__name__}: {error}"
+            return False
+        self.taught = np.array([purchase.number for purchase in labelled], np.int64)
+        self.taught_codes = np.array([self._classifier.code(label) for label in labels], np.int32)
+        self.refits += 1
+        self.error = None
+        return True
+
+    def rebuild(self, purchases: list[Purchase]) -> None:
+        if len(self.taught):
+            labels = [self._classifier.classes[code] for code in self.taught_codes]
+            self._fit([purchases[number] for number in self.taught], labels)
+
+    def _fit(self, bought: list[Purchase], labels: Sequence[str | None]) -> None:
+        values = np.vstack([self._train, *(purchase.values for purchase in bought)])
+        self._classifier.refit(values, [*self._labels, *labels], self._weights(bought))
+
+    def _weights(self, bought: list[Purchase]) -> Floats | None:
+        """A given row weighs 1. Inverse weights average 1, or they would drown the given rows."""
+        if self._weighing == "none":
+            return None
+        if self._weighing == "surrogate":
+            weights = np.array([purchase.sed for purchase in bought], np.float64)
+        else:
+            weights = np.array([1 / purchase.probability for purchase in bought])
+            weights /= weights.mean()
+        return np.concatenate([np.ones(len(self._train)), weights])
