@@ -1,0 +1,65 @@
+"""Choosing a method for a time limit by a trial run, as in the paper's section 6.10."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from time import perf_counter
+
+import numpy as np
+
+from confacq_stream._arrays import Indices
+from confacq_stream.offline.methods import METHODS, Round, no_progress
+
+BEST_FIRST = ("sa", "knn-sa", "ba", "knn-ba")
+_PROBE_SHARE = 0.1
+_MOST_PROBE_ROWS = 4096
+_WARM_UP_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    method: str
+    rows: Indices | None  # the part of the pool that there is time for, if not all of it
+    note: str
+
+
+def plan(turn: Round, deadline: float, rounds: int) -> Plan:
+    """The best method that is expected to finish `rounds` rounds by the deadline."""
+    size = len(turn.pool)
+    shuffled = np.random.default_rng(turn.settings.seed).permutation(size)
+    probe = shuffled[: min(_MOST_PROBE_ROWS, max(1, round(size * _PROBE_SHARE)))]
+    expected = {}
+    for tried, method in enumerate(BEST_FIRST):
+        turn.progress(tried, len(BEST_FIRST), f"Timing {method}")
+        _seconds(method, turn, probe[:_WARM_UP_ROWS])  # kernels load on first use
+        expected[method] = _seconds(method, turn, probe) * size / len(probe) * rounds
+        left = deadline - perf_counter()
+        if expected[method] <= left:
+            note = (
+                f"Chose {method}: expected to take {expected[method]:.2g} s of {left:.2g} s left."
+            )
+            return Plan(method, None, note)
+        if left <= 0:
+            break
+    affordable = min(size, max(int(size * left / expected["sa"]), 2 * turn.budget))
+    note = (
+        f"No method was expected to finish within the time limit (sa needs {expected['sa']:.2g} s),"
+        f" so sa chose among {affordable:,} random rows of the {size:,}."
+    )
+    return Plan("sa", np.sort(shuffled[:affordable]), note)
+
+
+def _seconds(method: str, turn: Round, rows: Indices) -> float:
+    """The time to spend, on these rows, their share of the budget. Nothing stays bought."""
+    trial = replace(
+        turn,
+        budget=max(1, turn.budget * len(rows) // len(turn.pool)),
+        evaluation=turn.evaluation.subset(np.arange(len(turn.evaluation))),
+        pool=turn.pool.subset(rows),
+        progress=no_progress,
+        notes=[],
+    )
+    # The search structure is built once, whatever the pool's size: keep it off the clock.
+    trial.pool.subset(np.arange(min(len(rows), _WARM_UP_ROWS))).cips(trial.evaluation)
+    start = perf_counter()
+    list(islice(METHODS[method](trial), trial.budget))
+    return perf_counter() - start

@@ -1,0 +1,237 @@
+"""Every pool row's CIP, kept current as rows are bought.
+
+A purchase can raise another row's CIP, by lifting a penalty that the two share. Lazy greedy
+evaluation would miss that, so every row that a purchase touches is priced again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numba.extending import register_jitable
+
+from confacq_stream._arrays import Codes, Floats, Indices, Mask
+from confacq_stream._compiled import kernel
+from confacq_stream.confidence.evaluation import EvaluationSet
+from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsError, sample_cip
+from confacq_stream.offline.pool import Pool
+
+Number = TypeVar("Number", float, Floats)
+
+# A pair takes 24 bytes with its transpose. Ordinary pools have under 20 pairs a row.
+MOST_PAIRS = 16_000_000
+MOST_PAIRS_A_ROW = 48
+_PROBE_ROWS = 128
+_DRIFT = 1e-10  # of the radii's sum: far more than running totals lose to rounding
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def score(cip: Number, factor: Number) -> Number:
+    """What is ranked, rounded to 37 bits so that the same terms tie however they were summed."""
+    exact = cip * factor
+    raised = exact * 65537.0
+    return raised - (raised - exact)
+
+
+def table_if_sparse(
+    evaluation: EvaluationSet, pool: Pool, progress: Callable[[int], object] | None = None
+) -> InfluenceTable | None:
+    """The pool's influence table, or None where wide radii would make it too large to keep."""
+    limit = max(MOST_PAIRS, MOST_PAIRS_A_ROW * len(pool))
+    if len(pool) * len(evaluation) > limit:
+        probe = pool.subset(np.arange(0, len(pool), max(1, len(pool) // _PROBE_ROWS)))
+        if len(probe.influence(evaluation).members) / len(probe) > limit / len(pool):
+            return None
+    try:
+        return pool.influence(evaluation, limit, progress)
+    except TooManyPairsError:
+        return None
+
+
+def pairs_of(
+    row: int, evaluation: EvaluationSet, pool: Pool, table: InfluenceTable | None
+) -> InfluenceTable:
+    """One row's part of the table, searched for afresh if no table is kept."""
+    if table is None:
+        return pool.subset(np.array([row])).influence(evaluation)
+    span = slice(table.starts[row], table.starts[row + 1])
+    starts = np.array([0, span.stop - span.start])
+    labels = table.labels[row : row + 1]
+    return InfluenceTable(starts, table.members[span], table.distances[span], labels)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What one purchase did to the evaluation set."""
+
+    gain: float
+    members: Indices  # the evaluation rows whose radius shrank
+    same_before: Floats
+    other_before: Floats
+
+
+def commit(pairs: InfluenceTable, evaluation: EvaluationSet) -> Change:
+    """Add the one row of `pairs` to T, with no search: its pairs say which radii shrink."""
+    gain = float(pairs.cips(evaluation)[0])
+    members, distances = pairs.members, pairs.distances
+    same, other = evaluation.same_radius[members], evaluation.other_radius[members]
+    alike = evaluation.labels[members] == pairs.labels[0]
+    nearer = distances < np.where(alike, same, other)
+    for radii, shrinks in (
+        (evaluation.same_radius, nearer & alike),
+        (evaluation.other_radius, nearer & ~alike),
+    ):
+        radii[members[shrinks]] = distances[shrinks]
+    return Change(gain, members[nearer], same[nearer], other[nearer])
+
+
+class Prices:
+    """With a table, a purchase costs a few dozen sums. Without one, a pass over the pool."""
+
+    def __init__(self, evaluation: EvaluationSet, pool: Pool, table: InfluenceTable | None) -> None:
+        self.evaluation, self.pool = evaluation, pool
+        self.unsold: Mask = np.ones(len(pool), np.bool_)
+        self.table: InfluenceTable | None = None
+        self._changes = 0
+        self._slack = _DRIFT * (evaluation.same_radius.sum() + evaluation.other_radius.sum())
+        if table is None:
+            self.cips = pool.cips(evaluation)
+        else:
+            self._adopt(table)
+
+    def best(self) -> int | None:
+        """The unsold row with the highest score, ties to the lower; None unless it is positive."""
+        if self.table is None:
+            scores = self._scores()
+            # Running totals only say which rows may be the best. Exact prices decide.
+            close = np.flatnonzero(self.unsold & (scores >= scores.max() - self._slack))
+            self.cips[close] = self.pool.subset(close).cips(self.evaluation)
+            row = int(self._scores().argmax())
+        else:
+            row = int(self._winners[1])
+        return row if self.unsold[row] and self.cips[row] > 0 else None
+
+    def buy(self, row: int) -> float:
+        """Add a row to T and return its gain."""
+        change = commit(pairs_of(row, self.evaluation, self.pool, self.table), self.evaluation)
+        self.unsold[row] = False
+        if self.table is not None:
+            _enter(row, -np.inf, self._ranked, self._winners)
+        self.follow(change)
+        return change.gain
+
+    def follow(self, change: Change) -> None:
+        """Catch up with a purchase that is already committed to the evaluation set."""
+        evaluation, table = self.evaluation, self.table
+        if table is None:
+            self._follow_without_table(change)
+            return
+        touched = _rows_touching(change.members, *self._transpose, self.unsold)
+        _reprice(
+            touched,
+            table.starts,
+            table.members,
+            table.distances,
+            table.labels,
+            evaluation.labels,
+            evaluation.same_radius,
+            evaluation.other_radius,
+            self.pool.factors,
+            self.cips,
+            self._ranked,
+            self._winners,
+        )
+
+    def _follow_without_table(self, change: Change) -> None:
+        self._changes += 1
+        # Purchases narrow the radii, so the table may fit by now.
+        if self._changes % 16 == 0 and (table := table_if_sparse(self.evaluation, self.pool)):
+            self._adopt(table)
+        elif len(change.members):
+            after = self.evaluation.subset(change.members)
+            before = EvaluationSet.with_radii(
+                after.points, after.labels, change.same_before, change.other_before, after.cap
+            )
+            places = np.full(len(self.evaluation) + 1, -1)  # the last entry maps -1 to itself
+            places[change.members] = np.arange(len(after))
+            pool = replace(self.pool, own=places[self.pool.own])
+            self.cips += pool.cips(after) - pool.cips(before)
+
+    def _adopt(self, table: InfluenceTable) -> None:
+        self.table, self.cips = table, table.cips(self.evaluation)
+        self._transpose = table.transposed(len(self.evaluation))
+        self._ranked = self._scores()
+        self._winners = _tournament(self._ranked)
+
+    def _scores(self) -> Floats:
+        return np.where(self.unsold, score(self.cips, self.pool.factors), -np.inf)
+
+
+@kernel
+def _tournament(scores: Floats) -> Indices:
+    """A binary tree of winning rows: node n plays 2n against 2n + 1, and node 1 wins overall."""
+    winners = np.empty(2 * len(scores), np.int64)
+    for row in range(len(scores)):
+        winners[len(scores) + row] = row
+    for node in range(len(scores) - 1, 0, -1):
+        _play(node, scores, winners)
+    return winners
+
+
+@kernel
+def _play(node: int, scores: Floats, winners: Indices) -> None:
+    one, other = winners[2 * node], winners[2 * node + 1]
+    wins = scores[one] > scores[other] or (scores[one] == scores[other] and one < other)
+    winners[node] = one if wins else other
+
+
+@kernel
+def _enter(row: int, entry: float, scores: Floats, winners: Indices) -> None:
+    scores[row] = entry
+    node = (len(scores) + row) // 2
+    while node:
+        _play(node, scores, winners)
+        node //= 2
+
+
+@kernel
+def _rows_touching(members: Indices, starts: Indices, samples: Indices, unsold: Mask) -> Indices:
+    """The unsold rows inside the radii of these evaluation rows, each once."""
+    most = 0
+    for member in members:
+        most += starts[member + 1] - starts[member]
+    rows, count = np.empty(min(most, len(unsold)), np.int64), 0
+    for member in members:
+        for row in samples[starts[member] : starts[member + 1]]:
+            if unsold[row]:
+                unsold[row] = False  # borrowed to mark the row as listed
+                rows[count] = row
+                count += 1
+    for row in rows[:count]:
+        unsold[row] = True
+    return rows[:count]
+
+
+@kernel
+def _reprice(
+    rows: Indices,
+    starts: Indices,
+    members: Indices,
+    distances: Floats,
+    labels: Codes,
+    evaluation_labels: Codes,
+    same_radius: Floats,
+    other_radius: Floats,
+    factors: Floats,
+    cips: Floats,
+    scores: Floats,
+    winners: Indices,
+) -> None:
+    for row in rows:
+        cip = sample_cip(
+            row, starts, members, distances, labels, evaluation_labels, same_radius, other_radius
+        )
+        if cip != cips[row]:
+            cips[row] = cip
+            _enter(row, score(cip, factors[row]), scores, winners)

@@ -1,0 +1,53 @@
+"""The settings of a selection."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from confacq_stream._settings import AcquisitionSettings, Duration
+
+Method = Literal["sa", "ba", "ba-independent", "knn-sa", "knn-ba", "da", "random", "equal", "auto"]
+
+
+class SelectSettings(AcquisitionSettings):
+    method: Method = Field("sa", description="How rows are chosen.")
+    k: int = Field(
+        1, ge=1, le=10**9, description="Neighbours kept per evaluation row by the `knn-` methods."
+    )
+    dominance: bool = Field(
+        False, description="Have `sa` and `knn-sa` prefer a row that dominates the pool."
+    )
+    regressor: Literal["trees", "forest", "knn", "mlp"] = Field(
+        "trees",
+        description="The regressor of `da`: the engine's trees, or one of the paper's three.",
+    )
+    refit_every: int = Field(
+        0,
+        ge=0,
+        description="Refit the classifier on the pool's labels after this many purchases; "
+        "0 freezes it.",
+    )
+    stop_below: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Stop once ten purchases in a row gain less than this share of the first ten.",
+    )
+    time_limit: Duration | None = Field(
+        None, description="How long `auto` may plan to take, such as 90s or 5m."
+    )
+    certify: bool = Field(
+        True,
+        description="Bound the optimum and check the paper's two conditions. "
+        "This scores the whole pool, whatever the method.",
+    )
+
+    @model_validator(mode="after")
+    def _suit_the_method(self) -> Self:
+        if self.method == "auto" and self.time_limit is None:
+            raise ValueError("`method` auto needs a `time_limit` to choose by, such as 90s")
+        if self.method != "auto" and self.time_limit is not None:
+            raise ValueError(f"`time_limit` is for `method` auto, not {self.method}")
+        if self.dominance and self.method not in ("sa", "knn-sa"):
+            raise ValueError(f"`dominance` is for `method` sa and knn-sa, not {self.method}")
+        return self
