@@ -1,9 +1,12 @@
+from functools import partial
 from pathlib import Path
 
 import click
 
+from confacq_stream._errors import InputError
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
+    FOLDER,
     IN_FILE_OR_STDIN,
     Given,
     eval_option,
@@ -18,59 +21,88 @@ from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.status import summary
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.online.settings import Settings
+from confacq_stream.runtime.kafka_settings import KafkaSettings
 from confacq_stream.runtime.replay_options import ReplayOptions
 
 
 @command(example="confacq replay log.csv --train train.csv --budget 50 --state state --out buy.csv")
-@click.argument("log", type=IN_FILE_OR_STDIN)
-@train_option()
+@click.argument("log", type=IN_FILE_OR_STDIN, required=False)
+@train_option(required=False)
 @eval_option("a window over the stream")
 @state_option()
 @out_option("Where to write the purchases, in the format of its extension.", required=False)
 @spreadsheet_option
 @json_option()
+@click.option(
+    "--recorded",
+    type=FOLDER,
+    metavar="DIR",
+    help="A daemon's state: repeat its run from its topics, with its training rows and settings.",
+)
 @settings_options(ReplayOptions, "replaying", "Replaying")
-@settings_options(Settings, "settings", "Buying")
+@settings_options(Settings, "settings", "Buying", optional=["budget"])
 @settings_options(TableOptions, "reading", "Reading files")
+@settings_options(
+    KafkaSettings,
+    "kafka",
+    "Kafka, in place of LOG",
+    without=["partitions"],
+    optional=["brokers", "prefix"],
+)
 def replay(
-    log: Path,
-    train: Path,
+    log: Path | None,
+    train: Path | None,
     evaluation: Path | None,
     state: Path,
     out: Path | None,
     spreadsheet: bool,
     as_json: bool,
+    recorded: Path | None,
     replaying: Given[ReplayOptions],
     settings: Given[Settings],
     reading: Given[TableOptions],
+    kafka: Given[KafkaSettings],
 ) -> None:
     """Decide which rows of a log to label, one by one, as if they were arriving.
 
     LOG is a file, or - for stdin. If it has a label column, a row's label is read once the row is
     bought. The budget is spread over the whole file unless --horizon or --per says otherwise.
+
+    Without LOG, it reads the samples topic at --brokers, and sends nothing.
     """
+    if log is None and "brokers" not in kafka.values:
+        raise InputError("give LOG, a file to replay, or `brokers` and `prefix` to replay a topic")
+    if log is not None and recorded is not None:
+        raise InputError("give LOG or `recorded`, not both")
+    if recorded is None and (train is None or "budget" not in settings.values):
+        raise InputError(f"`{'budget' if train else 'train'}` is required")
+    options, table_options = replaying.build(), reading.build()
+    if log is None and (options.resume or options.time):
+        raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
+
     from confacq_stream.runtime.export import check_target, export_purchases
     from confacq_stream.runtime.given import read_given
     from confacq_stream.runtime.ledger_view import LedgerView
     from confacq_stream.runtime.replay import paced
     from confacq_stream.runtime.replay import replay as replay_log
+    from confacq_stream.runtime.replay_topic import replay_recorded, replay_topic
 
-    options, table_options = replaying.build(), reading.build()
-    scale = paced(settings.values, 1).scale
     if out is not None:
         check_target(out, state, inputs=(log, train, evaluation))
     with progress("Reading") as advance:
-        given = read_given(train, evaluation, table_options, scale, options.time)
-        result = replay_log(
-            log,
-            given,
-            table_options,
-            state,
-            settings.values,
-            options,
-            lambda done, total: advance(done, total, "Replaying"),
-        )
+        tell = partial(advance, doing="Replaying")
+        if recorded is not None:
+            result = replay_recorded(recorded, kafka.build(), state, settings.values, tell)
+        else:
+            assert train is not None
+            scale = paced(settings.values, 1).scale
+            given = read_given(train, evaluation, table_options, scale, options.time)
+            run = (given, table_options, state, settings.values, options, tell)
+            result = replay_log(log, *run) if log else replay_topic(kafka.build(), *run)
     if out is not None:
         with LedgerView.open(state) as ledger:
             export_purchases(ledger, out, spreadsheet=spreadsheet)
-    emit(result, as_json, summary(result, {"seconds": result["seconds"], "purchases in": out}))
+    more = {"seconds": result["seconds"], "purchases in": out}
+    if recorded is not None:
+        more["same as recorded"] = result["differs_at"] is None
+    emit(result, as_json, summary(result, more))

@@ -1,5 +1,6 @@
 """The messages on the wire: their models, their limits, and how they are written."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
@@ -45,11 +46,12 @@ class Message(NamedTuple):
 
 
 def _text(value: object) -> object:
-    return as_text(value) if type(value) in (int, float) else value
+    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    return as_text(value) if is_number else value
 
 
 def _class_name(value: object) -> object:
-    return as_text(value) if type(value) in (int, float, bool) else value
+    return as_text(value) if type(value) is bool else _text(value)
 
 
 _SHORT = Field(min_length=1, max_length=MAX_ID_LENGTH)

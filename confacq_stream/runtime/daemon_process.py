@@ -60,6 +60,7 @@ def run_daemon(
     """Run until `stop` is set, and return the status."""
     # Imported late, so that signals are handled during the seconds that this takes.
     from confacq_stream.runtime.daemon import Daemon
+    from confacq_stream.runtime.decider import message_columns
     from confacq_stream.runtime.given import read_given
     from confacq_stream.runtime.metrics import Metrics, serving
     from confacq_stream.runtime.state import State
@@ -78,8 +79,7 @@ def run_daemon(
         fixed = {
             "command": "run",
             "dry_run": daemon.dry_run,
-            "id": options.id or "id",
-            "label": options.label,
+            **message_columns(options),
         }
         state = stack.enter_context(State(folder, given, settings, fixed))
         log.info("%s the state in %s", "resumed" if state.resumed else "made", folder)

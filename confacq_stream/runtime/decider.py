@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from confacq_stream._errors import InputError
 from confacq_stream.formats.decoding import SampleDecoder
 from confacq_stream.formats.messages import Record, dead_letter, read_label, request_message
+from confacq_stream.formats.options import TableOptions
 from confacq_stream.online.records import Samples
 from confacq_stream.runtime.kafka_settings import Topics
 from confacq_stream.runtime.ledger_records import Notice, Progress, Run, Source
@@ -52,6 +53,11 @@ class RawSamples:
 
     def publish(self, progress: Progress) -> None:
         pass
+
+
+def message_columns(reading: TableOptions) -> dict[str, str]:
+    """The fields of a flat message that are not features, for a state to keep fixed."""
+    return {"id": reading.id or "id", "label": reading.label}
 
 
 def open_intake(state: State, topics: Topics) -> Intake:
