@@ -10,6 +10,7 @@ from typing import Any
 _HOMES = {
     "Acquirer": "online.acquirer",
     "InputError": "_errors",
+    "read_records": "formats.tables",
     "Purchase": "online.acquirer",
     "Selection": "offline.selection",
     "Selector": "offline.selector",

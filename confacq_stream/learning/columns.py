@@ -43,6 +43,7 @@ class Column:
     centre: float = 0.0
     scale: float = 1.0
     has_gaps: bool = False  # some training rows lack it
+    missing: tuple[str, ...] = ()  # the user's own marks for a gap, in lower case
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -55,7 +56,7 @@ class Column:
 
     def value(self, cell: object) -> float:
         """The one rule for a cell, from a file, a message or a frame. Missing is NaN."""
-        if is_missing(cell):
+        if is_missing(cell, self.missing):
             return math.nan
         if self.kind == "text":
             if isinstance(cell, list | tuple | dict | np.ndarray):
@@ -63,7 +64,7 @@ class Column:
             return self._codes.get(category(cell), UNSEEN)
         value = number(cell)
         if self.kind == "boolean" and value not in (0, 1):
-            value = TRUTH.get(category(cell).lower())
+            value = TRUTH.get(category(cell))
         low, high = self.bounds
         if value is None:
             fault = "not a number" if self.kind == "number" else "not true or false"
@@ -74,9 +75,10 @@ class Column:
         raise InputError(f"column {shown(self.name)}: {shown(cell)} is {fault}")
 
 
-def is_missing(cell: object) -> bool:
+def is_missing(cell: object, marks: tuple[str, ...] = ()) -> bool:
     if isinstance(cell, str):
-        return cell.strip().lower() in MISSING
+        text = cell.strip().lower()
+        return text in MISSING or text in marks
     return cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell))
 
 
@@ -98,7 +100,8 @@ def number(cell: object) -> float | None:
 
 
 def category(cell: object) -> str:
-    return str(cell).lower() if isinstance(cell, bool | np.bool_) else as_text(cell).strip()
+    text = as_text(cell).strip()
+    return text.lower() if text.lower() in TRUTH else text
 
 
 def shown(value: object) -> str:

@@ -14,6 +14,7 @@ from confacq_stream._compiled import kernel
 from confacq_stream._errors import InputError
 from confacq_stream.learning.columns import (
     FARTHEST,
+    UNSEEN,
     Column,
     RowError,
     listed,
@@ -21,7 +22,14 @@ from confacq_stream.learning.columns import (
     require,
     shown,
 )
-from confacq_stream.learning.frames import as_matrix, cells_of, is_frame, is_records, named_cells
+from confacq_stream.learning.frames import (
+    as_matrix,
+    cells_of,
+    has_names,
+    is_frame,
+    is_records,
+    named_cells,
+)
 from confacq_stream.learning.inference import NotAFeature, fit_column, notes_on, read_cells
 
 MAX_WIDTH = 10_000
@@ -59,17 +67,23 @@ class FeatureSpace:
         data: Any,
         scale: Literal["standard", "none"] = "standard",
         text: Collection[str] = (),
+        missing: Iterable[str] = (),
     ) -> Self:
-        """Fit to an array, a frame or dicts. Columns in `text` are categories even if numeric."""
+        """Fit to an array, a frame or dicts.
+
+        Columns in `text` are categories even if numeric. `missing` adds to the marks for a gap.
+        """
         columns, named = named_cells(data)
         check_width(len(columns))
         if not len(columns[0].cells):
             raise InputError("there are no training rows")
+        marks = tuple(mark.strip().lower() for mark in missing)
         fitted, refusals = [], []
         for name, cells, categorical in columns:
             try:
                 is_text = categorical or name in text
-                fitted.append(fit_column(name, cells, scale == "standard", is_text))
+                blank = Column(name, "text" if is_text else "number", missing=marks)
+                fitted.append(fit_column(blank, cells, scale == "standard"))
             except NotAFeature as refusal:
                 refusals.append(str(refusal))
         if refusals:
@@ -83,7 +97,8 @@ class FeatureSpace:
         if is_records(data):
             return self._each_row(data)
         if is_frame(data):
-            cells = [cells_of(data, place) for place in self.places(list(data.columns))]
+            places = self.places(list(data.columns), has_names(data))
+            cells = [cells_of(data, place) for place in places]
             return self._check(np.column_stack(list(map(read_cells, self.fitted, cells))))
         matrix = as_matrix(data, len(self.columns))
         self._check_length(matrix.shape[1])
@@ -91,13 +106,12 @@ class FeatureSpace:
             return self._each_row(matrix)
         return self._check(_for_kernel(matrix))
 
-    def places(self, names: Sequence[object]) -> list[int]:
-        """Where each of this space's columns is in a table with these names."""
-        if self.named:
+    def places(self, names: Sequence[object], named: bool = True) -> list[int]:
+        """Where each column is in a table: by name, or in order if either side has no names."""
+        if named and (self.named or None not in locate(self.columns, names)):
             return require(self.columns, names)
         self._check_length(len(names))
-        places = [place for place in locate(self.columns, names) if place is not None]
-        return places if len(places) == len(names) else list(range(len(names)))
+        return list(range(len(names)))
 
     def row_values(self, row: Any) -> Floats:
         """One sample, as a list or by name. A name that is absent is a missing value."""
@@ -146,24 +160,29 @@ class FeatureSpace:
         )
         return points
 
+    def filled(self, values: Values) -> Values:
+        """With the training rows' fill for every gap and every category they lack."""
+        unseen = (values == UNSEEN) & (self._categories > 0)
+        return np.where(np.isnan(values) | unseen, self._fill, values).astype(values.dtype)
+
     def as_given(self, values: Values) -> Any:
         """Features for a user's own model: unscaled, text as text, in a frame if they have names.
 
         A gap stays a gap only in columns where training had some, as the model copes with those.
         """
         if not self.named and not self.has_text:
-            return self._filled(values)
+            return self._without_new_gaps(values)
         import pandas as pd  # slow to import, and seldom needed
 
         if self._all_numbers:
-            return pd.DataFrame(self._filled(values), columns=list(self.columns))
+            return pd.DataFrame(self._without_new_gaps(values), columns=list(self.columns))
         frame = pd.DataFrame(self._given_cells(values))
         return frame if self.named else frame.to_numpy(object)
 
     def records(self, values: Values) -> list[dict[str, Any]]:
         """`as_given` for river, which takes a dict a sample and has no key for a gap."""
         if self._all_numbers:
-            rows: Iterable[Sequence[Any]] = self._filled(values).tolist()
+            rows: Iterable[Sequence[Any]] = self._without_new_gaps(values).tolist()
         else:
             rows = zip(*self._given_cells(values).values(), strict=True)
         return [
@@ -213,13 +232,15 @@ class FeatureSpace:
             raise RowError(row, self.fault(values[row]))
         return values
 
-    def _filled(self, values: Values) -> Values:
+    def _without_new_gaps(self, values: Values) -> Values:
         gaps = np.isnan(values) & self._always_given
         return np.where(gaps, self._fill, values).astype(values.dtype) if gaps.any() else values
 
     def _given_cells(self, values: Values) -> dict[str, list[Any]]:
         given = {}
-        for column, cells in zip(self.fitted, self._filled(values).T.tolist(), strict=True):
+        for column, cells in zip(
+            self.fitted, self._without_new_gaps(values).T.tolist(), strict=True
+        ):
             restore = _restorer(column)
             given[column.name] = [cell if math.isnan(cell) else restore(cell) for cell in cells]
         return given

@@ -21,6 +21,11 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "to_numpy")
 
 
+def has_names(frame: Any) -> bool:
+    """pandas numbers the columns of a frame that was given no names."""
+    return list(frame.columns) != list(range(len(frame.columns)))
+
+
 def is_records(data: Any) -> bool:
     return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
 
@@ -60,7 +65,7 @@ def named_cells(data: Any) -> tuple[list[NamedCells], bool]:
                 raise RowError(place, f"expected a dict like the first row, not {shown(row)}")
         keys = dict.fromkeys(key for row in data for key in row)
         columns = [NamedCells(str(key), _objects([row.get(key) for row in data])) for key in keys]
-    elif is_frame(data) and list(data.columns) != list(range(len(data.columns))):
+    elif is_frame(data) and has_names(data):
         columns = [
             NamedCells(str(name), cells_of(data, place), _is_categorical(_series(data, place)))
             for place, name in enumerate(data.columns)

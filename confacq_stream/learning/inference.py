@@ -54,12 +54,10 @@ def read_cells(column: Column, cells: NDArray[Any]) -> Floats:
     return values
 
 
-def fit_column(
-    name: str, cells: NDArray[Any], standardise: bool, is_text: bool
-) -> tuple[Column, Floats]:
-    """A column fitted to its training cells, and their values."""
-    plain = cells.dtype.kind in "fiu" and not is_text
-    column = Column(name) if plain else _classify(name, cells, is_text)
+def fit_column(column: Column, cells: NDArray[Any], standardise: bool) -> tuple[Column, Floats]:
+    """A column fitted to its training cells, and their values. Only `text` is taken on trust."""
+    if column.kind == "text" or cells.dtype.kind not in "fiu":
+        column = _classify(column, cells)
     # There is no spread yet to say how far is too far.
     unbounded = replace(column, scale=LARGEST)
     values = read_cells(unbounded, cells)
@@ -87,34 +85,38 @@ def fit_column(
     return replace(column, fill=fill, centre=centre, scale=scale), values
 
 
-def _classify(name: str, cells: NDArray[Any], is_text: bool) -> Column:
-    present = [cell for cell in cells if not is_missing(cell)]
-    if not is_text and all(number(cell) is not None for cell in present):
-        return Column(name)
+def _classify(column: Column, cells: NDArray[Any]) -> Column:
+    name, is_text = column.name, column.kind == "text"
+    present = [cell for cell in cells if not is_missing(cell, column.missing)]
+    if not present or (not is_text and all(number(cell) is not None for cell in present)):
+        return replace(column, kind="number")
     counts = Counter(map(category, present))
     if not is_text:
-        if all(word.lower() in TRUTH for word in counts):
-            return Column(name, "boolean")
-        _check_categorical(name, cells, counts)
+        if counts.keys() <= {*TRUTH, "0", "1"}:
+            return replace(column, kind="boolean")
+        _check_categorical(column, cells, counts)
     if len(counts) > MAX_CATEGORIES:
         raise NotAFeature(
             f"column {shown(name)} has {len(counts):,} categories and the limit is "
             f"{MAX_CATEGORIES}: leave it out ({flag('ignore', name)})"
         )
-    return Column(name, "text", tuple(sorted(counts))) if counts else Column(name)
+    return replace(column, kind="text", categories=tuple(sorted(counts)))
 
 
-def _check_categorical(name: str, cells: NDArray[Any], counts: Counter[str]) -> None:
+def _check_categorical(column: Column, cells: NDArray[Any], counts: Counter[str]) -> None:
     def mostly(test: Callable[[str], object]) -> bool:
         return 2 * sum(count for word, count in counts.items() if test(word)) >= counts.total()
 
+    name = column.name
     ignore = f"leave it out ({flag('ignore', name)})"
     encode = f"or take it as categories ({flag('text', name)})"
     if mostly(_TIMESTAMP.fullmatch):
         raise NotAFeature(f"column {shown(name)} looks like a timestamp: {ignore} {encode}")
     if mostly(lambda word: number(word) is not None or _DRESSED_NUMBER.fullmatch(word[:80])):
         row = next(
-            row for row, cell in enumerate(cells) if not is_missing(cell) and number(cell) is None
+            row
+            for row, cell in enumerate(cells)
+            if not is_missing(cell, column.missing) and number(cell) is None
         )
         raise RowError(
             row,

@@ -1,0 +1,130 @@
+"""Whole columns of a chunk, read as values, times and text.
+
+Polars does the plain cases. Whatever it cannot read goes to the rule for a single cell, once for
+each distinct cell, so a file and a message cannot disagree.
+"""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from confacq_stream._arrays import Floats
+from confacq_stream._errors import InputError
+from confacq_stream.learning.columns import Column, is_missing, number, shown
+from confacq_stream.learning.labels import as_text
+
+Causes = dict[int, str]  # what is wrong with a row, by its position
+_YEAR_10000 = 253_402_300_800
+# Seconds reach this in the year 5138, milliseconds in 1973, and so on down to nanoseconds.
+_NEXT_UNIT = 1e11
+
+
+def as_texts(cells: pl.Series) -> pl.Series:
+    """The column as `as_text` spells it."""
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null) or cells.dtype.is_integer():
+        return cells.cast(pl.String)
+    if cells.dtype == pl.Binary:
+        return cells.cast(pl.String, strict=False)
+    cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+    texts = [None if cell is None else as_text(cell) for cell in cells.to_list()]
+    return pl.Series(cells.name, texts, pl.String)
+
+
+def as_numbers(cells: pl.Series) -> pl.Series:
+    """The cells that are plainly numbers, and null for the rest."""
+    if cells.dtype == pl.Float64:
+        return cells
+    plain = cells.dtype.is_float() or cells.dtype.is_integer()
+    return (cells if plain else as_texts(cells)).cast(pl.Float64, strict=False)
+
+
+def read_column(column: Column, cells: pl.Series, causes: Causes) -> pl.Series:
+    if column.kind == "number":
+        values = as_numbers(cells)
+        if values.null_count() == cells.null_count():
+            return values
+    else:
+        values = pl.Series(cells.name, dtype=pl.Float64).extend_constant(None, len(cells))
+    return _complete(values, as_texts(cells), column.value, causes)
+
+
+def read_times(cells: pl.Series, causes: Causes) -> Floats:
+    """Seconds since 1970 UTC. A time with no zone is UTC."""
+    if cells.dtype in (pl.Datetime, pl.Date):
+        seconds = cells.dt.epoch("us").to_numpy() / 1e6
+    else:
+        numbers = as_numbers(cells)
+        counts = numbers.to_numpy(writable=True)
+        seconds = counts / 1000.0 ** np.digitize(
+            np.abs(counts), _NEXT_UNIT * 1000.0 ** np.arange(3)
+        )
+        if numbers.has_nulls():
+            known = pl.Series(seconds, nan_to_null=True)
+            seconds = _complete(known, as_texts(cells), _iso_seconds, causes).to_numpy()
+    for row in np.flatnonzero(~(np.abs(seconds) < _YEAR_10000)).tolist():
+        causes.setdefault(row, "it has no time" if math.isnan(seconds[row]) else "impossible time")
+    return np.array(seconds, np.float64)
+
+
+def as_written(cells: pl.Series, is_text: bool) -> list[Any]:
+    """A column for a JSON message, when no training file says what it holds.
+
+    Numbers go as numbers, unless that would change how they read as text, as it would for 007.
+    """
+    numbers = as_numbers(cells)
+    if cells.dtype == pl.Boolean:
+        return cells.to_list()
+    if cells.dtype == pl.String:
+        is_text = is_text or bool(cells.str.contains(r"^[-+]?0[0-9]|^[-+]?[0-9]{16,}$").any())
+    if not is_text and numbers.null_count() == cells.null_count() and numbers.is_finite().all():
+        whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+        return (numbers.cast(pl.Int64) if whole else numbers).to_list()
+    texts = [None if is_missing(cell) else cell for cell in as_texts(cells).to_list()]
+    if is_text or 2 * numbers.count() < sum(text is not None for text in texts):
+        return texts
+    return [_finite_or_text(text) for text in texts]
+
+
+def _finite_or_text(text: str | None) -> float | str | None:
+    value = number(text)
+    return value if value is not None and math.isfinite(value) else text
+
+
+def _iso_seconds(text: str) -> float:
+    if is_missing(text):
+        return math.nan
+    try:
+        moment = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+    except ValueError:
+        raise InputError(
+            f"{shown(text)} is not a time: write ISO dates such as 2024-01-31T09:30:00Z, "
+            "or seconds or milliseconds since 1970"
+        ) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _complete(
+    values: pl.Series, texts: pl.Series, rule: Callable[[str], float], causes: Causes
+) -> pl.Series:
+    """`values`, with the rule's reading of the text wherever one is null."""
+    rows = (values.is_null() & texts.is_not_null()).arg_true()
+    if not len(rows):
+        return values
+    unread = texts.gather(rows)
+    distinct = unread.unique().to_list()
+    readings, faults = [], {}
+    for text in distinct:
+        try:
+            readings.append(rule(text))
+        except InputError as error:
+            readings.append(math.nan)
+            faults[text] = str(error)
+    if faults:
+        for row in rows.filter(unread.is_in(list(faults))).to_list():
+            causes.setdefault(row, faults[texts[row]])
+    read = unread.replace_strict(distinct, readings, return_dtype=pl.Float64)
+    return values.clone().scatter(rows, read)
