@@ -30,6 +30,23 @@ class Rejected:
         return f"{self.unit} {self.line}: {self.cause}"
 
 
+@dataclass(frozen=True, slots=True)
+class Texts:
+    """A column of text that makes a Python string only of the cells that are asked for."""
+
+    cells: pl.Series
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.cells)
+
+    def __getitem__(self, position: int) -> str:
+        text: str = self.cells[int(position)]
+        return text
+
+
 @dataclass(frozen=True)
 class Batch:
     """The good rows of a stretch of a file. Everything is indexed by position among them."""
@@ -40,7 +57,7 @@ class Batch:
     rejected: list[Rejected]
     has_labels: bool  # the file has a label column
     payload: Callable[[int], Any]
-    ids: pl.Series
+    ids: Texts
     _labels: pl.Series
     _words: dict[str, pl.Series]  # the text columns, whose values keep no unseen category
     _space: FeatureSpace
@@ -86,7 +103,7 @@ def joined(batches: Sequence[Batch], space: FeatureSpace) -> Batch:
         [rejected for batch in batches for rejected in batch.rejected],
         any(batch.has_labels for batch in batches),
         payload,
-        texts(batch.ids for batch in batches),
+        Texts(texts(batch.ids.cells for batch in batches)),
         texts(batch._labels for batch in batches),
         {name: texts(batch._words[name] for batch in batches) for name in words},
         space,
@@ -173,7 +190,7 @@ class Piece:
             self.rejected(),
             self._roles.label is not None,
             lambda position: payload(int(good[position])),
-            self.ids()[kept],
+            Texts(self.ids()[kept]),
             self.labels()[kept],
             words,
             space,

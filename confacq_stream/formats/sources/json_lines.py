@@ -59,7 +59,7 @@ class Shape:
         if len(self.names) > MAX_WIDTH:
             check_width(len(self.names) - len(self._roles))
         sought = locate(request.features, self.names)
-        self._features = [place for place in sought if place is not None] or [
+        self.features = [place for place in sought if place is not None] or [
             place for place, name in enumerate(self.names) if folded(name) not in self._roles
         ]
         self._places: dict[tuple[str, ...], list[int | None]] = {}
@@ -84,8 +84,8 @@ class Shape:
         places = self._places.get(keys)
         if places is None:
             places = locate(self.names, keys)
-            if all(places[feature] is None for feature in self._features):
-                expected = listed([self.names[feature] for feature in self._features])
+            if all(places[feature] is None for feature in self.features):
+                expected = listed([self.names[feature] for feature in self.features])
                 raise InputError(f"none of the features is there; expected {expected}")
             if len(self._places) < 100:
                 self._places[keys] = places
@@ -164,6 +164,7 @@ def _at_once(block: str, shape: Shape, numeric: Collection[int]) -> pl.DataFrame
         frame = frame.unnest("features") if inner else frame
     except pl.exceptions.PolarsError:
         return None
-    if any(frame.null_count().row(0)):
+    # A gap may be a key spelled otherwise, or a sample with no features at all.
+    if any(frame.get_column(shape.names[place]).has_nulls() for place in shape.features):
         return None
     return pl.DataFrame([frame.get_column(name) for name in shape.names])
