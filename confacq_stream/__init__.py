@@ -9,6 +9,7 @@ from typing import Any
 # Loaded on first use, so that `confacq --help` does not wait for scikit-learn.
 _HOMES = {
     "Acquirer": "online.acquirer",
+    "Client": "runtime.client",
     "InputError": "_errors",
     "read_records": "formats.tables",
     "Purchase": "online.acquirer",

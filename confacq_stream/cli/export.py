@@ -1,12 +1,25 @@
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from confacq_stream._errors import InputError
-from confacq_stream.cli._command import command
-from confacq_stream.cli._options import json_option, out_option, state_option
+from confacq_stream.cli._command import SectionOption, command
+from confacq_stream.cli._options import (
+    IN_FILE,
+    Given,
+    json_option,
+    out_option,
+    settings_options,
+    state_option,
+)
 from confacq_stream.cli._output import emit, facts
+from confacq_stream.formats.options import TableOptions
+from confacq_stream.online.settings import Settings
+
+_FROM_FILES = "The regressor from files, with no state"
+_file_option = partial(click.option, cls=SectionOption, section=_FROM_FILES, type=IN_FILE)
 
 spreadsheet_option = click.option(
     "--spreadsheet",
@@ -19,9 +32,10 @@ spreadsheet_option = click.option(
     example="""
     confacq export --state state --out purchases.csv --weights
     confacq export --state state --what training --out enlarged.csv
+    confacq export --what regressor --train train.csv --eval eval.csv --out regressor.json
     """
 )
-@state_option()
+@state_option(required=False)
 @out_option("Where to write. A table takes the format of its extension.")
 @click.option(
     "--what",
@@ -41,18 +55,29 @@ spreadsheet_option = click.option(
 @spreadsheet_option
 @click.option(
     "--model",
-    metavar="FILE",
-    help="The model file that the run started from, if it did. Needed for its model and regressor.",
+    metavar="NAME|FILE",
+    help="The model file that the run started from, if it did. Needed for its model and regressor. "
+    "With --train, the classifier to use.",
 )
 @json_option()
+@_file_option("--train", help="The labelled rows to start from.")
+@_file_option("--eval", "evaluation", help="Rows to be confident about; they need no labels.")
+@_file_option("--bought", multiple=True, help="Rows from confacq screen POOL. May be repeated.")
+@settings_options(Settings, "settings", _FROM_FILES, only=("scale", "seed", "refit_every"))
+@settings_options(TableOptions, "reading", "Reading files")
 def export(
-    state: Path,
+    state: Path | None,
     out: Path,
     what: str,
     weights: Any,
     spreadsheet: bool,
     model: str | None,
     as_json: bool,
+    train: Path | None,
+    evaluation: Path | None,
+    bought: tuple[Path, ...],
+    settings: Given[Settings],
+    reading: Given[TableOptions],
 ) -> None:
     """Write what a run has bought, or what it has learnt. The run may still be going."""
     from confacq_stream.runtime import export as exports
@@ -63,16 +88,28 @@ def export(
     models = {"model": exports.export_model, "regressor": exports.export_regressor}
     if what in models and weights is not None:
         raise InputError(f"`weights` are a column of a table, and the {what} is not one")
-    with LedgerView.open(state) as ledger:
-        exports.check_target(out, state, table=what in tables)
-        result = read_totals(ledger) | {"what": what, "out": out}
-        if what in tables:
-            result |= tables[what](ledger, out, weights, spreadsheet)
-        else:
-            models[what](ledger, out, model)
+    result: dict[str, Any] = {"what": what, "out": out}
+    if state is None:
+        if what != "regressor" or train is None or evaluation is None:
+            raise InputError("give `state`; or for `what` regressor, `train` and `eval`")
+        from confacq_stream.runtime.market import export_next_regressor
+
+        # No stream is paced, so any budget will do.
+        chosen = settings.build(budget=1, horizon=1, **{"model": model} if model else {})
+        result |= export_next_regressor(train, evaluation, bought, reading.build(), chosen, out)
+    elif bought:
+        raise InputError("`bought` rows are added to `train`, not to a `state`")
+    else:
+        with LedgerView.open(state) as ledger:
+            exports.check_target(out, state, table=what in tables)
+            result |= read_totals(ledger)
+            if what in tables:
+                result |= tables[what](ledger, out, weights, spreadsheet)
+            else:
+                models[what](ledger, out, model)
     shown = {f"{what} in": out} | {
         name.replace("_", " "): result[name]
-        for name in ("rows", "weights", "effective_sample_size")
+        for name in ("rows", "weights", "effective_sample_size", "bought", "labelled", "confidence")
         if name in result
     }
     emit(result, as_json, "\n".join([facts(shown), *result.get("notes", [])]))

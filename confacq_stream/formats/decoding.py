@@ -68,7 +68,7 @@ class SampleDecoder:
 
     def sample(self, record: Record) -> Sample:
         """One record's id, features and payload, as received."""
-        if any(map(_says_float32, record.headers)):
+        if is_binary(record):
             return self._binary(record)
         fields = read_object(record.value)
         if "features" not in fields or self._is_column(fields["features"]):
@@ -122,6 +122,10 @@ class SampleDecoder:
         except (UnicodeDecodeError, ValidationError):
             pass
         return None
+
+
+def is_binary(record: Record) -> bool:
+    return any(map(_says_float32, record.headers))
 
 
 def _says_float32(header: tuple[str, bytes]) -> bool:

@@ -7,27 +7,24 @@ import time
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from confacq_stream._errors import InputError
-from confacq_stream.formats.messages import Message, truncated
 from confacq_stream.runtime.daemon_offsets import align
 from confacq_stream.runtime.daemon_settings import DaemonSettings
 from confacq_stream.runtime.decider import Decider
 from confacq_stream.runtime.kafka import (
     Outage,
-    TooLarge,
     bounded,
     ensure_topics,
     producer,
     reconnecting,
-    send,
+    send_what_fits,
 )
 from confacq_stream.runtime.kafka_group import Fetched, Reader, sole_reader
 from confacq_stream.runtime.kafka_settings import KafkaSettings
+from confacq_stream.runtime.loops import Every, until_stopped
 from confacq_stream.runtime.metrics import Metrics
 from confacq_stream.runtime.state import State
 
@@ -45,20 +42,6 @@ Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
-class Every:
-    """Due at once, and then again after each so many seconds."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._next = 0.0
-
-    def due(self) -> bool:
-        if time.monotonic() < self._next:
-            return False
-        self._next = time.monotonic() + self._seconds
-        return True
-
-
 class Daemon:
     """The engine and the ledger work in a thread, so that heartbeats go on during a refit.
 
@@ -73,7 +56,8 @@ class Daemon:
         self._dry_run = settings.dry_run
         self._metrics = metrics
         self._ledger = state.ledger
-        self._decider = Decider(state, kafka.topics, silent=settings.dry_run)
+        self._decider = Decider(state, kafka.topics, settings.dry_run, settings.workers)
+        self._screened: list[TopicPartition] = []  # what workers read in our place
         state.engine.timed = metrics.timed
         # A month's backlog would spend thirty daily budgets at once.
         default_start = "latest" if state.engine.settings.per else "earliest"
@@ -89,15 +73,8 @@ class Daemon:
         """Return after `stop` is set, with all that was decided committed."""
         with self._thread:
             await self._off_loop(self._commit)
-            working = asyncio.create_task(reconnecting(lambda: self._session(stop)))
-            try:
-                while not (working.done() or stop.is_set()):
-                    await asyncio.wait([working], timeout=0.1)
-                await asyncio.wait([working], timeout=DRAIN_SECONDS * self._metrics.connected)
-            finally:
-                working.cancel()
-                with suppress(asyncio.CancelledError):
-                    await working
+            working = reconnecting(lambda: self._session(stop))
+            await until_stopped(working, stop, lambda: DRAIN_SECONDS * self._metrics.connected)
             await self._off_loop(self._commit, True)
         if unsent := self._ledger.unsent():
             log.warning("%d messages stay in the outbox, for the next start to send", unsent)
@@ -105,10 +82,14 @@ class Daemon:
     async def _session(self, stop: threading.Event) -> None:
         """One set of clients, from connecting until an outage or the stop."""
         kafka, topics = self._kafka, self._topics
-        inputs = {self._decider.intake.topic, topics.labels}
+        workers = self._decider.workers
+        inputs = {topics.candidates if workers else topics.samples, topics.labels}
+        theirs = {topics.samples, topics.model} if workers else set()
         outputs = set() if self._dry_run else {topics.requests, topics.dead}
         try:
-            partitions = [p for p in await ensure_topics(kafka, inputs | outputs) if p[0] in inputs]
+            found = await ensure_topics(kafka, inputs | outputs | theirs)
+            partitions = [p for p in found if p.topic in inputs]
+            self._screened = [p for p in found if workers and p.topic == topics.samples]
             async with (
                 producer(kafka) as writer,
                 sole_reader(kafka, self._group, partitions) as reader,
@@ -124,8 +105,9 @@ class Daemon:
             raise
 
     async def _join(self, reader: Reader) -> None:
-        starts = await bounded(reader.client.beginning_offsets(reader.partitions))
-        ends = await bounded(reader.client.end_offsets(reader.partitions))
+        watched = [*reader.partitions, *self._screened]
+        starts = await bounded(reader.client.beginning_offsets(watched))
+        ends = await bounded(reader.client.end_offsets(watched))
         await self._off_loop(align, self._decider, starts, ends, self._latest)
         await self._off_loop(self._commit)
         reader.join(self._decider.positions)
@@ -170,30 +152,15 @@ class Daemon:
         """A message leaves the outbox only once Kafka has it, so a crash can only repeat one."""
         while page := await self._off_loop(self._ledger.outbox, _OUTBOX_PAGE):
             numbers, messages = zip(*page, strict=True)
-            try:
-                await send(writer, messages)
-            except TooLarge:  # a topic takes less than Kafka's default: find out which
-                for message in messages:
-                    await self._send_what_fits(writer, message)
+            await send_what_fits(writer, messages, self._topics.dead)
             await self._off_loop(self._ledger.sent, numbers)
-
-    async def _send_what_fits(self, writer: AIOKafkaProducer, message: Message) -> None:
-        try:
-            await send(writer, [message])
-        except TooLarge:
-            if message.topic != self._topics.dead:
-                raise InputError(
-                    f"the topic {message.topic} refuses a message of {len(message.value or b''):,} "
-                    "bytes, which waits in the outbox: raise the topic's max.message.bytes"
-                ) from None
-            await send(writer, [truncated(message)])
 
     async def _probe(self, reader: Reader) -> None:
         """Measure the lag and tell lag monitors. This is also how a lost broker is noticed."""
-        ends = await reader.client.end_offsets(reader.partitions)
+        ends = await reader.client.end_offsets([*reader.partitions, *self._screened])
         committed = self._ledger.offsets()
-        await reader.client.commit({partition: committed[partition] for partition in ends})
-        lag = {partition.topic: 0 for partition in reader.partitions}
+        await reader.client.commit({p: committed[p] for p in reader.partitions})
+        lag = {partition.topic: 0 for partition in ends}
         for partition, end in ends.items():
             lag[partition.topic] += max(0, end - self._decider.positions[partition])
         if not self._metrics.connected:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from confacq_stream.runtime.decider import Decider, Partition
+from confacq_stream.runtime.ledger_records import Run
 
 
 def align(
@@ -15,28 +16,21 @@ def align(
         position = decider.positions.get(partition)
         if position is None:
             # A partition added to a topic we already read holds nothing from before our start.
-            skip_backlog = latest and partition[0] not in known_topics
-            decider.move(partition, ends[partition] if skip_backlog else start)
+            # Candidates from before it were screened for some other decider.
+            skip_backlog = latest or partition[0] == decider.topics.candidates
+            if skip_backlog and partition[0] not in known_topics:
+                start = ends[partition]
         elif position < start:
-            decider.progress.counts["offsets_lost"] += start - position
-            _warn(
-                decider,
-                "offsets_lost",
-                f"offsets {position} to {start - 1} of {name} were deleted, by retention or by "
-                "hand, before they were read",
-            )
-            decider.move(partition, start)
+            decider.note_lost(partition, position, start)
         elif position > ends[partition]:
-            _warn(
-                decider,
+            decider.warn(
                 "rewound",
                 f"{name} ends at offset {ends[partition]}, but {position} had been reached: it was "
                 "made anew or cut short, and is read again from its start",
             )
-            decider.move(partition, start)
-
-
-def _warn(decider: Decider, kind: str, message: str) -> None:
-    decider.notice(kind, message)
-    facts = decider.state.ledger.facts() | decider.progress.facts
-    decider.progress.facts["warnings"] = [*facts.get("warnings", []), message][-10:]
+        else:
+            continue
+        decider.move(partition, start)
+        if decider.workers and partition[0] == decider.topics.samples:
+            # No later run will name this offset, and a replay must drop the same candidates.
+            decider.progress.runs.append(Run(*partition, start, start))

@@ -83,13 +83,13 @@ def run_daemon(
         }
         state = stack.enter_context(State(folder, given, settings, fixed))
         log.info("%s the state in %s", "resumed" if state.resumed else "made", folder)
-        stack.enter_context(_rare_collections())
+        stack.enter_context(rare_collections())
         asyncio.run(Daemon(state, kafka, daemon, metrics).run(stop))
         return read_status(state.ledger) | {"running": False}
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
+def rare_collections() -> Iterator[None]:
     """A batch is tens of thousands of objects, and searching them for cycles is wasted time."""
     before = gc.get_threshold()
     gc.set_threshold(200_000)

@@ -2,57 +2,18 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.decoding import SampleDecoder
 from confacq_stream.formats.messages import Record, dead_letter, read_label, request_message
 from confacq_stream.formats.options import TableOptions
-from confacq_stream.online.records import Samples
+from confacq_stream.runtime.candidates import Candidates
+from confacq_stream.runtime.intake import Arrivals, read_samples
 from confacq_stream.runtime.kafka_settings import Topics
-from confacq_stream.runtime.ledger_records import Notice, Progress, Run, Source
+from confacq_stream.runtime.ledger_records import Notice, Progress, Run
 from confacq_stream.runtime.state import State
 
 Partition = tuple[str, int]
-
-
-class Arrivals(NamedTuple):
-    samples: Samples
-    source: Callable[[int], Source]  # by position; asked only for what is bought
-    refused: Sequence[tuple[Record, str]] = ()
-
-
-class Intake(Protocol):
-    """Where samples come from. The same records must always give the same samples."""
-
-    topic: str
-
-    def read(self, records: Sequence[Record], progress: Progress) -> Iterable[Arrivals]: ...
-
-    def publish(self, progress: Progress) -> None:
-        """Add whatever the intake has to send. Called before each commit."""
-
-
-class RawSamples:
-    """The samples topic, read whole."""
-
-    def __init__(self, topic: str, decoder: SampleDecoder) -> None:
-        self.topic = topic
-        self._decoder = decoder
-
-    def read(self, records: Sequence[Record], progress: Progress) -> Iterable[Arrivals]:
-        decoded = self._decoder.decode(records)
-
-        def source(position: int) -> Source:
-            record = decoded.records[position]
-            sample = self._decoder.sample(record)
-            place = (record.topic, record.partition, record.offset)
-            return Source(None, *place, sample.features, sample.payload)
-
-        return [Arrivals(decoded.samples, source, decoded.refused)]
-
-    def publish(self, progress: Progress) -> None:
-        pass
 
 
 def message_columns(reading: TableOptions) -> dict[str, str]:
@@ -60,25 +21,28 @@ def message_columns(reading: TableOptions) -> dict[str, str]:
     return {"id": reading.id or "id", "label": reading.label}
 
 
-def open_intake(state: State, topics: Topics) -> Intake:
-    fixed = state.ledger.fixed()
-    return RawSamples(topics.samples, SampleDecoder(state.given.space, fixed["id"], fixed["label"]))
-
-
 class Decider:
     """Drives the engine for the daemon, and again when a run is replayed from its topics.
 
     Nothing is durable, and nothing can be sent, before `commit`. A `silent` decider queues no
-    messages at all.
+    messages at all. One with `workers` keeps them supplied with F.
     """
 
-    def __init__(self, state: State, topics: Topics, silent: bool = False) -> None:
+    def __init__(
+        self, state: State, topics: Topics, silent: bool = False, workers: bool = False
+    ) -> None:
         self.state = state
         self.topics = topics
-        self.intake = open_intake(state, topics)
+        fixed = state.ledger.fixed()
+        self.columns = (fixed["id"], fixed["label"])
+        self.decoder = SampleDecoder(state.given.space, *self.columns)
         self.positions = state.ledger.offsets()  # the next offset of each partition
         self.progress = Progress()
         self._silent = silent
+        self.workers = workers
+        self._candidates = Candidates(self)
+        if workers:
+            self._candidates.check()
 
     def take(self, partition: Partition, records: Sequence[Record], stop: int, now: float) -> None:
         """Take a partition's records up to the offset `stop`, and journal that they came next."""
@@ -91,6 +55,8 @@ class Decider:
         start = self.positions[partition]
         self.progress.runs.append(Run(*partition, start, stop, now if clamped else None))
         self.move(partition, stop)
+        if self.workers:  # at once, as they may be waiting
+            self._candidates.publish()
 
     def offer(
         self,
@@ -101,9 +67,9 @@ class Decider:
     ) -> bool:
         """Offer samples to the engine. Returns whether any claimed a time later than `now`."""
         clamped = False
-        for samples, source_of, refused in self.intake.read(records, self.progress):
+        for samples, source_of, refused in self._arrivals(records):
             for record, cause in refused:
-                self._refuse(record, cause, "rejected")
+                self.refuse(record, cause, "rejected")
             # Time is a running maximum, so one wrong clock would end every period to come.
             if samples.times is not None and (samples.times > now).any():
                 samples, clamped = replace(samples, times=samples.times.clip(max=now)), True
@@ -121,14 +87,46 @@ class Decider:
     def notice(self, kind: str, message: str) -> None:
         self.progress.notices.append(Notice(kind, self.state.engine.seen, message))
 
+    def warn(self, kind: str, message: str) -> None:
+        self.notice(kind, message)
+        facts = self.state.ledger.facts() | self.progress.facts
+        self.progress.facts["warnings"] = [*facts.get("warnings", []), message][-10:]
+
+    def note_lost(self, partition: Partition, start: int, stop: int) -> None:
+        self.progress.counts["offsets_lost"] += stop - start
+        self.warn(
+            "offsets_lost",
+            f"offsets {start} to {stop - 1} of {partition[0]} partition {partition[1]} were "
+            "deleted, by retention or by hand, before they were read",
+        )
+
+    def refuse(self, record: Record, cause: str, count: str) -> None:
+        self.count_refused((record.topic, record.partition), record.offset, cause, count)
+        self.progress.messages.append(dead_letter(self.topics.dead, record, cause))
+
+    def count_refused(
+        self, partition: Partition, offset: int, cause: str, count: str, many: int = 1
+    ) -> None:
+        # The first of its kind in a commit stands for the rest, so a flood cannot fill the log.
+        if not self.progress.counts[count]:
+            place = f"{partition[0]} partition {partition[1]} offset {offset}"
+            self.notice("refused", f"refused {place}: {cause}")
+        self.progress.counts[count] += many
+
     def commit(self, history: bool = False) -> list[Notice]:
         """Make everything since the last commit durable, and return its events."""
-        self.intake.publish(self.progress)
+        if self.workers:
+            self._candidates.publish()
         progress, self.progress = self.progress, Progress()
         if self._silent:
             progress.messages.clear()
         events = self.state.commit(progress, history).events
         return [Notice(e.kind, e.sample, e.message) for e in events] + progress.notices
+
+    def _arrivals(self, records: Sequence[Record]) -> Iterable[Arrivals]:
+        if records[0].topic == self.topics.candidates:
+            return self._candidates.read(records)
+        return [read_samples(self.decoder, records)]
 
     def _answer(self, record: Record) -> None:
         engine = self.state.engine
@@ -139,17 +137,9 @@ class Decider:
             else:
                 outcome = engine.label(answer.id, answer.label)
         except InputError as error:
-            self._refuse(record, str(error), "labels.rejected")
+            self.refuse(record, str(error), "labels.rejected")
             return
         if outcome == "unknown":
-            self._refuse(record, f"unknown id: {answer.id!r} was not bought", "labels.unknown")
+            self.refuse(record, f"unknown id: {answer.id!r} was not bought", "labels.unknown")
         else:
             self.progress.counts[f"labels.{outcome}"] += 1
-
-    def _refuse(self, record: Record, cause: str, count: str) -> None:
-        # The first of its kind in a commit stands for the rest, so a flood cannot fill the log.
-        if not self.progress.counts[count]:
-            place = f"{record.topic} partition {record.partition} offset {record.offset}"
-            self.notice("refused", f"refused {place}: {cause}")
-        self.progress.counts[count] += 1
-        self.progress.messages.append(dead_letter(self.topics.dead, record, cause))

@@ -1,6 +1,5 @@
 """What a ledger can hand over: its purchases, the enlarged training set, M and F."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import gettempdir
@@ -97,9 +96,10 @@ def export_model(ledger: LedgerView, out: Path, model: str | None) -> None:
 
 
 def export_regressor(ledger: LedgerView, out: Path, model: str | None) -> None:
-    plain = resumed_engine(ledger, model).screen().to_plain()
-    with atomic_path(out) as draft:
-        draft.write_text(json.dumps(plain), "utf-8")
+    from confacq_stream.formats.regressor_file import write_regressor
+
+    engine = resumed_engine(ledger, model)
+    write_regressor(out, engine.classifier.space, engine.screen())
 
 
 def resumed_engine(ledger: LedgerView, model: str | None) -> "Engine":

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.messages import Message
+from confacq_stream.formats.messages import Message, truncated
 from confacq_stream.runtime.kafka_settings import KafkaSettings
 
 CALL_SECONDS = 10.0
@@ -91,6 +91,24 @@ async def send(client: AIOKafkaProducer, messages: Iterable[Message]) -> None:
         await asyncio.gather(*set(deliveries))
 
     await bounded(deliver())
+
+
+async def send_what_fits(client: AIOKafkaProducer, messages: Sequence[Message], dead: str) -> None:
+    """`send`, for topics that take less than Kafka's default. Only dead letters are cut short."""
+    try:
+        await send(client, messages)
+    except TooLarge:
+        if len(messages) > 1:
+            for message in messages:
+                await send_what_fits(client, [message], dead)
+        elif messages[0].topic == dead:
+            await send(client, [truncated(messages[0])])
+        else:
+            raise InputError(
+                f"the topic {messages[0].topic} refuses a message of "
+                f"{len(messages[0].value or b''):,} bytes, which is sent once you raise the "
+                "topic's max.message.bytes"
+            ) from None
 
 
 async def ensure_topics(

@@ -66,7 +66,7 @@ def replay_recorded(
         for stage, ((first, settings), stop) in enumerate(zip(changes, stops, strict=True)):
             with State(folder, given, settings, fixed, resume=stage > 0) as state:
                 decider = Decider(state, kafka.topics, silent=True)
-                if unknown := {t for t, _ in firsts} - {decider.intake.topic, kafka.topics.labels}:
+                if unknown := {topic for topic, _ in firsts} - set(kafka.topics):
                     raise InputError(
                         f"the run read the topic {min(unknown)}: name the topics as it did"
                     )

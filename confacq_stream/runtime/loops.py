@@ -1,0 +1,37 @@
+"""What the loops of the daemon and the workers share."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+
+class Every:
+    """Due at once, and then again after each so many seconds."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._next = 0.0
+
+    def due(self) -> bool:
+        if time.monotonic() < self._next:
+            return False
+        self._next = time.monotonic() + self._seconds
+        return True
+
+
+async def until_stopped(
+    work: Coroutine[Any, Any, None], stop: threading.Event, grace: Callable[[], float]
+) -> None:
+    """Once `stop` is set, the work has `grace()` seconds to end before it is cancelled."""
+    working = asyncio.create_task(work)
+    try:
+        while not (working.done() or stop.is_set()):
+            await asyncio.wait([working], timeout=0.1)
+        await asyncio.wait([working], timeout=grace())
+    finally:
+        working.cancel()
+        with suppress(asyncio.CancelledError):
+            await working
