@@ -1,24 +1,69 @@
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import FOLDER, json_option
-from confacq_stream.cli._output import emit
+from confacq_stream.cli._options import FOLDER, OUT_FILE, json_option
+from confacq_stream.cli._output import cell, emit, progress
+from confacq_stream.cli.compare import comparison_text
+
+_POLICIES = """\
+cip buys what adds the most confidence, and is the default. balanced also favours what the
+classifier is unsure of. random spends the same budget blindly."""
 
 
-@command(example="confacq demo --files .")
+@command(example="confacq demo\nconfacq demo --files .")
 @click.option(
     "--files",
     type=FOLDER,
     metavar="DIR",
-    required=True,
     help="Only write the data there, as train.csv, eval.csv and log.csv, to try other commands on.",
 )
+@click.option(
+    "--report",
+    type=OUT_FILE,
+    default="confacq-demo.html",
+    show_default=True,
+    help="Where to write the report.",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 100),
+    metavar="N",
+    default=5,
+    show_default=True,
+    help="How many seeds each policy runs with.",
+)
 @json_option()
-def demo(files: Path, as_json: bool) -> None:
-    """Write example files of handwritten digits."""
-    from confacq_stream.runtime.demo import write_files
+def demo(files: Path | None, report: Path, seeds: int, as_json: bool) -> None:
+    """Buy labels from a stream of handwritten digits, and compare with buying at random.
 
-    paths = write_files(files)
-    emit({"files": paths}, as_json, "\n".join(map(str, paths)))
+    It needs no broker and no download. The data is E. Alpaydin and C. Kaynak's Optical Recognition
+    of Handwritten Digits, as scikit-learn ships it.
+    """
+    if files is not None:
+        from confacq_stream.runtime.demo import write_examples
+
+        paths = write_examples(files)
+        emit({"files": paths}, as_json, "\n".join(map(cell, paths)))
+        return
+    with progress("Starting") as advance, TemporaryDirectory() as folder:
+        from confacq_stream.formats.output import check_output
+        from confacq_stream.report.folder import page_for
+        from confacq_stream.runtime.demo import run_demo
+
+        check_output(report, table=False)
+        result = run_demo(Path(folder), seeds, advance)
+        page_for(Path(folder)).write(report)
+    emit(result | {"report": report}, as_json, _text(result, report))
+
+
+def _text(result: dict[str, Any], report: Path) -> str:
+    task = (
+        f"A classifier knows {result['train']} handwritten digits. {result['seen']} more stream "
+        f"past, and it may buy {result['budget']} labels."
+    )
+    onward = f"Open {cell(report)} to see what one cip run bought, and why."
+    return "\n\n".join([task, comparison_text(result), _POLICIES, onward])

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+from confacq_stream._errors import InputError
+from confacq_stream.cli._command import command
+from confacq_stream.cli._options import json_option, out_option, state_option
+from confacq_stream.cli._output import cell, emit
+
+
+@command(example="confacq report --state state --out report.html")
+@state_option()
+@out_option("Where to write the page.")
+@json_option()
+def report(state: Path, out: Path, as_json: bool) -> None:
+    """Write one HTML page about a replay, a selection or a daemon, which may still be running.
+
+    It shows spend against plan, confidence, a map of the purchases, the class mix, the regressor,
+    drift and bias, and why each purchase was made. It needs no network and runs no script.
+    """
+    from confacq_stream.formats.output import EXTENSIONS
+    from confacq_stream.report.folder import page_for
+    from confacq_stream.runtime.export import check_target
+    from confacq_stream.runtime.selection_record import FILE_NAME
+
+    if out.suffix.lower() in EXTENSIONS:  # as when a config file names one `out` for all commands
+        raise InputError(f"the report is a web page, so `out` cannot be {out}; try report.html")
+    check_target(out, state, table=False, inputs=[state / FILE_NAME])
+    page = page_for(state)
+    page.write(out)
+    result = {"out": out, "headline": page.headline, "summary": " ".join(page.summary)}
+    emit(result, as_json, f"{page.headline}. The report is in {cell(out)}.")

@@ -1,0 +1,67 @@
+"""What a report is made of, and how it becomes one HTML file."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from confacq_stream.formats.output import atomic_path
+from confacq_stream.report.charts import Chart
+
+
+class Figure(NamedTuple):
+    """A headline number."""
+
+    name: str
+    value: str
+    detail: str
+
+
+class Bar(NamedTuple):
+    """A share in a table, drawn `length` of its cell wide."""
+
+    share: float
+    length: float
+    colour: str
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Bar]]
+    numeric: Collection[str] = ()  # headers of the columns that align to the right
+
+
+class Section(NamedTuple):
+    anchor: str
+    title: str
+    text: Sequence[str]
+    chart: Chart | None = None
+    table: Table | None = None
+    wide: bool = False
+
+
+@dataclass
+class Page:
+    """All of it is plain text: only the templates make markup, and they escape what they fill in."""
+
+    source: str
+    headline: str
+    summary: list[str]
+    warnings: list[str]
+    figures: list[Figure]
+    sections: list[Section]
+    settings: Mapping[str, object]
+    notes: list[str]
+
+    def write(self, path: Path) -> None:
+        templates = Environment(
+            loader=PackageLoader("confacq_stream.report"),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+        )
+        html = templates.get_template("page.html").render(page=self)
+        with atomic_path(path) as draft:
+            draft.write_text(html, "utf-8", errors="backslashreplace")

@@ -1,0 +1,157 @@
+"""The sections that a stream's report and a selection's have in common."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from confacq_stream.report.charts import Chart, Series
+from confacq_stream.report.page import Bar, Section, Table
+
+CONFIDENCE = (
+    "A row's confidence is half of how much nearer it lies to a training row of its predicted "
+    "class than to one of any other."
+)
+_COLOURS = 10  # in style.css
+_MOST_CLASSES = 200
+_MOST_LISTED = 2000
+
+
+class Placed(NamedTuple):
+    """A purchase on the map."""
+
+    id: str
+    predicted: str
+    x: float
+    y: float
+    explored: bool = False
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def gain_text(gain: float) -> str:
+    return f"{gain:,.0f}" if abs(gain) >= 100 else f"{gain:#.3g}"
+
+
+def map_section(whole: str, cloud: ArrayLike, placed: Sequence[Placed], total: int) -> Section:
+    """`cloud` is a uniform sample of the `whole`, and `placed` some of the `total` purchases."""
+    ranked = [name for name, _ in Counter(p.predicted for p in placed).most_common()]
+    coloured = sorted(ranked[: _COLOURS if len(ranked) <= _COLOURS else _COLOURS - 1])
+    groups = [(name, f"c{n}", {name}) for n, name in enumerate(coloured)]
+    if others := set(ranked) - set(coloured):
+        groups.insert(0, (f"{len(others):,} other classes", f"c{_COLOURS - 1}", others))
+    series = [Series(f"the {whole}", "cloud", "haze", *np.reshape(cloud, (-1, 2)).T)]
+    for name, colour, members in groups:
+        for explored in (False, True):
+            own = [p for p in placed if p.predicted in members and p.explored == explored]
+            x, y = [p.x for p in own], [p.y for p in own]
+            tips = [f"{p.id}, predicted {p.predicted}" for p in own]
+            shape = "rings" if explored else "dots"
+            series.append(Series("" if explored else name, shape, colour, x, y, tips))
+    text = [
+        f"The purchases, coloured by predicted class, over a sample of the {whole}. "
+        "The axes are the two directions in which the scaled features vary most."
+    ]
+    if any(p.explored for p in placed):
+        text.append("Hollow ones were bought at random.")
+    if len(placed) < total:
+        text.append(f"{len(placed):,} of {total:,} are drawn, evenly spaced in order.")
+    chart = Chart(
+        "First principal component",
+        "Second principal component",
+        series,
+        height=360,
+        pin_outliers=True,
+    )
+    return Section("map", "Where the purchases lie", text, chart)
+
+
+def class_section(
+    whole: str, train: Mapping[str, int], predicted: Mapping[str, int], bought: Iterable[str]
+) -> Section:
+    """`bought` has each purchase's label, or its predicted class while it has none."""
+    mixes = [
+        {name: count / sum(counts.values()) for name, count in counts.items() if count}
+        for counts in (train, predicted, Counter(bought))
+    ]
+    names = sorted(set().union(*mixes), key=lambda n: (*(-mix.get(n, 0) for mix in mixes[::-1]), n))
+    largest = max(share for mix in mixes for share in mix.values())
+    rows = [
+        [
+            name,
+            *(
+                Bar(mix.get(name, 0), mix.get(name, 0) / largest, colour) if mix else "–"
+                for mix, colour in zip(mixes, ("haze", "soft", "accent"), strict=True)
+            ),
+        ]
+        for name in names[:_MOST_CLASSES]
+    ]
+    text = [
+        f"The shares of {counted(len(names), 'class')}. The {whole} goes by the classifier's "
+        "predictions, and so does a purchase until it has a label."
+    ]
+    if len(names) > len(rows):
+        text.append(f"The {len(rows)} most bought are listed.")
+    header = ("Class", "Training file", whole.capitalize(), "Purchases")
+    return Section("classes", "Class mix", text, table=Table(header, rows))
+
+
+def regressor_section(rows: str, estimates: ArrayLike, exact: ArrayLike) -> Section:
+    """`rows` says what the points are."""
+    title = "Regressor against exact gain"
+    guessed, true = np.asarray(estimates, float), np.asarray(exact, float)
+    if not len(true):
+        return Section("regressor", title, ["No regressor has estimated any sample's gain."])
+    text = [
+        "A quick regressor estimates what a sample would add to confidence (its CIP). "
+        f"Each point is one of {len(true):,} {rows}."
+    ]
+    if np.ptp(guessed) and np.ptp(true):
+        text.append(
+            f"Estimate and exact value correlate at {np.corrcoef(guessed, true)[0, 1]:.2f}."
+        )
+    # Only where both have points, so that the line is never bent by an edge of the chart.
+    lows, highs = np.quantile([guessed, true], [0.03, 0.97], axis=1)
+    ends = [lows.max(), max(lows.max(), highs.min())]
+    series = [
+        Series("a perfect estimate", "dashed", "soft", ends, ends),
+        Series("samples", "cloud", "accent", guessed, true),
+    ]
+    chart = Chart("Estimated gain", "Exact gain", series, pin_outliers=True)
+    return Section("regressor", title, text, chart)
+
+
+def skew_text(shift: Mapping[str, Any] | None, whole: str) -> str:
+    if shift is None:
+        return "The test for skew was off."
+    size = "" if shift["mmd2"] is None else f" (MMD² {shift['mmd2']:.3g})"
+    if shift["alarmed"]:
+        return (
+            f"The purchases are a skewed sample of the {whole}{size}, as the test showed after "
+            f"{shift['alarmed_at']:,} of them. Choosing does that, so do not read plain averages "
+            f"of them as facts about the {whole}."
+        )
+    return (
+        f"After {counted(shift['pairs'], 'purchase')}, the test cannot tell them from a fair "
+        f"sample of the {whole}{size}. That does not show that they are one."
+    )
+
+
+def purchase_section(
+    count: int, row: Callable[[int], list[str]], header: Sequence[str], complete_list: str
+) -> Section:
+    """`row` gives the cells of a purchase by its number, and `complete_list` where the rest are."""
+    text = ["In the order bought. Gain is what a purchase added to the summed confidence."]
+    numbers = list(range(count))
+    if count > _MOST_LISTED:
+        half = _MOST_LISTED // 2
+        numbers = numbers[:half] + numbers[-half:]
+        text.append(f"These are the first and last {half:,} of {count:,}; {complete_list}.")
+    rows = [[f"{number + 1:,}", *row(number)] for number in numbers]
+    table = Table(("#", *header), rows, numeric=("#", "Sample", "Row", "Gain", "Chance"))
+    text = text if count else ["Nothing has been bought."]
+    return Section("purchases", "Purchases", text, table=table, wide=True)

@@ -1,0 +1,157 @@
+"""The report of a selection from a pool."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from confacq_stream.report import sections
+from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
+from confacq_stream.report.page import Figure, Page, Section, Table
+from confacq_stream.report.sections import Placed, counted
+from confacq_stream.runtime.selection_record import SelectionRecord
+
+_REASONS = {
+    "sa": "The best row left, given the purchases before it",
+    "ba": "Among the best rows, each judged alone",
+    "ba-independent": "The best row that shares no evaluation row with an earlier purchase",
+    "knn-sa": "The best row left among the evaluation rows' neighbours",
+    "knn-ba": "Among the best of the evaluation rows' neighbours, each judged alone",
+    "da": "Among the best rows by the regressor's estimate",
+    "random": "Drawn at random",
+    "equal": "Drawn at random, equally from each predicted class",
+}
+
+
+def selection_page(record: SelectionRecord) -> Page:
+    picks = record.picks
+    mapped = (picks[number] for number in evenly(len(picks), MOST_MARKS))
+    placed = [Placed(pick.id, pick.predicted, *pick.place) for pick in mapped]
+    estimated = [pick for pick in picks if pick.estimate is not None]
+
+    def row(number: int) -> list[str]:
+        pick = picks[number]
+        label = "–" if pick.label is None else pick.label
+        gain = sections.gain_text(pick.gain)
+        return [pick.id, f"{pick.row:,}", pick.predicted, label, gain, _REASONS[record.method]]
+
+    findings = [_findings(record)._replace(wide=not estimated)]
+    if estimated:
+        estimates, gains = zip(*((pick.estimate, pick.gain) for pick in estimated), strict=True)
+        findings.insert(0, sections.regressor_section("purchases", estimates, gains))
+    return Page(
+        source=f"A selection by the method “{record.method}”",
+        headline=f"{counted(len(picks), 'row')} to label, out of {record.pool_rows:,}",
+        summary=list(_summary(record)),
+        warnings=[],
+        figures=_figures(record),
+        sections=[
+            _spend(record),
+            _confidence(record),
+            sections.map_section("pool", record.pool_places, placed, len(picks)),
+            sections.class_section(
+                "pool",
+                record.train_counts,
+                record.predicted_counts,
+                (pick.predicted if pick.label is None else pick.label for pick in picks),
+            ),
+            *findings,
+            sections.purchase_section(
+                len(picks),
+                row,
+                ("Id", "Row", "Predicted", "Label", "Gain", "Why"),
+                "the selection's own output has them all",
+            ),
+        ],
+        settings=record.settings,
+        notes=record.notes,
+    )
+
+
+def _curve(record: SelectionRecord) -> list[float]:
+    """Mean confidence before the first purchase and after each."""
+    sums = np.cumsum([record.confidence, *(pick.gain for pick in record.picks)])
+    return list(sums / record.evaluation_rows)
+
+
+def _share_of_bound(record: SelectionRecord) -> float | None:
+    gain = sum(pick.gain for pick in record.picks)
+    return gain / record.bound if record.bound and gain > 0 else None
+
+
+def _summary(record: SelectionRecord) -> Iterator[str]:
+    curve = _curve(record)
+    if not record.picks:
+        yield "No row of the pool would raise the classifier's confidence."
+        return
+    yield (
+        f"Adding these rows takes the classifier's mean confidence from {curve[0]:.3g} to "
+        f"{curve[-1]:.3g}, on {counted(record.evaluation_rows, 'evaluation row')}."
+    )
+    if share := _share_of_bound(record):
+        yield f"That is at least {np.floor(100 * share):.0f}% of what the best choice could gain."
+    if curve[-1] > curve[0] and len(record.picks) > 1:
+        enough = int(np.argmax(np.array(curve) >= (curve[0] + curve[-1]) / 2))
+        yield f"Half of the gain comes from the first {counted(enough, 'row')}."
+    if left := record.settings["budget"] - len(record.picks):
+        yield f"{left:,} of the budget is left over; the notes at the foot say why."
+
+
+def _figures(record: SelectionRecord) -> list[Figure]:
+    curve, picks = _curve(record), record.picks
+    spent = f"{len(picks):,} of {record.settings['budget']:,}"
+    figures = [
+        Figure("Spent", spent, f"{len(picks) / record.pool_rows:.1%} of the pool"),
+        Figure("Mean confidence", f"{curve[-1]:.3g}", f"{curve[-1] - curve[0]:+.3g} by these rows"),
+    ]
+    if share := _share_of_bound(record):
+        at_least = f"≥ {np.floor(100 * share):.0f}%"
+        figures.append(Figure("Share of the best gain", at_least, "by a proven bound"))
+    if labelled := [pick for pick in picks if pick.label is not None]:
+        wrong = sum(pick.label != pick.predicted for pick in labelled)
+        detail = f"{wrong:,} against the prediction"
+        figures.append(Figure("Labels known", f"{len(labelled):,}", detail))
+    return figures
+
+
+def _spend(record: SelectionRecord) -> Section:
+    gains = [pick.gain for pick in record.picks]
+    budget = record.settings["budget"]
+    series = [
+        Series("gain", "line", "accent", np.arange(len(gains)) + 1, gains),
+        Series("no gain, to the end of the budget", "dashed", "soft", [0, budget], [0, 0]),
+    ]
+    text = "What each purchase added. Where the line nears zero, more budget buys little."
+    return Section("spend", "What the budget bought", [text], Chart("Purchase", "Gain", series))
+
+
+def _confidence(record: SelectionRecord) -> Section:
+    curve = _curve(record)
+    series = [Series("mean confidence", "line", "accent", np.arange(len(curve)), curve)]
+    if record.bound is not None:
+        most = curve[0] + record.bound / record.evaluation_rows
+        ends = [0, len(record.picks)]
+        series.append(Series("no choice can pass this", "dashed", "soft", ends, [most, most]))
+    text = [sections.CONFIDENCE, "Purchases aim at the evaluation rows, so other rows gain less."]
+    chart = Chart("Rows bought", "Mean confidence", series)
+    return Section("confidence", "Confidence as rows are bought", text, chart)
+
+
+def _findings(record: SelectionRecord) -> Section:
+    rows = [["Skew", sections.skew_text(record.shift, "pool")]]
+    conditions = [
+        (
+            "Top-B independence",
+            "the best rows affect separate evaluation rows",
+            record.top_b_independence,
+        ),
+        (
+            "Progressive dominance",
+            "at each step one row beats all others on every evaluation row",
+            record.progressive_dominance,
+        ),
+    ]
+    for name, meaning, held in conditions:
+        if held is not None:
+            rows.append([name, f"{'Held' if held else 'Did not hold'}. It asks that {meaning}."])
+    text = ["How far the purchases can speak for the pool. A pool has no order, so no drift."]
+    return Section("bias", "Bias and conditions", text, table=Table(("Subject", "Finding"), rows))

@@ -1,0 +1,223 @@
+"""The report of a replay or a daemon, from its ledger."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from confacq_stream.report import sections
+from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
+from confacq_stream.report.page import Figure, Page, Section, Table
+from confacq_stream.report.sections import Placed, counted
+from confacq_stream.runtime.explain import moment
+from confacq_stream.runtime.given import Given
+from confacq_stream.runtime.ledger_records import Notice
+from confacq_stream.runtime.ledger_view import LedgerView
+from confacq_stream.runtime.status import read_status
+
+Status = dict[str, Any]
+Columns = dict[str, list[Any]]
+
+_STATES = {
+    "buying": "",
+    "exhausted": "The budget is spent.",
+    "waiting": "Buying waits for labels to come back.",
+    "stopped": "Buying stopped once the purchases were shown to be skewed.",
+}
+_EVENTS_SHOWN = 50
+
+
+def stream_page(ledger: LedgerView) -> Page:
+    status, history, given = read_status(ledger), ledger.history(), ledger.given()
+    bought = ledger.purchase_columns(
+        "id", "sample", "predicted", "label", "state", "gain", "probability", "reason", "rank"
+    )
+    events = [event for event in ledger.events() if event.kind != "refit"]
+    timeline, count = history["timeline"], len(bought["id"])
+    kind = "replay" if status["command"] == "replay" else "daemon"
+    kind += ", still running," if status["running"] else ""
+    warnings = [_sentence(warning) for warning in status["warnings"]]
+    if status["refit_error"]:
+        warnings.append(f"The last refit failed, so the model stayed: {status['refit_error']}")
+    if ledger.fixed().get("dry_run"):
+        warnings.append("This is a dry run: no request was sent.")
+    classes = zip(bought["label"], bought["predicted"], strict=True)
+    return Page(
+        source=f"A {kind} as of {moment(status['committed_at'])}",
+        headline=f"{counted(status['spent'], 'label')} bought "
+        f"from {counted(status['seen'], 'sample')}",
+        summary=list(filter(None, _summary(status, timeline, bought))),
+        warnings=warnings,
+        figures=_figures(status, timeline),
+        sections=[
+            _spend(status, timeline),
+            _confidence(status, timeline, events, given),
+            sections.map_section(
+                "stream",
+                history["map"]["stream"],
+                list(_placed(ledger, given, bought["id"], history["map"]["axes"])),
+                count,
+            ),
+            sections.class_section(
+                "stream",
+                Counter(given.labels),
+                status["predicted_counts"],
+                (predicted if label is None else label for label, predicted in classes),
+            ),
+            sections.regressor_section(
+                "samples drawn at random",
+                history["regressor"]["estimate"],
+                history["regressor"]["exact"],
+            ),
+            _drift_and_bias(status, events),
+            sections.purchase_section(
+                count,
+                lambda number: _row({name: bought[name][number] for name in bought}, status),
+                ("Id", "Sample", "Predicted", "Label", "Gain", "Chance", "Why"),
+                "“confacq export” writes them all",
+            ),
+        ],
+        settings=status["settings"],
+        notes=status["notes"],
+    )
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def _first_confidence(timeline: Columns) -> float | None:
+    return next((value for value in timeline["confidence"] if value is not None), None)
+
+
+def _summary(status: Status, timeline: Columns, bought: Columns) -> Iterator[str]:
+    if not bought["id"]:
+        yield f"Nothing has been bought yet from a budget of {status['budget']:,}."
+    else:
+        explored = bought["reason"].count("explore")
+        if status["settings"]["policy"] == "random":
+            yield "All were bought at random, as the policy asks."
+        else:
+            aim = "as the ones the classifier was least sure of"
+            if status["settings"]["policy"] == "cip":
+                aim = "for the confidence they would add"
+            lots = f", and {explored:,} at random to keep estimates fair" if explored else ""
+            yield f"It chose {len(bought['id']) - explored:,} {aim}{lots}."
+    first, last = _first_confidence(timeline), status["confidence"]
+    if first is not None and last is not None and bought["id"]:
+        yield f"The classifier's mean confidence went from {first:.3g} to {last:.3g}."
+    if status["labelled"]:
+        pairs = zip(bought["label"], bought["predicted"], strict=True)
+        wrong = sum(label not in (None, predicted) for label, predicted in pairs)
+        yield f"Of {counted(status['labelled'], 'label')} received, {wrong:,} proved it wrong."
+    if status["drifts"]:
+        yield f"The stream drifted {counted(status['drifts'], 'time')}."
+    if status["rejected"]:
+        yield f"{counted(status['rejected'], 'input')} could not be used."
+    yield _STATES[status["state"]]
+
+
+def _figures(status: Status, timeline: Columns) -> list[Figure]:
+    spent = Figure(
+        "Spent",
+        f"{status['spent']:,} of {status['budget']:,}",
+        f"{status['planned']:,.0f} planned by now",
+    )
+    if status["settings"]["per"] is not None:
+        in_period = f"{status['spent_in_period']:,} of {status['budget']:,}"
+        spent = Figure("Spent this period", in_period, f"{status['spent']:,} in all")
+    waits = [f"{status[n]:,} {n}" for n in ("pending", "skipped", "expired") if status[n]]
+    first, last = _first_confidence(timeline), status["confidence"]
+    confidence = Figure("Mean confidence", "–", "no rows to measure it on yet")
+    if first is not None and last is not None:
+        confidence = Figure(confidence.name, f"{last:.3g}", f"{last - first:+.3g} since the start")
+    accuracy = Figure("Accuracy on the stream", "–", "no fair estimate exists")
+    if estimate := status["estimates"]["accuracy"]:
+        # The interval, because a few labels drawn at random decide the estimate.
+        interval = "{low:.0%} to {high:.0%}".format_map(estimate)
+        accuracy = Figure(accuracy.name, interval, "95% interval, from the bought labels")
+    labels = Figure(
+        "Labels received", f"{status['labelled']:,}", ", ".join(waits) or "none pending"
+    )
+    return [spent, labels, confidence, accuracy]
+
+
+def _spend(status: Status, timeline: Columns) -> Section:
+    settings, seen = status["settings"], timeline["sample"]
+    if settings["per"] is None:
+        text = f"The plan spreads the budget evenly over {counted(settings['horizon'], 'sample')}."
+    else:
+        text = f"The budget of {status['budget']:,} is renewed each period, and none carries over."
+    series = [
+        Series("spent", "line", "accent", seen, timeline["spent"]),
+        Series("plan", "dashed", "soft", seen, timeline["planned"]),
+    ]
+    return Section("spend", "Spend against plan", [text], Chart("Samples seen", "Labels", series))
+
+
+def _confidence(status: Status, timeline: Columns, events: list[Notice], given: Given) -> Section:
+    text = [sections.CONFIDENCE]
+    if given.evaluation is None or status["settings"]["grow_eval"]:
+        text.append("It is measured on a moving window, so it also moves with the stream.")
+    else:
+        text.append("Purchases aim at these very rows, so other rows gain less.")
+    if status["refits"]:
+        text.append("A refit of the classifier can move it either way.")
+    drifts = [(event.sample, event.message) for event in events if event.kind == "drift"]
+    if drifts:
+        text.append("Upright lines mark drift.")
+    name = f"mean over {counted(status['evaluation_rows'], 'evaluation row')}"
+    series = [Series(name, "line", "accent", timeline["sample"], timeline["confidence"])]
+    chart = Chart("Samples seen", "Mean confidence", series, drifts)
+    return Section("confidence", "Confidence over time", text, chart)
+
+
+def _placed(ledger: LedgerView, given: Given, ids: list[str], axes: Any) -> Iterator[Placed]:
+    directions = np.array(axes)
+    for number in evenly(len(ids), MOST_MARKS):
+        found = ledger.find(ids[number])
+        assert found is not None
+        purchase = found[0]
+        x, y = directions @ given.space.points(purchase.values[None])[0]
+        yield Placed(purchase.id, purchase.predicted, x, y, purchase.reason == "explore")
+
+
+def _drift_and_bias(status: Status, events: list[Notice]) -> Section:
+    estimates = status["estimates"]
+    drift = "None was detected."
+    if status["drifts"]:
+        drift = f"The stream's distribution moved {counted(status['drifts'], 'time')}."
+    rows = [["Drift", drift], ["Skew", sections.skew_text(status["shift"], "stream")]]
+    if accuracy := estimates["accuracy"]:
+        finding = (
+            "The classifier had predicted {unweighted:.0%} of the labels. Weighing "
+            "each by its chance of being bought puts its accuracy on the stream at {estimate:.0%} "
+            "(95% interval {low:.0%} to {high:.0%}). "
+        ).format_map(accuracy)
+        worth = (
+            f"For this, {counted(estimates['labelled'], 'label')} count as about "
+            f"{estimates['effective_sample_size']:,.0f} drawn at random."
+        )
+        rows.append(["Accuracy", finding + worth])
+    rows += [["Caution", note] for note in estimates["notes"]]
+    rows += [[f"Sample\u00a0{e.sample:,}", _sentence(e.message)] for e in events[-_EVENTS_SHOWN:]]
+    text = ["Whether the stream changed, and how well the purchases stand for it."]
+    return Section("bias", "Drift and bias", text, table=Table(("Subject", "Finding"), rows))
+
+
+def _row(purchase: dict[str, Any], status: Status) -> list[str]:
+    why = f"Only {purchase['rank']:.1%} of recent samples scored higher"
+    if purchase["reason"] == "explore" or status["settings"]["policy"] == "random":
+        why = "Drawn at random"
+    elif not purchase["rank"]:
+        why = "No recent sample scored higher"
+    return [
+        purchase["id"],
+        f"{purchase['sample']:,}",
+        purchase["predicted"],
+        f"({purchase['state']})" if purchase["label"] is None else purchase["label"],
+        sections.gain_text(purchase["gain"]),
+        f"{100 * purchase['probability']:.3g}%",
+        why,
+    ]
