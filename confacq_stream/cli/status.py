@@ -44,7 +44,7 @@ def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
         "confidence": status["confidence"],
         "classifier": f"{status['settings']['model']}, {status['refits']:,} refits",
         "drift": f"detected {status['drifts']:,} times" if status["drifts"] else "none detected",
-        "shift monitor": _shift(status["shift"]),
+        "shift monitor": shift_text(status["shift"]),
         **more,
     }
     shown = facts({name: value for name, value in lines.items() if value is not None})
@@ -55,7 +55,9 @@ def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
 def _rejected(status: Mapping[str, Any]) -> object:
     if not status.get("rejections"):
         return status["rejected"]
-    return f"{status['rejected']:,}, the first on line {status['rejections'][0]['line']}"
+    return "{rejected:,}, the first at {unit} {line}".format_map(
+        {**status["rejections"][0], **status}
+    )
 
 
 def _spent(status: Mapping[str, Any]) -> str:
@@ -69,7 +71,7 @@ def _counted(status: Mapping[str, Any], names: Iterable[str]) -> str:
     return ", ".join(f"{status[name]:,} {name}" for name in names if status[name]) or "none"
 
 
-def _shift(shift: Mapping[str, Any] | None) -> str:
+def shift_text(shift: Mapping[str, Any] | None) -> str:
     if shift is None:
         return "off"
     size = "" if shift["mmd2"] is None else f" (MMD² {cell(shift['mmd2'])})"

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -18,9 +18,12 @@ EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
 
 
-def check_output(path: str | Path, table: bool = True) -> None:
-    """Refuse a path that cannot be written, before any long work is done for it."""
+def check_output(path: str | Path, table: bool = True, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse a path that cannot be written or is one of the `inputs`, before any long work."""
     path = Path(path)
+    for source in inputs:
+        if source is not None and source.is_file() and path.exists() and source.samefile(path):
+            raise InputError(f"`out` would overwrite {source}")
     if table and path.suffix.lower() not in EXTENSIONS:
         raise InputError(f"cannot write {path}: its name must end in {', '.join(EXTENSIONS)}")
     if path.is_dir():

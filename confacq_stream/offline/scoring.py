@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
-from confacq_stream._arrays import Floats, Values
+from confacq_stream._arrays import Codes, Floats, Points, Values
 from confacq_stream._errors import InputError
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
@@ -34,17 +34,38 @@ class Scorer:
         self._cap = radius_cap(self._train)
 
     def score(self, values: Values) -> Scores:
-        classifier = self._classifier
-        points, labels = classifier.space.points(values), classifier.predict(values)
-        measured = EvaluationSet(points, labels, self._train, self._train_labels, self._cap)
-        return Scores([classifier.classes[code] for code in labels], measured.confidences())
+        measured = self.measure(values)
+        classes = self._classifier.classes
+        return Scores([classes[code] for code in measured.labels], measured.confidences())
+
+    def measure(self, values: Values) -> EvaluationSet:
+        points, labels = self._classifier.space.points(values), self._classifier.predict(values)
+        return EvaluationSet(points, labels, self._train, self._train_labels, self._cap)
 
     def fit_probability(self, values: Values, labels: Sequence[Any]) -> IsotonicRegression:
-        """A map from confidence to the chance of being right, from rows outside T."""
+        """A map from confidence to the chance of being right, from rows outside T.
+
+        Rows whose label is None are left out.
+        """
+        values = values[np.array([label is not None for label in labels], np.bool_)]
+        labels = [label for label in labels if label is not None]
         if len(labels) < FEWEST_LABELLED:
             raise InputError(
                 f"a probability needs at least {FEWEST_LABELLED} labelled rows, not {len(labels)}"
             )
-        scores = self.score(values)
-        correct = np.equal(scores.predicted, [as_text(label) for label in labels])
-        return IsotonicRegression(out_of_bounds="clip").fit(scores.confidence, correct)
+        measured = self.measure(values)
+        if not measured.same_radius.any():
+            raise InputError(
+                "the labelled rows are all training rows, which would flatter the classifier"
+            )
+        predicted = [self._classifier.classes[code] for code in measured.labels]
+        correct = np.equal(predicted, [as_text(label) for label in labels])
+        return IsotonicRegression(out_of_bounds="clip").fit(measured.confidences(), correct)
+
+
+def mean_gain(held_out: EvaluationSet, points: Points, labels: Codes) -> float:
+    """The change in these rows' mean confidence if the points joined T. They stay as they are."""
+    after = held_out.subset(np.arange(len(held_out)))
+    for point, label in zip(points, labels.tolist(), strict=True):
+        after.add(point, label)
+    return float((after.confidences() - held_out.confidences()).mean())

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from time import perf_counter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -113,19 +113,12 @@ def check_budget(budget: int, pool_rows: int) -> None:
         raise InputError(f"`budget` is {budget:,}, but the pool has only {pool_rows:,} rows")
 
 
-class Candidates(NamedTuple):
-    rows: Indices
-    predicted: list[str]
-    k: int  # more than was asked for, if that gave fewer rows than the budget
-
-
-def candidates(problem: Problem, settings: SelectSettings) -> Candidates:
-    """The set that the paper's section 4.4 has a seller show instead of the whole pool."""
+def candidates(problem: Problem, settings: SelectSettings) -> tuple[Indices, int]:
+    """The set that the paper's section 4.4 has a seller show instead of the pool, and its k."""
     check_budget(settings.budget, len(problem.pool))
-    classifier, pool = problem.classifier, problem.classified_pool()
+    pool = problem.classified_pool()
     points, labels = problem.evaluation_rows(pool)
-    rows, k = neighbour_candidates(points, labels, pool, settings.k, settings.budget)
-    return Candidates(rows, [classifier.classes[code] for code in pool.labels[rows]], k)
+    return neighbour_candidates(points, labels, pool, settings.k, settings.budget)
 
 
 def select(

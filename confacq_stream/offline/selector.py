@@ -1,9 +1,9 @@
 """Selection from Python, in scikit-learn's manner."""
 
+from os import PathLike, fspath
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -11,6 +11,7 @@ from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.learning.labels import checked_labels, is_missing
 from confacq_stream.offline.scoring import Scorer
 from confacq_stream.offline.selection import Problem, Selection, candidates, select
 from confacq_stream.offline.settings import SelectSettings
@@ -73,10 +74,9 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         settings = self._settings()
         space = FeatureSpace.fit(X, settings.scale)
         train = space.values(X)
-        labels = _labels(y, len(train), "y")
-        if None in labels:
-            raise InputError(f"y has no label for row {labels.index(None)}")
-        classifier = Classifier(self.model, space, settings.seed)
+        labels = checked_labels(y, len(train))
+        model = fspath(self.model) if isinstance(self.model, PathLike) else self.model
+        classifier = Classifier(model, space, settings.seed)
         classifier.start(train, labels)
         self._evaluation = None if evaluation is None else _rows(space, evaluation, "evaluation")
         self._classifier, self._train, self._labels = classifier, train, labels
@@ -93,7 +93,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
 
     def candidates(self, pool: Any) -> Indices:
         """The rows that the `knn-` methods would choose among."""
-        return candidates(self._problem(pool), self._settings()).rows
+        return candidates(self._problem(pool), self._settings())[0]
 
     def confidence(self, X: Any) -> Floats:
         """Half of how much nearer each row is to its predicted class than to any other."""
@@ -131,9 +131,9 @@ def _rows(space: FeatureSpace, data: Any, name: str) -> Values:
     return values
 
 
-def _labels(y: Any, rows: int, name: str) -> list[Any]:
+def _labels(given: Any, rows: int, name: str) -> list[Any]:
     """One label a row, with None for those that are missing."""
-    labels = np.asarray(y, dtype=object)
+    labels = np.asarray(given, dtype=object)
     if labels.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{name} must hold one label for each of {rows:,} rows")
-    return list(np.where(pd.isna(labels), None, labels).ravel())
+    return [None if is_missing(label) else label for label in labels.ravel()]

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from confacq_stream._settings import AcquisitionSettings, Duration
+from confacq_stream._settings import AcquisitionSettings, BaseSettings, Duration
 
 Method = Literal["sa", "ba", "ba-independent", "knn-sa", "knn-ba", "da", "random", "equal", "auto"]
 
@@ -51,3 +51,13 @@ class SelectSettings(AcquisitionSettings):
         if self.dominance and self.method not in ("sa", "knn-sa"):
             raise ValueError(f"`dominance` is for `method` sa and knn-sa, not {self.method}")
         return self
+
+
+class CalibrationSettings(BaseSettings):
+    seeds: int = Field(3, ge=1, le=100, description="How many splits of the log to average over.")
+    most_rows: int = Field(
+        50_000,
+        ge=100,
+        description="Use only this many rows from the start of a longer log, "
+        "with the budget cut in proportion.",
+    )
