@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -11,14 +12,15 @@ import numpy as np
 from confacq_stream._arrays import Codes, Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
+from confacq_stream.formats.batches import joined
 from confacq_stream.formats.options import TableOptions
-from confacq_stream.formats.tables import Batch, read_rows
+from confacq_stream.formats.tables import Batch, read_batches
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.online.engine import Engine
 from confacq_stream.online.records import Purchase
 from confacq_stream.online.settings import Settings
 from confacq_stream.runtime.given import Given, start_classifier, start_engine
-from confacq_stream.runtime.log_reading import samples_of
+from confacq_stream.runtime.log_reading import samples_of, shown
 from confacq_stream.runtime.replay import paced, report_rejected
 from confacq_stream.runtime.replay_options import CompareOptions
 
@@ -98,15 +100,17 @@ def compare(
 
 
 def _read(path: Path, given: Given, reading: TableOptions, times: str | None, least: int) -> Batch:
-    rows = read_rows(path, given.space, reading, times)
+    batches = list(read_batches(path, given.space, reading, times))
+    rows = joined(batches, given.space)
     report_rejected(path, rows.rejected)
-    if len(rows.values) < least:
-        raise InputError(f"{path} has {len(rows.values)} usable rows, and needs at least {least}")
-    return rows
+    if len(rows) < least:
+        raise InputError(f"{shown(path)} has {len(rows)} usable rows, and needs at least {least}")
+    stamps = [batch.times for batch in batches if batch.times is not None]
+    return replace(rows, times=np.concatenate(stamps)) if stamps else rows
 
 
 def _split(rows: Batch, apart: Batch | None, seed: int) -> tuple[Indices, _HeldOut]:
-    stream = np.arange(len(rows.values))
+    stream = np.arange(len(rows))
     if apart is None:
         count = min(_MOST_HELD_OUT, len(stream) // 4)
         places = np.sort(np.random.default_rng(seed).choice(stream, count, replace=False))
@@ -141,7 +145,7 @@ class _Trial:
 
     def judged_along_the_way(self, engine: Engine, label_delay: int) -> _Scores:
         """Each stretch's held-out rows meet M and T as they are half-way through it."""
-        edges = np.linspace(0, len(self._rows.values), _STRETCHES + 1).astype(int)
+        edges = np.linspace(0, len(self._rows), _STRETCHES + 1).astype(int)
         cuts = np.searchsorted(self._stream, (edges[:-1] + edges[1:]) // 2)
         *leads, rest = np.split(self._stream, cuts)
         scores = []

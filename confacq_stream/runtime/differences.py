@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from confacq_stream._arrays import Values
+from confacq_stream._errors import InputError
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.columns import listed
 from confacq_stream.online.settings import Settings
@@ -24,6 +25,14 @@ def model_digest(model: str) -> str | None:
         return None
     with Path(model).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def refuse(folder: Path, *differences: str) -> None:
+    if differences:
+        raise InputError(
+            f"cannot resume the state in {folder}: {'; '.join(differences)}. "
+            "Give what it had, or start afresh in another `state` folder"
+        )
 
 
 def in_fixed(stored: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:

@@ -96,9 +96,9 @@ def _decision(purchase: Purchase, settings: Settings) -> str:
 def _chance(purchase: Purchase) -> str:
     return (
         f"Its chance of being bought was {_percent(purchase.probability)}: "
-        f"{_percent(purchase.explore_chance)} by exploration, or else "
-        f"{_percent(purchase.verify_chance)} to be scored and "
-        f"{_percent(purchase.pass_chance)} to rank high enough."
+        f"{_percent(purchase.explore_chance)} by exploration, and otherwise "
+        f"{_percent(purchase.verify_chance)} of getting past the screen times "
+        f"{_percent(purchase.pass_chance)} of ranking high enough."
     )
 
 

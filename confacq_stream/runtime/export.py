@@ -11,13 +11,13 @@ from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream.bias import weights as weighing
 from confacq_stream.formats.output import atomic_path, check_output, write_table
+from confacq_stream.learning.columns import UNSEEN, Column, locate
 from confacq_stream.runtime import ledger_schema
 from confacq_stream.runtime.ledger_records import Source
 from confacq_stream.runtime.ledger_view import LedgerView
 from confacq_stream.runtime.status import explored
 
 if TYPE_CHECKING:
-    from confacq_stream.learning.columns import Column
     from confacq_stream.online.engine import Engine
 
 Weights = Literal["inverse", "surrogate", "post-stratified"]
@@ -67,7 +67,7 @@ def export_training(
         columns[column.name] = _cells(column, values[:, place])
         if column.kind == "text":
             # Every category that T lacks has the same code, so only the source can tell them apart.
-            for row in np.flatnonzero(values[:, place] == len(column.categories)):
+            for row in np.flatnonzero(values[:, place] == UNSEEN):
                 source = bought[row - len(given.train)][1]
                 columns[column.name][row] = _as_written(source, column.name, place)
     columns[given.label_column] = given.labels + [purchase.label for purchase, _ in bought]
@@ -143,16 +143,14 @@ def _about_weights(ledger: LedgerView, kind: Weights, weights: Floats) -> dict[s
     return {"weights": kind, "effective_sample_size": size, "notes": notes}
 
 
-def _cells(column: "Column", values: Any) -> Any:
+def _cells(column: Column, values: Any) -> Any:
     if column.kind == "number":
         return values
-    words = (*column.categories, None) if column.kind == "text" else (False, True)
-    return [None if np.isnan(code) else words[int(code)] for code in values]
+    words = column.categories if column.kind == "text" else (False, True)
+    return [words[int(code)] if code >= 0 else None for code in values]
 
 
 def _as_written(source: Source, name: str, place: int) -> Any:
-    from confacq_stream.learning.columns import locate
-
     if not isinstance(source.features, dict):
         return source.features and str(source.features[place])
     (found,) = locate([name], list(source.features))

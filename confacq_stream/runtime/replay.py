@@ -10,11 +10,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from confacq_stream._errors import InputError
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.tables import Batch, Rejected, read_batches
-from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.online.settings import Settings
+from confacq_stream.runtime import differences
 from confacq_stream.runtime.given import Given
 from confacq_stream.runtime.ledger_records import Progress, Source
 from confacq_stream.runtime.ledger_view import LedgerView, NoLedgerError
@@ -35,6 +37,7 @@ OnProgress = Callable[[int, int | None], None]
 
 COMMIT_EVERY = 1.0  # seconds: about the most work that a kill can lose
 _STEP_SECONDS = 0.25  # batches are cut to about this, for the sake of commits and progress
+_STEP_ROWS = (16, 1024, 2**20)  # least, first, most
 _REJECTIONS_KEPT = 20
 _HOPELESS = 100_000  # rejected rows before the first usable one
 
@@ -54,17 +57,14 @@ def replay(
     """
     # Checked before any long reading, with a stand-in for the horizon.
     options.check_clock(paced(settings, 1))
-    earlier = _earlier_run(folder, options.resume)
-    # A resumed run keeps its first feature space, even if the training columns have moved.
-    space = given.space if earlier is None else earlier.space
-    if sorted(space.columns) != sorted(given.space.columns):
-        space = given.space  # for `State` to refuse, naming the columns
-    read = partial(read_batches, log, space, reading, options.time)
+    fixed = {"command": "replay", "id": reading.id, **options.model_dump(exclude={"resume"})}
+    earlier = _earlier_run(folder, options.resume, given, fixed)
+    given = earlier.given if earlier else given
+    read = partial(read_batches, log, given.space, reading, options.time)
     left = None
     if str(log) != "-" and log.is_file():
         left = _count_unread(log, read(), earlier.bookmarks if earlier else {})
     checked = paced(settings, _horizon(log, left, settings["budget"], earlier))
-    fixed = {"command": "replay", "id": reading.id, **options.model_dump(exclude={"resume"})}
     with State(folder, given, checked, fixed, options.resume) as state:
         first, batches = _with_first_row(log, read())
         _Replay(state, log, first, options.label_delay).run(batches, left, on_progress)
@@ -82,20 +82,29 @@ def paced(settings: dict[str, Any], horizon: int | None) -> Settings:
 
 def report_rejected(log: Path, rejected: list[Rejected]) -> None:
     for rejection in rejected:
-        logger.warning("Rejected line %s of %s: %s", rejection.line, shown(log), rejection.cause)
+        logger.warning("%s: rejected %s", shown(log), rejection)
 
 
 class _Earlier(NamedTuple):
     settings: Settings
-    space: FeatureSpace
+    given: Given
     bookmarks: dict[str, Any]
 
 
-def _earlier_run(folder: Path, resume: bool) -> _Earlier | None:
+def _earlier_run(
+    folder: Path, resume: bool, given: Given, fixed: dict[str, Any]
+) -> _Earlier | None:
+    """What the folder holds, checked now because the log is read on its terms."""
     with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
         if not resume:
             raise used_folder(folder)
-        return _Earlier(ledger.settings(), ledger.given().space, ledger.facts().get("logs", {}))
+        stored = ledger.given()
+        differences.refuse(
+            folder,
+            *differences.in_fixed(ledger.fixed(), fixed),
+            *differences.in_given(stored, given),
+        )
+        return _Earlier(ledger.settings(), stored, ledger.facts().get("logs", {}))
     return None
 
 
@@ -112,9 +121,13 @@ def _count_unread(log: Path, batches: Iterator[Batch], bookmarks: dict[str, Any]
 
     A fault anywhere in the file thus also shows before anything is written.
     """
-    first, batches = _with_first_row(log, batches)
-    mark = bookmark_for(log, first, bookmarks)
-    return sum(len(batch.values) - start for batch, start in unread(log, batches, mark))
+    logging.disable(logging.WARNING)  # the second reading gives the same warnings
+    try:
+        first, batches = _with_first_row(log, batches)
+        mark = bookmark_for(log, first, bookmarks)
+        return sum(len(batch) - start for batch, start in unread(log, batches, mark))
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _with_first_row(log: Path, batches: Iterator[Batch]) -> tuple[Batch, Iterator[Batch]]:
@@ -123,7 +136,7 @@ def _with_first_row(log: Path, batches: Iterator[Batch]) -> tuple[Batch, Iterato
     rejected: list[Rejected] = []
     for batch in batches:
         ahead.append(batch)
-        if len(batch.values):
+        if len(batch):
             return batch, chain(ahead, batches)
         rejected += batch.rejected
         if len(rejected) >= _HOPELESS:
@@ -131,8 +144,7 @@ def _with_first_row(log: Path, batches: Iterator[Batch]) -> tuple[Batch, Iterato
     if not rejected:
         raise InputError(f"{shown(log)} has no rows")
     raise InputError(
-        f"none of the first {len(rejected):,} rows of {shown(log)} can be used; "
-        f"line {rejected[0].line}: {rejected[0].cause}"
+        f"none of the first {len(rejected):,} rows of {shown(log)} can be used; {rejected[0]}"
     )
 
 
@@ -149,14 +161,18 @@ class _Replay:
         self._rejected = 0  # in this reading, which passes the earlier ones again
         self._progress = Progress()
         self._committed_at = time.monotonic()
-        self._step = 1024
+        self._step = _STEP_ROWS[1]
 
     def run(self, batches: Iterator[Batch], left: int | None, tell: OnProgress | None) -> None:
         before = self._mark.rows
+        # Part-way through a log, a missing label may be one that `label_delay` still holds back.
+        bought = self._state.ledger.purchase_columns("row", "id") if self._mark.finished else None
         for batch, start in unread(self._log, batches, self._mark):
             self._report(batch.rejected)
-            while start < len(batch.values):
-                rows = range(start, min(start + self._step, len(batch.values)))
+            if bought and start:
+                self._take_labels(batch, start, bought)
+            while start < len(batch):
+                rows = range(start, min(start + self._step, len(batch)))
                 self._offer(batch, rows)
                 start = rows.stop
                 if time.monotonic() - self._committed_at >= COMMIT_EVERY:
@@ -177,9 +193,9 @@ class _Replay:
                 samples, lambda position: batch.label(rows[position]), self._label_delay
             )
         if stopwatch.seconds - before > 2 * _STEP_SECONDS:
-            self._step = max(self._step // 2, 16)
+            self._step = max(self._step // 2, _STEP_ROWS[0])
         elif stopwatch.seconds - before < _STEP_SECONDS / 2 and len(rows) == self._step:
-            self._step *= 2
+            self._step = min(self._step * 2, _STEP_ROWS[2])
         self._mark.advance(samples.values)
         if samples.times is not None:
             self._progress.counts["future_times"] += int((samples.times == now).sum())
@@ -188,6 +204,14 @@ class _Replay:
             source = Source(row=int(batch.rows[row]), features=batch.features(row))
             self._progress.sources[purchase.number] = source
 
+    def _take_labels(self, batch: Batch, old: int, bought: dict[str, list[Any]]) -> None:
+        """Labels that were written into the log, or corrected there, since its rows were bought."""
+        places = batch.rows.searchsorted(bought["row"])
+        for number in np.flatnonzero((places < old) & (batch.rows[0] <= bought["row"])).tolist():
+            place, id = int(places[number]), bought["id"][number]
+            if batch.ids[place] == id and (label := batch.label(place)) is not None:
+                self._state.engine.label(id, label)
+
     def _report(self, rejected: list[Rejected]) -> None:
         new = rejected[max(self._mark.rejected - self._rejected, 0) :]
         self._rejected += len(rejected)
@@ -195,7 +219,7 @@ class _Replay:
         self._progress.counts["rejected"] += len(new)
         report_rejected(self._log, new)
         room = _REJECTIONS_KEPT - len(self._rejections)
-        self._rejections += [rejection._asdict() for rejection in new[:room]]
+        self._rejections += [asdict(rejection) for rejection in new[:room]]
 
     def _commit(self, finished: bool) -> None:
         self._mark.finished = finished

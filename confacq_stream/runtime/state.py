@@ -96,16 +96,12 @@ class State:
 
     def _stored_given(self, given: Given, settings: Settings, fixed: dict[str, Any]) -> Given:
         stored = self.ledger.given()
-        found = [
+        differences.refuse(
+            self.folder,
             *differences.in_fixed(self.ledger.fixed(), fixed),
             *differences.in_settings(self.ledger.settings(), settings),
             *differences.in_given(stored, given),
-        ]
-        if found:
-            raise InputError(
-                f"cannot resume the state in {self.folder}: {'; '.join(found)}. "
-                "Give what it had, or start afresh in another `state` folder"
-            )
+        )
         return stored
 
     def _start(self, settings: Settings, fixed: dict[str, Any]) -> None:

@@ -18,6 +18,9 @@ def read_status(ledger: LedgerView) -> dict[str, Any]:
     estimates = stream_estimates(
         *bought.values(), explored=explored(settings), closed=engine["closed"]
     )
+    warnings = [*engine["warnings"], *facts.get("warnings", [])]
+    if future := counts["future_times"]:
+        warnings.append(f"{future:,} rows had a time in the future, which was taken as now")
     return {
         **facts,
         **engine,
@@ -27,7 +30,7 @@ def read_status(ledger: LedgerView) -> dict[str, Any]:
         "committed_at": ledger.committed_at(),
         "unsent": ledger.unsent(),
         "counts": dict(counts),
-        "warnings": [*engine["warnings"], *facts.get("warnings", [])],
+        "warnings": warnings,
         "notes": ledger.notes(),
         "events": _latest_events(ledger),
         "estimates": estimates,
