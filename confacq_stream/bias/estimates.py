@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from confacq_stream.bias._checks import same_length
 from confacq_stream.bias.weights import effective_sample_size, inverse_probability_weights
-from confacq_stream.learning.labels import as_text
+from confacq_stream.learning.labels import as_text, is_missing
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -34,7 +34,7 @@ def stream_estimates(
     """
     weights = inverse_probability_weights(probabilities)
     predictions = [as_text(prediction) for prediction in predicted]
-    answers = [None if _is_missing(label) else as_text(label) for label in labels]
+    answers = [None if is_missing(label) else as_text(label) for label in labels]
     same_length(probabilities=len(weights), predictions=len(predictions), labels=len(answers))
     answered = np.array([answer is not None for answer in answers], bool)
     unanswered = int((~answered).sum())
@@ -74,11 +74,6 @@ def stream_estimates(
             f"({closed:,}), such as after the budget ran out. The estimates leave them out."
         )
     return result
-
-
-def _is_missing(label: Any) -> bool:
-    """None, or a data frame's NaN or NA, which do not equal themselves."""
-    return label is None or str(label == label) != "True"
 
 
 def _share(hits: Any, weights: Any, size: float) -> dict[str, float]:

@@ -106,7 +106,7 @@ def _kernel(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
         exponents -= right_squares / 2
     # Rounding can pass 0, and results too small to matter are slow to compute.
     np.clip(exponents, -80, 0, out=exponents)
-    return np.exp(exponents, out=exponents)  # type: ignore[no-any-return]
+    return np.asarray(np.exp(exponents, out=exponents))
 
 
 def _squares(points: NDArray[Any]) -> NDArray[Any]:
@@ -170,7 +170,7 @@ def _landmark_statistics(
 
 
 def _blocked_mmd2(pooled: Floats, split: int, progress: Progress | None) -> float:
-    blocks = []
+    blocks: list[tuple[int, NDArray[Any]]] = []
     for side, sample in enumerate((pooled[:split], pooled[split:])):
         # Far rows go together, so that few blocks need the slower, more precise arithmetic.
         outward = np.argsort(_squares(sample))

@@ -93,4 +93,4 @@ def post_stratified_weights(
             raise InputError(f"the population has no size for the stratum {name!r}")
         if not total:
             raise InputError(f"every weight in the stratum {name!r} is 0")
-    return start * np.array([sizes[name] / totals[name] for name in names])
+    return np.asarray(start * np.array([sizes[name] / totals[name] for name in names]))
