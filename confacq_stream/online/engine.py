@@ -56,6 +56,8 @@ class Engine:
         evaluation: Values | None = None,
         resume: tuple[Snapshot, list[Purchase]] | None = None,
     ) -> None:
+        if evaluation is not None and not len(evaluation):
+            raise InputError("the evaluation set has no rows; leave it out to use the stream")
         self.settings, self.classifier = settings, classifier
         self.timed: Timer = nullcontext
         self.seen = self.repeated = 0

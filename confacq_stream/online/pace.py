@@ -8,9 +8,10 @@ from confacq_stream._arrays import Floats, Indices
 from confacq_stream._compiled import kernel
 from confacq_stream.online.settings import Settings
 
-# Traffic is remembered over a whole period and over a twentieth of one. The lower rate is used:
-# the first does not mistake a burst for the norm, and the second notices a lull.
-_MEMORIES = (1.0, 0.05)
+_BINS = 24  # a period's traffic is remembered in this many equal parts
+_FLAT_SHARE = 0.03  # of the forecast, so that no hour is expected to be empty
+_PRIOR_SHARE = 0.05  # of a usual period's samples: how firmly this period is expected to match
+_LAST_NUMBER, _SEEN, _USUAL_BY_NOW, _USUAL_SO_FAR, _FORECAST = range(5)
 
 
 class Horizon:
@@ -35,33 +36,40 @@ class Horizon:
 
 
 class Periods:
-    """A budget renewed each period of event time. Periods align to the start of 1970, UTC."""
+    """A budget renewed each period of event time. Periods align to the start of 1970, UTC.
 
-    SAVED = ("period_end", "first_time", "traffic")
+    The rest of a period is forecast from the same hours of earlier ones, scaled by how busy this
+    one has been, so nights and regular bursts get their due. The first period is taken as steady.
+    """
+
+    SAVED = ("period_end", "first_time", "usual", "counts", "tally")
 
     def __init__(self, settings: Settings) -> None:
         assert settings.per is not None
         self._budget, self._length = settings.budget, settings.per
         self.period_end: float | None = None
         self.first_time = 0.0
-        # The last time and number, samples a second, and a decayed count for each memory.
-        self.traffic = np.array([0.0, -1.0, math.inf, 0.0, 0.0])
+        self.usual, self.counts = np.zeros(_BINS), np.zeros(_BINS)
+        self.tally = np.array([-1.0, 0, 0, 0, _most_expected(self._budget, 0)])
 
     def open_period(self, time: float) -> None:
         if self.period_end is None:
-            self.first_time = self.traffic[0] = time
+            self.first_time = time
+        else:
+            self._learn(self.period_end)
         self.period_end = (time // self._length + 1) * self._length
+        if self.period_end <= time:  # rounding, at the very edge of a period
+            self.period_end += self._length
 
     def rate(self, number: int) -> float:
-        expected = min(self.traffic[2] * self._length, _most_expected(self._budget, number))
-        return min(1.0, self._budget / max(1.0, float(expected)))
+        return min(1.0, self._budget / float(self.tally[_FORECAST]))
 
     def remaining(self, numbers: Indices, times: Floats | None) -> Floats:
-        """Call once for each sample, in order: the estimate of traffic moves on."""
+        """Call once for each sample, in order: the forecast moves on."""
         assert times is not None
         assert self.period_end is not None
-        span = (self.first_time, self.period_end, self._length)
-        return _expected(numbers, times, *span, self._budget, self.traffic)
+        span = self._phase(self.first_time), self.period_end - self._length, self._length
+        return _forecast(numbers, times, *span, self._budget, self.usual, self.counts, self.tally)
 
     def planned(self, seen: int, time: float | None) -> float:
         if time is None or self.period_end is None:
@@ -69,6 +77,20 @@ class Periods:
         start = max(self.first_time, self.period_end - self._length)
         past = (start - self.first_time) / self._length
         return self._budget * (math.ceil(past - 1e-9) + (time - start) / (self.period_end - start))
+
+    def _phase(self, time: float) -> float:
+        return time % self._length / self._length
+
+    def _learn(self, ended: float) -> None:
+        if self.usual.any():
+            self.usual = (self.usual + self.counts) / 2
+        else:
+            # The bins before the first sample were not watched: give them the others' mean.
+            watched = max((ended - self.first_time) / self._length, 1 / _BINS)
+            unwatched = np.clip(_BINS * (1 - watched) - np.arange(_BINS), 0, 1)
+            self.usual = self.counts + unwatched * self.counts.sum() / (watched * _BINS)
+        self.counts = np.zeros(_BINS)
+        self.tally[_SEEN:] = 0, 0, 0, self.usual.sum()
 
 
 @kernel
@@ -78,26 +100,40 @@ def _most_expected(budget: int, number: int) -> float:
 
 
 @kernel
-def _expected(
+def _forecast(
     numbers: Indices,
     times: Floats,
-    first_time: float,
-    period_end: float,
+    first_phase: float,
+    start: float,
     length: float,
     budget: int,
-    traffic: Floats,
+    usual: Floats,
+    counts: Floats,
+    tally: Floats,
 ) -> Floats:
-    expected = np.empty(len(numbers))
+    """For each sample, how many are still to come in its period, itself included."""
+    before = np.empty(_BINS)
+    total = 0.0
+    for part in range(_BINS):
+        before[part] = total
+        total += usual[part]
+    remaining = np.empty(len(numbers))
     for row in range(len(numbers)):
-        time, per_second = times[row], math.inf
-        for place in range(len(_MEMORIES)):
-            memory = _MEMORIES[place] * length
-            count = traffic[3 + place] * math.exp((traffic[0] - time) / memory)
-            traffic[3 + place] = count + numbers[row] - traffic[1]
-            watched = -memory * math.expm1((first_time - time) / memory)
-            if watched > 0:
-                per_second = min(per_second, traffic[3 + place] / watched)
-        traffic[0], traffic[1], traffic[2] = time, numbers[row], per_second
-        ahead = 1 + per_second * max(period_end - time, 1e-9)
-        expected[row] = min(ahead, _most_expected(budget, numbers[row]))
-    return expected
+        phase = min(max((times[row] - start) / length, 0.0), 1 - 1e-12)
+        part, arrived = int(phase * _BINS), numbers[row] - tally[_LAST_NUMBER]
+        tally[_LAST_NUMBER] = numbers[row]
+        tally[_SEEN] += arrived
+        counts[part] += arrived
+        if total > 0:
+            by_now = before[part] + usual[part] * (phase * _BINS - part)
+            by_now += _FLAT_SHARE * (total * phase - by_now)
+            # A silence is an outage, not a sign that traffic will be thin once it ends.
+            tally[_USUAL_SO_FAR] += min(by_now - tally[_USUAL_BY_NOW], max(50.0, total / _BINS))
+            tally[_USUAL_BY_NOW] = by_now
+            prior = _PRIOR_SHARE * total
+            ahead = (total - by_now) * (tally[_SEEN] + prior) / (tally[_USUAL_SO_FAR] + prior)
+        else:
+            ahead = tally[_SEEN] * (1 - phase) / max(phase - first_phase, 1e-12)
+        remaining[row] = min(1 + ahead, _most_expected(budget, numbers[row]))
+        tally[_FORECAST] = tally[_SEEN] + remaining[row]
+    return remaining
