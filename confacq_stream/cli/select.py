@@ -6,6 +6,7 @@ import click
 
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
+    FOLDER,
     IN_FILE_OR_STDIN,
     Given,
     eval_option,
@@ -27,6 +28,9 @@ from confacq_stream.offline.settings import SelectSettings
 @eval_option("the pool itself")
 @out_option("Where to write the chosen rows, in the format of its extension.")
 @click.option(
+    "--state", type=FOLDER, metavar="DIR", help="A folder to keep the selection in, for `report`."
+)
+@click.option(
     "--candidates",
     is_flag=True,
     help="Buy nothing. Write the ids and features of the rows that the knn- methods choose among.",
@@ -40,6 +44,7 @@ def select(
     train: Path,
     evaluation: Path | None,
     out: Path,
+    state: Path | None,
     candidates: bool,
     spreadsheet: bool,
     as_json: bool,
@@ -54,6 +59,7 @@ def select(
     from confacq_stream.formats.output import check_output, write_table
     from confacq_stream.runtime.given import read_given
     from confacq_stream.runtime.pools import PoolFile
+    from confacq_stream.runtime.selection_record import SelectionRecord
 
     chosen, table_options = settings.build(), reading.build()
     check_output(out, inputs=(pool, train, evaluation))
@@ -66,6 +72,8 @@ def select(
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}
         else:
             selection = rows.select(chosen, advance)
+            if state is not None:
+                SelectionRecord.of(selection, rows, chosen).write(state)
             write_table(out, rows.purchases(selection), spreadsheet)
             result = rows.summary(selection, chosen)
             lines = _lines(result)

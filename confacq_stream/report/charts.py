@@ -83,7 +83,7 @@ class Chart:
     def __post_init__(self) -> None:
         points = np.concatenate([np.empty((0, 2)), *(series.points() for series in self.series)])
         if self.pin_outliers and len(points) >= 100:
-            low, high = np.quantile(points, [0.03, 0.97], axis=0)
+            low, high = np.quantile(points, [0.05, 0.95], axis=0)
             reach = np.where(high > low, (high - low) / 2, np.inf)
             inside = points.clip(low - reach, high + reach)
             self.pinned, points = int((inside != points).any(axis=1).sum()), inside

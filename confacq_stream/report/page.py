@@ -44,7 +44,7 @@ class Section(NamedTuple):
 
 @dataclass
 class Page:
-    """All of it is plain text: only the templates make markup, and they escape what they fill in."""
+    """All plain text: only the templates make markup, and they escape what they fill in."""
 
     source: str
     headline: str

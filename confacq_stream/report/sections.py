@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +51,8 @@ def map_section(whole: str, cloud: ArrayLike, placed: Sequence[Placed], total: i
             own = [p for p in placed if p.predicted in members and p.explored == explored]
             x, y = [p.x for p in own], [p.y for p in own]
             tips = [f"{p.id}, predicted {p.predicted}" for p in own]
-            shape = "rings" if explored else "dots"
-            series.append(Series("" if explored else name, shape, colour, x, y, tips))
+            dots = Series(name, "dots", colour, x, y, tips)
+            series.append(replace(dots, name="", shape="rings") if explored else dots)
     text = [
         f"The purchases, coloured by predicted class, over a sample of the {whole}. "
         "The axes are the two directions in which the scaled features vary most."
@@ -115,7 +116,7 @@ def regressor_section(rows: str, estimates: ArrayLike, exact: ArrayLike) -> Sect
             f"Estimate and exact value correlate at {np.corrcoef(guessed, true)[0, 1]:.2f}."
         )
     # Only where both have points, so that the line is never bent by an edge of the chart.
-    lows, highs = np.quantile([guessed, true], [0.03, 0.97], axis=1)
+    lows, highs = np.quantile([guessed, true], [0.05, 0.95], axis=1)
     ends = [lows.max(), max(lows.max(), highs.min())]
     series = [
         Series("a perfect estimate", "dashed", "soft", ends, ends),

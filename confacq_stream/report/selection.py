@@ -132,6 +132,8 @@ def _confidence(record: SelectionRecord) -> Section:
         ends = [0, len(record.picks)]
         series.append(Series("no choice can pass this", "dashed", "soft", ends, [most, most]))
     text = [sections.CONFIDENCE, "Purchases aim at the evaluation rows, so other rows gain less."]
+    if record.settings.get("refit_every"):
+        text.append("The line adds up the purchases' gains, and leaves out what refits changed.")
     chart = Chart("Rows bought", "Mean confidence", series)
     return Section("confidence", "Confidence as rows are bought", text, chart)
 
@@ -146,7 +148,7 @@ def _findings(record: SelectionRecord) -> Section:
         ),
         (
             "Progressive dominance",
-            "at each step one row beats all others on every evaluation row",
+            "each step finds a row that nearly no other beats on any evaluation row",
             record.progressive_dominance,
         ),
     ]

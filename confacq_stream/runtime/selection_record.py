@@ -1,5 +1,6 @@
 """A selection as `select --state` keeps it for the report: one JSON file, under a version."""
 
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -12,8 +13,11 @@ from confacq_stream.formats.output import atomic_path
 from confacq_stream.runtime import ledger_schema
 
 if TYPE_CHECKING:
-    from confacq_stream.offline.selection import Problem, Selection
+    from confacq_stream.offline.selection import Selection
     from confacq_stream.offline.settings import SelectSettings
+    from confacq_stream.runtime.pools import PoolFile
+
+logger = logging.getLogger(__name__)
 
 FILE_NAME = "selection.json"
 _POOL_ROWS_KEPT = 1500
@@ -49,20 +53,12 @@ class SelectionRecord(BaseModel):
     picks: list[Pick]
 
     @classmethod
-    def of(
-        cls,
-        selection: "Selection",
-        problem: "Problem",
-        settings: "SelectSettings",
-        ids: list[str],
-        rows: list[int],
-        notes: list[str],
-    ) -> Self:
-        """`ids` and `rows` are those of the purchases in the pool's file."""
+    def of(cls, selection: "Selection", source: "PoolFile", settings: "SelectSettings") -> Self:
         # Imported late, so that reading a record does not load numba.
         from confacq_stream.confidence.projection import principal_axes
         from confacq_stream.learning.labels import as_text
 
+        problem, bought = source.problem, source.purchases(selection)
         classifier, pool = problem.classifier, problem.pool
         drawn = np.random.default_rng(0).permutation(len(pool))[:_POOL_ROWS_KEPT]
         sample = pool[np.sort(drawn)]
@@ -74,9 +70,9 @@ class SelectionRecord(BaseModel):
         gains = np.diff(selection.curve, prepend=0)
         picks = [
             Pick(
-                id=ids[number],
-                row=rows[number],
-                predicted=as_text(selection.predicted[number]),
+                id=bought["id"][number],
+                row=bought["row"][number],
+                predicted=bought["predicted"][number],
                 label=None if label is None else as_text(label),
                 gain=gains[number],
                 estimate=selection.gains[number] if selection.method == "da" else None,
@@ -94,7 +90,7 @@ class SelectionRecord(BaseModel):
             top_b_independence=selection.top_b_independence,
             progressive_dominance=selection.progressive_dominance,
             shift=selection.shift,
-            notes=[*selection.notes, *notes],
+            notes=[*selection.notes, *source.notes],
             train_counts=Counter(map(as_text, problem.train_labels)),
             predicted_counts=Counter(classifier.classes[c] for c in classifier.predict(sample)),
             pool_places=(points @ axes.T).tolist(),
@@ -102,6 +98,9 @@ class SelectionRecord(BaseModel):
         )
 
     def write(self, folder: Path) -> None:
+        if holds_ledger(folder):  # as when a config file names one `state` for all commands
+            logger.warning("%s holds a ledger, so the selection is not kept there.", folder)
+            return
         folder.mkdir(parents=True, exist_ok=True)
         with atomic_path(folder / FILE_NAME) as draft:
             draft.write_text(self.model_dump_json(), "utf-8")
