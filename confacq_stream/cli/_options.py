@@ -126,7 +126,7 @@ def _without_none(kind: Any) -> Any:
     return Union[tuple(member for member in get_args(kind) if member is not NoneType)]  # noqa: UP007
 
 
-class _Field(click.ParamType):
+class _Field(click.ParamType[Any]):
     """Checks one value by the rules of its field, so that the error can name where it came from."""
 
     envvar_list_splitter = ","  # column names may hold spaces
@@ -162,5 +162,7 @@ _METAVARS = {
     "ignore": "COLUMN",
     "label": "COLUMN",
     "model": "NAME|FILE",
+    "text": "COLUMN",
+    "time": "COLUMN",
     "verify_share": "SHARE",
 }

@@ -32,7 +32,7 @@ classifier is unsure of. random spends the same budget blindly."""
     "--seeds",
     type=click.IntRange(1, 100),
     metavar="N",
-    default=5,
+    default=3,
     show_default=True,
     help="How many seeds each policy runs with.",
 )

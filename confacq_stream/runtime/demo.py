@@ -23,7 +23,7 @@ _PARTS = {
     "held-out": slice(1400, None),
 }
 # Pixels share a unit, and standardising them would blow up the corners, which are rarely inked.
-_SETTINGS = {"budget": 60, "scale": "none"}
+_SETTINGS = {"budget": 60, "refit_every": 30, "scale": "none"}
 
 
 def write_examples(folder: Path) -> list[Path]:
