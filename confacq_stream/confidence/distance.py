@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Points
+from confacq_stream._arrays import Codes, Floats, Indices, Points
 from confacq_stream._compiled import kernel
 from confacq_stream.confidence.lanes import LANES, load, spread, total, widen
 
@@ -35,3 +35,36 @@ def distance(left: Points, i: int, right: Points, j: int) -> float:
         gap = np.float64(left[i, k]) - right[j, k]
         squared += gap * gap
     return math.sqrt(squared)
+
+
+# A call would pass twenty words and count references, which costs more than a narrow distance.
+distance.targetoptions["forceinline"] = True  # type: ignore[attr-defined]
+
+
+@kernel
+def keep_inside(
+    centres: Points,
+    centre_labels: Codes,
+    same_radius: Floats,
+    other_radius: Floats,
+    points: Points,
+    labels: Codes,
+    own: Indices,
+    starts: Indices,
+    members: Indices,
+    distances: Floats,
+) -> int:
+    """Cut candidates down, in place, to the pairs truly inside a radius. Returns their count."""
+    count = first = 0
+    for i in range(len(points)):
+        for pair in range(first, starts[i + 1]):
+            # A filter may pass the padding after the last ball.
+            row = min(members[pair], len(centres) - 1)
+            found = distance(points, i, centres, row)
+            same, other = same_radius[row], other_radius[row]
+            inside = found < (same if centre_labels[row] == labels[i] else other)
+            if inside & (row == members[pair]) & (row != own[i]):
+                members[count], distances[count] = row, found
+                count += 1
+        first, starts[i + 1] = starts[i + 1], count
+    return count

@@ -27,7 +27,8 @@ class EvaluationSet:
     """E, with each row's distance to the nearest row of T with its label (G) and without (Ḡ).
 
     Every result is exact, and the same to the bit however rows are batched or searched. `own[i]`
-    names the row of E that sample i is, or -1: a row never shrinks its own radius.
+    names the row of E that sample i is, or -1: a row never shrinks its own radius. Callers may
+    shrink the radii in place, but never widen them.
     """
 
     def __init__(
@@ -100,27 +101,31 @@ class EvaluationSet:
         Raises `TooManyPairsError` soon after passing `limit` pairs. `progress` is told how many
         more samples are done.
         """
-        parts: dict[int, InfluenceTable] = {}
+        blocks: list[Indices] = []
+        parts: list[InfluenceTable] = []
         pairs = 0
 
-        def take(first: int, table: InfluenceTable) -> None:
+        def take(rows: Indices, table: InfluenceTable) -> None:
             nonlocal pairs
             pairs += len(table.members)
             if limit is not None and pairs > limit:
                 raise TooManyPairsError
-            parts[first] = table
+            blocks.append(rows)
+            parts.append(table)
             if progress:
                 progress(len(table))
 
         self._search.scan(points, labels, own, take)
-        return InfluenceTable.joined([parts[first] for first in sorted(parts)])
+        if len(parts) == 1 and (len(points) < 2 or (blocks[0][1:] > blocks[0][:-1]).all()):
+            return parts[0]
+        return InfluenceTable.gathered(blocks, parts)
 
     def cips(self, points: Points, labels: Codes, own: Indices | None = None) -> Floats:
         """The change in confidence if each sample alone joined T, in bounded memory."""
         cips = np.empty(len(points))
 
-        def take(first: int, table: InfluenceTable) -> None:
-            cips[first : first + len(table)] = table.cips(self)
+        def take(rows: Indices, table: InfluenceTable) -> None:
+            cips[rows] = table.cips(self)
 
         self._search.scan(points, labels, own, take)
         return cips
@@ -129,7 +134,7 @@ class EvaluationSet:
         """The sample joins T. Radii only shrink, so one at the cap ignores a sample beyond it."""
         table = self.influence(point.reshape(1, -1), np.array([label], np.int32), np.array([own]))
         table.shrink(self)
-        self._search.shrunk()
+        self._search.refresh(table.members)
 
     def put(
         self, slots: Indices, points: Points, labels: Codes, train: Points, train_labels: Codes
@@ -138,8 +143,9 @@ class EvaluationSet:
         if not len(slots):
             return
         size = max(len(self), int(slots.max()) + 1)
-        if size > len(self) and len(np.unique(slots[slots >= len(self)])) < size - len(self):
-            raise ValueError(f"slots leave a gap after the {len(self)} rows there are")
+        if slots.min() < 0 or len(set(slots[slots >= len(self)])) < size - len(self):
+            raise ValueError(f"slots must be among the {len(self)} rows, or follow without a gap")
+        slots = slots.astype(np.int64)
         fresh = EvaluationSet(points, labels, train, train_labels, self.cap)._store
         if size > len(self._store.points):
             room = size + size // 2
@@ -156,4 +162,4 @@ class EvaluationSet:
         self._search.close_in(train, train_labels, lambda _, table: table.shrink(self))
         for radius in self.same_radius, self.other_radius:
             radius[radius == np.inf] = self.cap
-        self._search.shrunk()
+        self._search.refresh()

@@ -42,6 +42,21 @@ class InfluenceTable:
             np.concatenate([part.labels for part in parts]),
         )
 
+    @classmethod
+    def gathered(cls, blocks: Sequence[Indices], parts: Sequence[Self]) -> Self:
+        """One table from parts, where `blocks` give each part's samples their places."""
+        places = np.concatenate(blocks)
+        starts, labels = np.zeros(len(places) + 1, np.int64), np.empty(len(places), np.int32)
+        for rows, part in zip(blocks, parts, strict=True):
+            starts[rows + 1], labels[rows] = part.starts[1:] - part.starts[:-1], part.labels
+        np.cumsum(starts, out=starts)
+        members, distances = np.empty(starts[-1], np.int64), np.empty(starts[-1])
+        for rows, part in zip(blocks, parts, strict=True):
+            shifts = (starts[rows] - part.starts[:-1]).repeat(part.starts[1:] - part.starts[:-1])
+            pairs = shifts + np.arange(len(shifts))
+            members[pairs], distances[pairs] = part.members, part.distances
+        return cls(starts, members, distances, labels)
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -5,13 +5,17 @@ in different callers. These types say it outright; LLVM splits them to fit any p
 `+`, `-` and `*` work lane by lane. `<=` and `>` give an integer with one bit a lane.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from confacq_stream._arrays import Points
 
 LANES = 16
 
@@ -114,6 +118,21 @@ def lowest_bit(_: Any, bits: Any) -> Any:
         return builder.cttz(given[0], ir.IntType(1)(0))
 
     return types.int64(types.int64), emit
+
+
+@_operation
+def count_bits(_: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        return builder.ctpop(given[0])
+
+    return types.int64(types.int64), emit
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Points:
+    """An array that starts on a cache line, so that no `load` of a block straddles two."""
+    size = math.prod(shape)
+    spacious = np.zeros(size + LANES, np.float32)
+    return spacious[-spacious.ctypes.data // 4 % LANES :][:size].reshape(shape)
 
 
 def _define(symbol: Any, instruction: str) -> None:

@@ -3,113 +3,126 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from threading import Lock
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from confacq_stream._arrays import Codes, Indices, Points
-from confacq_stream.confidence.distance import Balls
+from confacq_stream.confidence.cells import cell_candidates, sort_into_cells
+from confacq_stream.confidence.distance import Balls, keep_inside
 from confacq_stream.confidence.influence import InfluenceTable
-from confacq_stream.confidence.product import ProductSearch
-from confacq_stream.confidence.tree import BoxTree
+from confacq_stream.confidence.sketches import SKETCH_WIDTH, Sketches, list_marks
 
-WIDEST_TREE = 64
-# Early rounds of `close_in` would be all overhead with fewer pairs than this.
-_FIRST_ROUND_PAIRS = 2048
+# No step holds many more candidate pairs than this, however wide the radii are.
+MOST_PAIRS = 2**22
+# Sorting samples into cells repays itself only up to this width, and from this many balls.
+WIDEST_FOR_CELLS = 12
+FEWEST_FOR_CELLS = 2048
+_BLOCK_ROWS = 1024
+# From this many samples on, it costs next to nothing to catch up with shrunken radii.
+_REFRESH_ROWS = 128
+# A block with fewer multiplications than this is not worth a thread.
+_LEAST_WORK = 2**26
+# Early rounds of `close_in` would be all overhead with fewer multiplications than this.
+_FIRST_ROUND_WORK = 2**15
+
+Take: TypeAlias = Callable[[Indices, InfluenceTable], None]
 
 
 class Search:
-    """Balls, and an index that filters for them.
+    """Balls, and sketches of them that are built on first use.
 
-    The index is built on first use. It may hold radii that have since shrunk, which costs only
-    time, as every pair is checked against the live radius.
+    The sketches may hold radii that have since shrunk. That costs only time, as every candidate
+    is checked against the live radius.
     """
 
     def __init__(self, balls: Balls) -> None:
         self.balls = balls
-        self._index: BoxTree | ProductSearch | None = None
-        self._stale_rows: int | None = None
+        self._sketches: Sketches | None = None
 
-    def shrunk(self) -> None:
-        """Radii fell. The index follows once enough samples have come to repay the work."""
-        self._stale_rows = self._stale_rows or 0
-
-    def refresh(self) -> None:
-        """Labels or radii changed in any way."""
-        self._stale_rows = None
-        if self._index:
-            self._index.refresh(self.balls)
+    def refresh(self, rows: Indices | None = None) -> None:
+        """The labels or radii of these rows changed; by default, of all."""
+        if self._sketches:
+            self._sketches.refresh(self.balls, rows)
 
     def move(self, balls: Balls, slots: Indices) -> None:
         """These rows were overwritten or appended."""
-        self.balls, self._stale_rows = balls, None
-        if self._index and not self._index.move(balls, slots):
-            self._index = None
+        self.balls = balls
+        if self._sketches and not self._sketches.move(balls, slots):
+            self._sketches = None
 
-    def scan(
-        self,
-        points: Points,
-        labels: Codes,
-        own: Indices | None,
-        take: Callable[[int, InfluenceTable], None],
-    ) -> None:
-        """Hand `take` each run of samples, as its first row and its table.
+    def scan(self, points: Points, labels: Codes, own: Indices | None, take: Take) -> None:
+        """Hand `take` each block of samples, as their rows and their table.
 
-        Runs come one at a time, but in any order and from any thread.
+        There is at least one. They come one at a time, but in any order and from any thread.
         """
         balls = self.balls
-        points, labels = checked(points, labels, balls.points.shape[1])
+        count, width = balls.points.shape
+        points, labels = checked(points, labels, width)
         left_out = np.full(len(points), -1) if own is None else _plain(own, np.int64)
         if left_out.shape != labels.shape:
             raise ValueError(f"{len(points)} points came with {len(left_out)} own rows")
-        if not (len(points) and len(balls.points)):
-            starts = np.zeros(len(points) + 1, np.int64)
-            take(0, InfluenceTable(starts, np.empty(0, np.int64), np.empty(0), labels.copy()))
+        if len(points) >= _REFRESH_ROWS:
+            self.refresh()
+        sketches = self._sketches = self._sketches or Sketches(balls)
+        lock = Lock()
+
+        def measure(rows: Indices, block: Points, starts: Indices, members: Indices) -> None:
+            codes, distances = labels[rows], np.empty(len(members))
+            kept = keep_inside(*balls, block, codes, left_out[rows], starts, members, distances)
+            with lock:
+                take(rows, InfluenceTable(starts, members[:kept], distances[:kept], codes))
+
+        def search_block(rows: Indices) -> None:
+            block = points.take(rows, axis=0)
+            marks = sketches.mark(balls, block, labels[rows])
+            while True:
+                starts, members = list_marks(marks, MOST_PAIRS)
+                done = len(starts) - 1
+                measure(rows[:done], block[:done], starts, members)
+                if done == len(rows):
+                    return
+                rows, block, marks = rows[done:], block[done:], marks[done:]
+
+        def search_cell(rows: Indices) -> None:
+            block = points.take(rows, axis=0)
+            if found := cell_candidates(*sketches.arrays, block, labels[rows[0]], MOST_PAIRS):
+                measure(rows, block, *found)
+            else:
+                search_block(rows)
+
+        fewest = min(_LEAST_WORK // (count * min(width, SKETCH_WIDTH) + 1) + 1, _BLOCK_ROWS)
+        if len(points) <= fewest:
+            search_block(np.arange(len(points)))
             return
-        index, lock = self._ready(len(points)), Lock()
+        # Samples of one label meet the same balls, which then stay in the cache.
+        rest = np.argsort(labels, kind="stable")
+        if count >= FEWEST_FOR_CELLS and width <= WIDEST_FOR_CELLS:
+            cells, rest = sort_into_cells(points, labels, rest)
+            _for_each(search_cell, cells)
+        step = max(fewest, min(-(-len(rest) // _threads()), _BLOCK_ROWS))
+        _for_each(search_block, [rest[first : first + step] for first in range(0, len(rest), step)])
 
-        def search(first: int) -> None:
-            rows = slice(first, first + index.block_rows)
-            for table in index.tables(balls, points[rows], labels[rows], left_out[rows]):
-                with lock:
-                    take(first, table)
-                first += len(table)
-
-        _for_each(search, range(0, len(points), index.block_rows))
-
-    def close_in(
-        self, points: Points, labels: Codes, shrink: Callable[[Indices, InfluenceTable], None]
-    ) -> None:
+    def close_in(self, points: Points, labels: Codes, shrink: Take) -> None:
         """Find nearest points by letting `shrink(rows, table)` pull the radii in on them.
 
         Points come shuffled, in rounds that double. Each round then has about as many points inside
         a ball as the ball is meant to hold, so the pairs grow with the logarithm of the points.
         """
         points, labels = checked(points, labels, self.balls.points.shape[1])
-        order = np.random.default_rng(0).permutation(len(points))
-        start, size = 0, 1 + _FIRST_ROUND_PAIRS // max(len(self.balls.points), 1)
+        order = _shuffled(len(points))
+        start, size = 0, 1 + _FIRST_ROUND_WORK // (self.balls.points.size + 256)
 
-        def take(first: int, table: InfluenceTable) -> None:
-            shrink(rows[first:], table)
+        def take(rows: Indices, table: InfluenceTable) -> None:
+            shrink(drawn[rows], table)
 
-        while len(rows := order[start : start + size]):
+        while len(drawn := order[start : start + size]):
             self.refresh()
-            self.scan(points[rows], labels[rows], None, take)
+            self.scan(points.take(drawn, axis=0), labels[drawn], None, take)
             start = size = start + size
-        self.refresh()
-
-    def _ready(self, rows: int) -> BoxTree | ProductSearch:
-        if self._stale_rows is not None:
-            self._stale_rows += rows
-            if 8 * self._stale_rows > len(self.balls.points):
-                self.refresh()
-        if self._index is None:
-            narrow = self.balls.points.shape[1] <= WIDEST_TREE
-            self._index = BoxTree(self.balls) if narrow else ProductSearch(self.balls)
-        return self._index
 
 
 def checked(points: Points, labels: Codes, width: int) -> tuple[Points, Codes]:
@@ -126,12 +139,19 @@ def _plain(array: Any, dtype: Any) -> Any:
     return array if array.flags.writeable else array.copy()
 
 
-def _for_each(work: Callable[[int], None], blocks: range) -> None:
-    """Share blocks among as many threads as BLAS may use, so `OMP_NUM_THREADS` governs both."""
-    threads = 1
-    if len(blocks) > 1:
-        threads = min((blas["num_threads"] for blas in _blas().info()), default=os.cpu_count() or 1)
-    if threads == 1:
+@lru_cache(maxsize=1)
+def _shuffled(count: int) -> Indices:
+    return np.random.default_rng(0).permutation(count)
+
+
+def _threads() -> int:
+    """As many as BLAS may use, so that `OMP_NUM_THREADS` governs both."""
+    return min((blas["num_threads"] for blas in _blas().info()), default=os.cpu_count() or 1)
+
+
+def _for_each(work: Callable[[Indices], None], blocks: list[Indices]) -> None:
+    threads = min(_threads(), len(blocks))
+    if threads <= 1:
         for block in blocks:
             work(block)
         return

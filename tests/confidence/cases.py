@@ -1,4 +1,4 @@
-"""Seeded data sets, each awkward in one way, at widths that reach both searches."""
+"""Seeded data sets, each awkward in one way, at widths that reach every filter."""
 
 from typing import NamedTuple
 

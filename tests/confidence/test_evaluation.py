@@ -2,6 +2,7 @@ import copy
 import tracemalloc
 from itertools import pairwise
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
-from confacq_stream.confidence import search
+from confacq_stream.confidence import search, sketches
 from confacq_stream.confidence.distance import distance
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsError
@@ -37,15 +38,18 @@ def assert_follows_the_paper(rows, train, pool, own=None):
     assert_allclose(evaluation.cips(*pool, own), reference.cips(*pool, *given, own), **close)
 
 
+@numba.njit
+def every_distance(samples, centres):
+    found = np.empty((len(samples), len(centres)))
+    for i in range(len(samples)):
+        for j in range(len(centres)):
+            found[i, j] = distance(samples, i, centres, j)
+    return found
+
+
 def every_pair(evaluation, pool):
     """The searches' slow twin: the same distance, with nothing filtered."""
-    rows = range(len(evaluation))
-    found = np.array(
-        [
-            [distance(pool.points, i, evaluation.points, j) for j in rows]
-            for i in range(len(pool.points))
-        ]
-    )
+    found = every_distance(pool.points, evaluation.points)
     alike = pool.labels[:, None] == evaluation.labels
     inside = found < np.where(alike, evaluation.same_radius, evaluation.other_radius)
     starts = np.concatenate([[0], inside.sum(axis=1).cumsum()])
@@ -105,13 +109,15 @@ def test_the_searches_lose_no_pair(shape, width):
 
 @every_shape
 @every_width
-def test_a_pair_one_bit_inside_is_found_and_one_on_the_edge_is_not(shape, width):
+def test_a_pair_one_bit_inside_is_found_and_one_on_the_edge_is_not(shape, width, monkeypatch):
     # Each ball has its own sample nearby, which keeps survivors few and the projection in use.
-    (rows,) = draw(shape, width, 600)
+    monkeypatch.setattr(search, "FEWEST_FOR_CELLS", 0)
+    (rows,) = draw(shape, width, 1100)
+    rows.labels[:] = np.arange(1100) < 100  # one label for cells, and one too rare
     near = Rows(rows.points * np.float32(1.001), rows.labels)
-    own = np.arange(600)
+    own = np.arange(1100)
     edge = np.array([distance(near.points, i, rows.points, i) for i in own])
-    for radius, expected in (edge, 0), (np.nextafter(edge, np.inf), 600):
+    for radius, expected in (edge, 0), (np.nextafter(edge, np.inf), 1100):
         table = EvaluationSet.with_radii(*rows, radius, 0 * radius, 1).influence(*near)
         assert (table.members == own.repeat(np.diff(table.starts))).sum() == expected
 
@@ -129,14 +135,22 @@ def test_batching_threads_and_the_kind_of_search_change_no_bit(shape, width, mon
     with threadpool_limits(3):
         assert_same_table(evaluation.influence(*pool), whole)
         assert_array_equal(evaluation.cips(*pool), whole.cips(evaluation))
-    monkeypatch.setattr(search, "WIDEST_TREE", 0 if width <= search.WIDEST_TREE else width)
+    monkeypatch.setattr(search, "FEWEST_FOR_CELLS", 0)
+    monkeypatch.setattr(sketches, "FEWEST_PROJECTED", 10**9)
+    assert_same_table(build(rows, train).influence(*pool), whole)
+    monkeypatch.setattr(search, "MOST_PAIRS", 500)
     assert_same_table(build(rows, train).influence(*pool), whole)
 
 
-def test_a_deep_tree_loses_no_pair():
-    rows, train, pool = draw("isotropic", 3, 9000, 40, 8, classes=7)
+@every_shape
+@pytest.mark.parametrize("width", [1, 6])
+def test_cells_lose_no_pair(shape, width):
+    rows, train, pool = draw(shape, width, search.FEWEST_FOR_CELLS + 5, 1100, 1300, classes=2)
+    pool.labels[::20] = 2
     evaluation = build(rows, train)
     assert_same_table(evaluation.influence(*pool), every_pair(evaluation, pool))
+    some = rows.take(slice(50))
+    assert_same_set(evaluation.subset(np.arange(50)), build(some, train), some)
 
 
 @both_searches
@@ -217,15 +231,16 @@ def test_the_cap_stands_in_only_for_a_missing_label():
 
 
 @both_searches
-def test_a_dense_table_is_never_held_whole(width):
-    rows, train, pool = draw("isotropic", width, 600, 1, 12_000)
+def test_a_dense_table_is_never_held_whole(width, monkeypatch):
+    monkeypatch.setattr(search, "MOST_PAIRS", 50_000)
+    rows, train, pool = draw("isotropic", width, 600, 1, 4000)
     evaluation = build(rows, train, cap=1e3)
-    evaluation.cips(*pool.take(slice(9)))
+    evaluation.cips(*pool)  # compiles
     tracemalloc.start()
     with threadpool_limits(1):
         evaluation.cips(*pool)
         with pytest.raises(TooManyPairsError):
-            evaluation.influence(*pool, limit=100_000)
+            evaluation.influence(*pool, limit=50_000)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 16 * len(evaluation.influence(*pool).members) / 3

@@ -1,0 +1,96 @@
+"""The second filter for wide data: every point again, at one byte a feature.
+
+Checking a pair that sketches let through is bound by memory traffic, so a quarter of the bytes is
+about four times as fast. Each point's rounding error is measured, which keeps the bound sound.
+"""
+
+import math
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confacq_stream._arrays import Codes, Floats, Points
+from confacq_stream._compiled import kernel, vector_kernel
+from confacq_stream.confidence.lanes import count_bits, lowest_bit
+
+# A bit for each sample and ball, set while the pair may matter: 64 balls to a word.
+Marks: TypeAlias = NDArray[np.int64]
+Steps: TypeAlias = NDArray[np.int8]
+
+# Past these shares of a tile, checking pairs singly costs more than the full product.
+_MOST_TO_CHECK, _MOST_TO_MEASURE = 0.3, 0.05
+_SIZE, _SQUARED, _ERROR = range(3)
+
+
+class Coarse(NamedTuple):
+    """Points in whole steps, and for each its step's size, its squared length and its error."""
+
+    steps: Steps
+    facts: Floats
+
+    @classmethod
+    def of(cls, points: Points) -> Self:
+        # Fewer levels for very wide rows, whose products would overflow 32 bits.
+        levels = min(127, math.isqrt((2**31 - 1) // points.shape[1]))
+        coarse = cls(np.empty(points.shape, np.int8), np.empty((len(points), 3)))
+        _round(points, points.view(np.int32), levels, *coarse)
+        return coarse
+
+
+@vector_kernel
+def _round(points: Points, bits: Codes, levels: int, steps: Steps, facts: Floats) -> None:
+    for i in range(len(points)):
+        # Without their signs, floats order as their bits do, and that maximum vectorises.
+        top = np.int32(1)
+        for k in range(points.shape[1]):
+            top = max(top, np.int32(bits[i, k] & 0x7FFFFFFF))
+        size = np.float64(np.int32(top).view(np.float32)) / levels
+        per_size, squared, error = 1 / size, 0.0, 0.0
+        for k in range(points.shape[1]):
+            whole = np.rint(points[i, k] * per_size)
+            steps[i, k] = np.int32(whole)
+            squared += whole * whole
+            error += (points[i, k] - whole * size) ** 2
+        facts[i, _SIZE], facts[i, _SQUARED] = size, squared * size * size
+        facts[i, _ERROR] = math.sqrt(error) + 1e-6 * math.sqrt(squared) * size
+
+
+@kernel
+def thin_marks(
+    ball_steps: Steps,
+    ball_facts: Floats,
+    ball_labels: Codes,
+    same_radius: Floats,
+    other_radius: Floats,
+    steps: Steps,
+    facts: Floats,
+    labels: Codes,
+    first: int,
+    stop: int,
+    marks: Marks,
+) -> bool:
+    """Clear marks in these words that the coarse points rule out. False if too many are set."""
+    pairs, left = len(marks) * 64 * (stop - first), 0
+    for i in range(len(marks)):
+        for bits in marks[i, first:stop]:
+            left += count_bits(bits)
+    if left > _MOST_TO_CHECK * pairs:
+        return False
+    for i in range(len(marks)):
+        for word in range(first, stop):
+            bits = marks[i, word]
+            while bits:
+                row = min(64 * word + lowest_bit(bits), len(ball_labels) - 1)
+                product = np.int32(0)
+                for k in range(steps.shape[1]):
+                    product = np.int32(product + np.int32(steps[i, k]) * ball_steps[row, k])
+                squared = facts[i, _SQUARED] + ball_facts[row, _SQUARED]
+                squared -= 2 * facts[i, _SIZE] * ball_facts[row, _SIZE] * product
+                radius = same_radius[row] if ball_labels[row] == labels[i] else other_radius[row]
+                reach = radius + facts[i, _ERROR] + ball_facts[row, _ERROR]
+                if squared > reach * reach:
+                    marks[i, word] ^= bits & -bits
+                    left -= 1
+                bits &= bits - 1
+    return left <= _MOST_TO_MEASURE * pairs

@@ -1,0 +1,251 @@
+"""The general filter: dot products in float32 rule out nearly every pair.
+
+`|a - b| < r` means `a·b > (|a|² + |b|² - r²) / 2`. A narrow point is its own sketch. A wide point's
+sketch is its projection on a few axes, then the length of what is left over; the product of two
+sketches is at least that of the points, so the same test holds. Every rounding errs toward keeping
+a pair.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confacq_stream._arrays import Codes, Floats, Indices, Points
+from confacq_stream._compiled import kernel, vector_kernel
+from confacq_stream.confidence.coarse import Coarse, Marks, thin_marks
+from confacq_stream.confidence.distance import Balls
+from confacq_stream.confidence.lanes import (
+    LANES,
+    aligned_zeros,
+    count_bits,
+    if_equal,
+    load,
+    lowest_bit,
+    spread,
+)
+from confacq_stream.confidence.projection import leading_axes
+
+SKETCH_WIDTH = 64
+# With fewer balls than this, projecting a sample costs too much of the full product.
+FEWEST_PROJECTED = 512
+# Pairs handled together, so that their wide rows are read again from the cache.
+_TILE = 2**19
+# Squares outside this range would underflow or overflow float32 sums.
+_TINY, _HUGE = 1e-33, 1e36
+# The planes of a block's terms: r² for each kind of sample, and |b|² / 2.
+_SAME, _OTHER, _HALF = range(3)
+
+
+class Sketches:
+    """The balls' sketches, labels and terms, sixteen balls to a block."""
+
+    def __init__(self, balls: Balls) -> None:
+        count, width = balls.points.shape
+        # The most that float32 can move a sum of this width, or a sketch, as a share of its size.
+        self._error = (width + 4) * 2.0**-24
+        self._axes = None
+        if count >= FEWEST_PROJECTED and width > SKETCH_WIDTH:
+            self._axes = leading_axes(balls.points, min(SKETCH_WIDTH, width // 3) - 1)
+            self._error *= SKETCH_WIDTH**0.5
+            self._coarse = Coarse.of(balls.points)
+        self._moves_left = 2 * count
+        sketches, halves = self._sketch(balls.points)
+        self._lanes = aligned_zeros((-(-count // 64) * 4, sketches.shape[1], LANES))
+        self._labels = np.zeros((len(self._lanes), LANES), np.int32)
+        self._terms = aligned_zeros((len(self._lanes), 3, LANES))
+        self._terms[:, :_HALF] = -np.inf
+        _place(np.arange(count), sketches, halves, self._lanes, self._terms)
+        self.refresh(balls, None)
+
+    @property
+    def arrays(self) -> tuple[Points, Codes, Points]:
+        return self._lanes, self._labels, self._terms
+
+    def move(self, balls: Balls, slots: Indices) -> bool:
+        """Follow rows that were overwritten or appended. False asks for new axes instead."""
+        self._moves_left -= len(slots)
+        if self._moves_left < 0:
+            return False
+        if (missing := -(-len(balls.points) // 64) * 4 - len(self._lanes)) > 0:
+            self._lanes, self._terms = _longer(self._lanes, missing), _longer(self._terms, missing)
+            self._terms[-missing:, :_HALF] = -np.inf
+            self._labels = np.resize(self._labels, (len(self._lanes), LANES))
+        points = balls.points[slots]
+        _place(slots, *self._sketch(points), self._lanes, self._terms)
+        if self._axes is not None:
+            if (room := len(self._lanes) * LANES) > len(self._coarse.steps):
+                self._coarse = Coarse._make(np.resize(a, (room, a.shape[1])) for a in self._coarse)
+            self._coarse.steps[slots], self._coarse.facts[slots] = Coarse.of(points)
+        self.refresh(balls, slots)
+        return True
+
+    def refresh(self, balls: Balls, rows: Indices | None) -> None:
+        rows = np.arange(len(balls.points)) if rows is None else rows
+        _set_reaches(rows, *balls[1:], self._error, self._labels, self._terms)
+
+    def mark(self, balls: Balls, points: Points, labels: Codes) -> Marks:
+        """The balls that may hold each sample."""
+        sketches, halves = self._sketch(points)
+        marks = np.zeros((len(points), len(self._lanes) // 4), np.int64)
+        samples = halves, labels, marks.view(np.uint16)
+        if self._axes is None:
+            blocks = -(-len(balls.points) // LANES)
+            _mark(sketches, self._lanes, 0, blocks, self._labels, self._terms, *samples)
+        else:
+            coarse = *self._coarse, *balls[1:], *Coarse.of(points), labels
+            words, prunes = _TILE // 64 // (len(points) + 1) + 1, True
+            for first in range(0, marks.shape[1], words):
+                stop = min(first + words, marks.shape[1])
+                tile = 4 * first, 4 * stop, self._labels, self._terms, *samples
+                if prunes:
+                    _mark(sketches, self._lanes, *tile)
+                    prunes = thin_marks(*coarse, first, stop, marks)
+                if not prunes:
+                    _mark_products(_products(points, balls.points[64 * first : 64 * stop]), *tile)
+        return marks
+
+    def _sketch(self, points: Points) -> tuple[Points, Points]:
+        """Sketches, and half of each point's squared length."""
+        halves, sketches = np.empty(len(points), np.float32), points[:0]
+        if self._axes is not None:
+            sketches = np.empty((len(points), len(self._axes) + 1), np.float32)
+            with np.errstate(all="ignore"):
+                np.matmul(points, self._axes.T, out=sketches[:, :-1])
+        _measure_lengths(points, self._error, sketches, halves)
+        return points if self._axes is None else sketches, halves
+
+
+def _longer(blocks: Points, extra: int) -> Points:
+    longer = aligned_zeros((len(blocks) + extra, *blocks.shape[1:]))
+    longer[: len(blocks)] = blocks
+    return longer
+
+
+def _products(points: Points, centres: Points) -> Points:
+    """Every dot product, each row padded to whole words."""
+    products = np.empty((len(points), -(-len(centres) // 64) * 64), np.float32)
+    products[:, len(centres) :] = 0
+    with np.errstate(all="ignore"):
+        np.matmul(points, centres.T, out=products[:, : len(centres)])
+    return products
+
+
+@vector_kernel
+def _measure_lengths(points: Points, error: float, sketches: Points, halves: Points) -> None:
+    for i in range(len(points)):
+        squared = 0.0
+        for k in range(points.shape[1]):
+            squared += np.float64(points[i, k]) * points[i, k]
+        halves[i] = squared * (0.5 - 2 * error) - _TINY if squared < _HUGE else -np.inf
+        if len(sketches):
+            left_over = squared * (1 + 3 * error)
+            for k in range(sketches.shape[1] - 1):
+                left_over -= np.float64(sketches[i, k]) * sketches[i, k]
+            sketches[i, -1] = np.sqrt(left_over)
+
+
+@kernel
+def _place(rows: Indices, sketches: Points, halves: Points, lanes: Points, terms: Points) -> None:
+    for i in range(len(rows)):
+        block, lane = rows[i] // LANES, rows[i] % LANES
+        terms[block, _HALF, lane] = halves[i]
+        for k in range(sketches.shape[1]):
+            lanes[block, k, lane] = sketches[i, k]
+
+
+@kernel
+def _set_reaches(
+    rows: Indices,
+    labels: Codes,
+    same_radius: Floats,
+    other_radius: Floats,
+    error: float,
+    lane_labels: Codes,
+    terms: Points,
+) -> None:
+    for row in rows:
+        block, lane = row // LANES, row % LANES
+        lane_labels[block, lane] = labels[row]
+        same, other = same_radius[row], other_radius[row]
+        terms[block, _SAME, lane] = same * same * (1 + 2 * error) + _TINY
+        terms[block, _OTHER, lane] = other * other * (1 + 2 * error) + _TINY
+
+
+@vector_kernel
+def _floors(terms: Points, block: int):  # type: ignore[no-untyped-def]
+    """`(|b|² - r²) / 2` of a block's balls, for samples of their label and for the rest."""
+    half, factor = load(terms, (3 * block + _HALF) * LANES), spread(np.float32(0.5))
+    same = half - factor * load(terms, (3 * block + _SAME) * LANES)
+    return same, half - factor * load(terms, (3 * block + _OTHER) * LANES)
+
+
+@vector_kernel
+def _mark(
+    sketches: Points,
+    lanes: Points,
+    first: int,
+    stop: int,
+    lane_labels: Codes,
+    terms: Points,
+    halves: Points,
+    labels: Codes,
+    marks: NDArray[np.uint16],
+) -> None:
+    """Mark pairs by their sketches. Four samples share each load; the last may repeat.
+
+    Comparisons are negated, so that the NaN of an overflow keeps its pair.
+    """
+    width, last = sketches.shape[1], len(sketches) - 1
+    for a in range(0, len(sketches), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        for block in range(first, stop):
+            with_a = with_b = with_c = with_d = spread(np.float32(0))
+            for k in range(width):
+                balls = load(lanes, (block * width + k) * LANES)
+                with_a = with_a + balls * spread(sketches[a, k])
+                with_b = with_b + balls * spread(sketches[b, k])
+                with_c = with_c + balls * spread(sketches[c, k])
+                with_d = with_d + balls * spread(sketches[d, k])
+            codes, (same, other) = load(lane_labels, block * LANES), _floors(terms, block)
+            for i, products in (a, with_a), (b, with_b), (c, with_c), (d, with_d):
+                floor = if_equal(codes, spread(labels[i]), same, other) + spread(halves[i])
+                marks[i, block] = ~(floor > products)
+
+
+@vector_kernel
+def _mark_products(
+    products: Points,
+    first: int,
+    stop: int,
+    lane_labels: Codes,
+    terms: Points,
+    halves: Points,
+    labels: Codes,
+    marks: NDArray[np.uint16],
+) -> None:
+    """Like `_mark`, from the products of the whole points."""
+    for i in range(len(products)):
+        for block in range(first, stop):
+            codes, (same, other) = load(lane_labels, block * LANES), _floors(terms, block)
+            floor = if_equal(codes, spread(labels[i]), same, other) + spread(halves[i])
+            place = i * products.shape[1] + (block - first) * LANES
+            marks[i, block] = ~(floor > load(products, place))
+
+
+@kernel
+def list_marks(marks: Marks, most: int) -> tuple[Indices, Indices]:
+    """`(starts, members)` of the first samples, stopping once they have `most` marks."""
+    count = samples = 0
+    while samples < len(marks) and count < most:
+        for bits in marks[samples]:
+            count += count_bits(bits)
+        samples += 1
+    starts, members = np.empty(samples + 1, np.int64), np.empty(count, np.int64)
+    count = starts[0] = 0
+    for i in range(samples):
+        for word in range(marks.shape[1]):
+            bits = marks[i, word]
+            while bits:
+                members[count] = 64 * word + lowest_bit(bits)
+                count, bits = count + 1, bits & (bits - 1)
+        starts[i + 1] = count
+    return starts, members
