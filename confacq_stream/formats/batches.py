@@ -1,7 +1,7 @@
 """From a table's chunks to batches of values, with each bad row set aside."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,11 @@ from confacq_stream.formats.numbers import Spelling
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.roles import Roles
 from confacq_stream.formats.sources.table import Chunk, Table
-from confacq_stream.learning.columns import MISSING, RowError, locate
+from confacq_stream.learning.columns import MISSING, UNSEEN, RowError, locate, shown
 from confacq_stream.learning.features import FeatureSpace
+
+# Dates from 1982 to 2064, as a spreadsheet counts days and as 20240131.
+_DATES_AS_NUMBERS = ((30_000, 60_000), (19_820_000, 20_640_000))
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +83,25 @@ class Batch:
             else:
                 features[column.name] = bool(value) if column.kind == "boolean" else value
         return features
+
+    def doubts(self) -> dict[int | str, str]:
+        """What was read without fault but may not be as meant, by the column it concerns."""
+        doubts: dict[int | str, str] = {}
+        for place, name in enumerate(self._space.columns):
+            if name in self._words and (unseen := self.values[:, place] == UNSEEN).any():
+                word = shown(self._words[name][int(unseen.argmax())])
+                doubts[place] = (
+                    f"column {shown(name)} has text that training lacks, such as {word}; "
+                    "it counts as equally far from every known category"
+                )
+        times = self.times if self.times is not None and len(self.times) else np.zeros(1)
+        for low, high in _DATES_AS_NUMBERS:
+            if low < times.min() and times.max() < high:
+                doubts["time"] = (
+                    f"times such as {times[0]:.10g} are taken as seconds since 1970; "
+                    "if they are dates, write them as in 2024-01-31"
+                )
+        return doubts
 
 
 def joined(batches: Sequence[Batch], space: FeatureSpace) -> Batch:
@@ -163,7 +185,7 @@ class Piece:
             marks = [*MISSING, *(mark.strip().lower() for mark in self._options.missing)]
             absent = labels.str.to_lowercase().is_in(marks)
             labels = labels.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0$", "$1")
-        return labels.set(absent.fill_null(False), None)  # type: ignore[arg-type]
+        return labels.set(absent.fill_null(False), None)
 
     def rejected(self) -> list[Rejected]:
         unit, lines = self._table.unit, self.chunk.lines
@@ -218,8 +240,13 @@ def read_pieces(
     """`keep_text` forgoes parsing numbers as the file is read, which would make 7 of 007."""
     spelling = Spelling(options.decimal)
     first_row = 0
-    as_text = table.handwritten and (keep_text or options.decimal == "comma")
-    for chunk in table.chunks(set() if as_text else set(numeric)):
+
+    def parsed_early() -> Collection[int]:
+        return (
+            () if table.handwritten and (keep_text or spelling.points_may_group) else set(numeric)
+        )
+
+    for chunk in table.chunks(parsed_early):
         piece = Piece(chunk, first_row, table, roles, options)
         if table.handwritten:
             piece.respell(numeric, spelling)

@@ -33,11 +33,26 @@ def looks_numeric(cell: str) -> bool:
     return _NUMERIC.fullmatch(cell) is not None
 
 
-class Spelling:
-    """One file's decimal mark: given, or settled by the first cells that leave no doubt of it."""
+def beyond_doubt(cell: object) -> object:
+    """A stored number such as 1.234 as text that cannot be taken for thousands."""
+    return f"{cell}0" if isinstance(cell, float) and re.match(_OPEN_POINT, str(cell)) else cell
 
-    def __init__(self, mark: Literal["point", "comma"] | None) -> None:
-        self._mark = mark
+
+class Spelling:
+    """One file's decimal mark, settled by the first cells that leave no doubt of it.
+
+    A mark that is `given` holds for all of a command's files, so it yields in a file that never
+    uses it and plainly uses the other.
+    """
+
+    def __init__(self, given: Literal["point", "comma"] | None) -> None:
+        self._given = given
+        self._mark: str | None = None
+
+    @property
+    def points_may_group(self) -> bool:
+        """Whether 1.234 may mean 1234, and so must not be parsed before it gets here."""
+        return (self._mark or self._given) == "comma"
 
     def plain(self, columns: list[pl.Series]) -> list[pl.Series]:
         """The same columns, with each number in them spelled as Python would."""
@@ -45,7 +60,7 @@ class Spelling:
         if not texts:
             return columns
         cells = pl.concat(list(texts.values()), rechunk=True)
-        if self._mark != "comma" and not cells.str.contains(f",|[0-9]{_GAP}[0-9]").any():
+        if not self.points_may_group and not cells.str.contains(f",|[0-9]{_GAP}[0-9]").any():
             return columns
         height = len(columns[0])
         if self._mark is None:
@@ -71,6 +86,12 @@ class Spelling:
         open_comma, open_point, point_groups = map(has, (_OPEN_COMMA, _OPEN_POINT, _POINT_GROUPS))
         comma = ((has(_COMMA_MARK) & ~open_comma) | point_groups).any()
         point = ((has(_POINT_MARK) & ~open_point) | has(_COMMA_GROUPS)).any()
+        if self._given == "comma":
+            self._mark = "point" if point and not has(_COMMA_MARK).any() else "comma"
+            return
+        if self._given == "point":
+            self._mark = "comma" if comma and not has(_POINT_MARK).any() else "point"
+            return
         if point and not comma:
             self._mark = "point"
             return

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.sources.table import Request, Table
-from confacq_stream.learning.columns import folded, locate, require, shown
+from confacq_stream.learning.columns import folded, locate, made_up_names, require, shown
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,9 @@ class Roles:
 
 def find_roles(table: Table, request: Request) -> Roles:
     options, names = request.options, table.names
-    if not table.named and len(names) == len(request.features):
-        # Made-up names count from the left, so without its label the file numbers the rest anew.
-        label = None if options.label in names[:-1] or names[-1][0] == "x" else len(names) - 1
-        return Roles(label, None, None, [at for at in range(len(names)) if at != label])
+    if not table.named and names == made_up_names(len(request.features)):
+        # Just the features. The label's made-up name, if it had one, now belongs to one of them.
+        return Roles(None, None, None, list(range(len(names))))
     label, id_, *ignored = locate([options.label, options.id or "id", *options.ignore], names)
     time = locate([request.time], names)[0] if request.time else None
     if options.id is None and id_ == label:

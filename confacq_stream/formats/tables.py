@@ -18,7 +18,7 @@ from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.roles import Roles, find_roles, insist, refuse_repeats, refuse_typos
 from confacq_stream.formats.sources import STDIN, open_table
 from confacq_stream.formats.sources.table import Request, Table
-from confacq_stream.learning.columns import RowError, listed, locate
+from confacq_stream.learning.columns import RowError, is_missing, listed, locate
 from confacq_stream.learning.features import FeatureSpace, check_width
 
 __all__ = [
@@ -60,12 +60,17 @@ def read_training(
     options: TableOptions,
     scale: Literal["standard", "none"],
     time_column: str | None = None,
+    labelled: bool = True,
 ) -> Training:
-    """Fit the feature space to a labelled file. It defines distance, so no row may be bad."""
+    """Fit the feature space to a labelled file. It defines distance, so no row may be bad.
+
+    With `labelled` false, no label is needed or read, and every row is kept.
+    """
     request = Request(options, time=time_column)
     with open_table(path, request) as table:
         roles = find_roles(table, request)
-        insist(table, options.label, "label")
+        if labelled:
+            insist(table, options.label, "label")
         notes = refuse_typos(table, roles, request)
         check_width(len(roles.others))
         refuse_repeats(table.names, roles.others)
@@ -76,7 +81,7 @@ def read_training(
         unlabelled = 0
         for piece in read_pieces(table, replace(roles, id=None, time=None), numeric, options):
             _refuse_any(piece.rejected())
-            found = piece.labels().to_list()
+            found = piece.labels().to_list() if labelled else [""] * len(piece.rows)
             kept = [row for row, label in enumerate(found) if label is not None]
             unlabelled += len(found) - len(kept)
             labels += [found[row] for row in kept]
@@ -95,7 +100,7 @@ def read_training(
         except RowError as error:
             raise InputError(f"{table.unit} {lines[error.row]}: {error.cause}") from None
     if unlabelled:
-        notes.append(f"training rows left out for having no label: {unlabelled:,}")
+        notes.append(f"training rows left out as their label is empty, NA or ?: {unlabelled:,}")
     if "" in table.names:
         notes.append(f"training columns left out for having no name: {table.names.count('')}")
     space = FeatureSpace(fitted.fitted, table.named, fitted.notes)
@@ -175,6 +180,11 @@ def _batches(
             _log_roles(table, request) if with_ids else replace(find_roles(table, request), id=None)
         )
         names = [table.names[place] for place in roles.others]
+        if not table.named and roles.label is None and len(names) == len(space.columns) + 1:
+            raise InputError(
+                f"expected {len(space.columns):,} features but found {len(names):,} columns with "
+                f"no names; add a header, or leave one out, as in --ignore {names[-1]}"
+            )
         places = [roles.others[place] for place in space.places(names, table.named)]
         refuse_repeats(table.names, places)
         spare = [table.names[place] for place in sorted(set(roles.others) - set(places))]
@@ -183,10 +193,15 @@ def _batches(
         numeric = [
             at for at, column in zip(places, space.fitted, strict=True) if column.kind == "number"
         ]
+        warned = set()
         for piece in read_pieces(table, roles, numeric, request.options):
             batch = piece.batch(space, places)
             if not with_ids:
                 _refuse_any(batch.rejected)
+            for topic, doubt in batch.doubts().items():
+                if topic not in warned:
+                    warned.add(topic)
+                    _log.warning("%s: %s", path, doubt)
             yield batch
 
 
@@ -211,7 +226,8 @@ def _one_column(parts: Sequence[pl.Series], is_text: bool) -> pl.Series:
     """Numbers if every cell is plainly one, or else text for the feature space to judge."""
     if not is_text:
         numbers = [as_numbers(part) for part in parts]
-        if sum(part.null_count() for part in numbers) == sum(part.null_count() for part in parts):
+        unread = (part.filter(read.is_null()) for part, read in zip(parts, numbers, strict=True))
+        if all(is_missing(cell) for cells in unread for cell in as_texts(cells).unique()):
             return pl.concat(numbers)
     return pl.concat([as_texts(part) for part in parts])
 

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from numbers import Real
 from typing import Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -52,7 +53,8 @@ class Column:
 
     @cached_property
     def _codes(self) -> dict[str, float]:
-        return {category: float(code) for code, category in enumerate(self.categories)}
+        exact = {category: float(code) for code, category in enumerate(self.categories)}
+        return {folded(category): code for category, code in exact.items()} | exact
 
     def value(self, cell: object) -> float:
         """The one rule for a cell, from a file, a message or a frame. Missing is NaN."""
@@ -61,7 +63,9 @@ class Column:
         if self.kind == "text":
             if isinstance(cell, list | tuple | dict | np.ndarray):
                 raise InputError(f"column {shown(self.name)}: {shown(cell)} is not a single value")
-            return self._codes.get(category(cell), UNSEEN)
+            word = category(cell)
+            code = self._codes.get(word)
+            return self._codes.get(folded(word), UNSEEN) if code is None else code
         value = number(cell)
         if self.kind == "boolean" and value not in (0, 1):
             value = TRUTH.get(category(cell))
@@ -100,7 +104,7 @@ def number(cell: object) -> float | None:
 
 
 def category(cell: object) -> str:
-    text = as_text(cell).strip()
+    text = normalize("NFC", as_text(cell).strip())
     return text.lower() if text.lower() in TRUTH else text
 
 
@@ -111,7 +115,11 @@ def shown(value: object) -> str:
 
 
 def folded(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+    return " ".join(normalize("NFC", str(name)).split()).casefold()
+
+
+def made_up_names(width: int) -> list[str]:
+    return [f"x{place}" for place in range(width)]
 
 
 def locate(wanted: Iterable[str], names: Sequence[object]) -> list[int | None]:

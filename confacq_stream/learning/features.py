@@ -19,6 +19,7 @@ from confacq_stream.learning.columns import (
     RowError,
     listed,
     locate,
+    made_up_names,
     require,
     shown,
 )
@@ -50,6 +51,7 @@ class FeatureSpace:
         self.notes = list(notes)
         self.columns = tuple(column.name for column in fitted)
         self.has_text = any(column.kind == "text" for column in fitted)
+        self._names = frozenset(self.columns)
         self._all_numbers = all(column.kind == "number" for column in fitted)
         self._categories = np.array([len(column.categories) for column in fitted], np.int64)
         self.width = int(np.maximum(self._categories, 1).sum())
@@ -216,6 +218,10 @@ class FeatureSpace:
 
     def _loosely_named(self, row: Mapping[Any, Any]) -> list[Any]:
         names, cells = list(row), list(row.values())
+        if names and self._names.issuperset(names):
+            return list(map(row.get, self.columns))
+        if len(names) == len(self.columns) and names == made_up_names(len(names)):
+            return cells  # from a file with no header, so in order
         places = locate(self.columns, names)
         if all(place is None for place in places):
             raise InputError(f"none of the features is there; expected {listed(self.columns)}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confacq_stream._errors import InputError
-from confacq_stream.learning.columns import RowError, shown
+from confacq_stream.learning.columns import RowError, made_up_names, shown
 
 
 class NamedCells(NamedTuple):
@@ -72,7 +72,7 @@ def named_cells(data: Any) -> tuple[list[NamedCells], bool]:
         ]
     else:
         matrix = as_matrix(data)
-        return [NamedCells(f"x{place}", cells) for place, cells in enumerate(matrix.T)], False
+        return list(map(NamedCells, made_up_names(matrix.shape[1]), matrix.T)), False
     for name, count in Counter(column.name for column in columns).most_common(1):
         if count > 1:
             raise InputError(f"{count} columns are named {shown(name)}")

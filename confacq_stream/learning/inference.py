@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,16 @@ from confacq_stream.learning.columns import (
     number,
     shown,
 )
+from confacq_stream.learning.labels import as_text
 
 MAX_CATEGORIES = 256
 _ENOUGH_TO_JUDGE = 20  # with fewer rows, an ordinary column may well never repeat
 
 # A number with a currency, a unit or grouped digits: not readable, but no category either.
-_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,'’\s]*(e[-+]?\d+|[%$€£¥)]|\s\w{1,3})?", re.I)
+_DRESSED_NUMBER = re.compile(
+    r"[-+(<>~]?[$€£¥]? ?-?\d[\d.,'’\s]*"
+    r"(e[-+]?\d+|[-%$€£¥)]|\s\S{1,4}|[kcm]?m|[km]?g|m?s|lbs?|°[CF]?|(?<=[.,]\d)\d*[a-z]{1,3})?"
+)
 _TIMESTAMP = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ]\d{4}|\d\d?/\d\d?/\d\d)([T ].*)?"
     r"|\d\d?:\d\d:\d\d.*",
@@ -46,9 +51,10 @@ def read_cells(column: Column, cells: NDArray[Any]) -> Floats:
     if column.kind == "number" and cells.dtype.kind in "fiu":
         return cells.astype(np.float64)
     values = np.empty(len(cells))
-    for row, cell in enumerate(cells):
+    text_value = cache(column.value)
+    for row, cell in enumerate(cells.tolist()):
         try:
-            values[row] = column.value(cell)
+            values[row] = text_value(cell) if isinstance(cell, str) else column.value(cell)
         except InputError as error:
             raise RowError(row, str(error)) from None
     return values
@@ -87,10 +93,12 @@ def fit_column(column: Column, cells: NDArray[Any], standardise: bool) -> tuple[
 
 def _classify(column: Column, cells: NDArray[Any]) -> Column:
     name, is_text = column.name, column.kind == "text"
-    present = [cell for cell in cells if not is_missing(cell, column.missing)]
-    if not present or (not is_text and all(number(cell) is not None for cell in present)):
+    counts: Counter[str] = Counter()
+    for cell, count in Counter(as_text(cell) for cell in cells if cell is not None).items():
+        if not is_missing(cell, column.missing):
+            counts[category(cell)] += count
+    if not counts or (not is_text and all(number(word) is not None for word in counts)):
         return replace(column, kind="number")
-    counts = Counter(map(category, present))
     if not is_text:
         if counts.keys() <= {*TRUTH, "0", "1"}:
             return replace(column, kind="boolean")
@@ -105,14 +113,17 @@ def _classify(column: Column, cells: NDArray[Any]) -> Column:
 
 def _check_categorical(column: Column, cells: NDArray[Any], counts: Counter[str]) -> None:
     def mostly(test: Callable[[str], object]) -> bool:
-        return 2 * sum(count for word, count in counts.items() if test(word)) >= counts.total()
+        """True of half the cells, or else of most of the distinct ones."""
+        passed = [count for word, count in counts.items() if test(word)]
+        return 2 * sum(passed) >= counts.total() or 2 * len(passed) > len(counts)
 
     name = column.name
     ignore = f"leave it out ({flag('ignore', name)})"
     encode = f"or take it as categories ({flag('text', name)})"
     if mostly(_TIMESTAMP.fullmatch):
         raise NotAFeature(f"column {shown(name)} looks like a timestamp: {ignore} {encode}")
-    if mostly(lambda word: number(word) is not None or _DRESSED_NUMBER.fullmatch(word[:80])):
+    # None is a gap among numbers, but says nothing about the words beside it.
+    if mostly(lambda word: word != "None" and _is_numeric(word)):
         row = next(
             row
             for row, cell in enumerate(cells)
@@ -123,12 +134,18 @@ def _check_categorical(column: Column, cells: NDArray[Any], counts: Counter[str]
             f"column {shown(name)} seems to hold numbers, but {shown(cells[row])} is not one: "
             f"correct it, declare such cells missing (--missing TEXT), {ignore} {encode}",
         )
-    if counts.total() >= _ENOUGH_TO_JUDGE and len(counts) > 0.9 * counts.total():
-        if mostly(lambda word: word.count(" ") >= 2):
-            raise NotAFeature(f"column {shown(name)} looks like free text: {ignore}")
+    enough, distinct = counts.total() >= _ENOUGH_TO_JUDGE, len(counts) / counts.total()
+    if distinct > 0.5 and mostly(lambda word: word.count(" ") >= (2 if enough else 4)):
+        raise NotAFeature(f"column {shown(name)} looks like free text: {ignore} {encode}")
+    if distinct > 0.9 and (enough or _ID_NAME.fullmatch(name)):
         raise NotAFeature(
-            f"column {shown(name)} looks like an id: use it as one ({flag('id', name)}) or {ignore}"
+            f"column {shown(name)} looks like an id: use it as one ({flag('id', name)}), "
+            f"{ignore} {encode}"
         )
+
+
+def _is_numeric(word: str) -> bool:
+    return number(word) is not None or bool(_DRESSED_NUMBER.fullmatch(word[:80]))
 
 
 def doubt(column: Column, values: Floats) -> str | None:

@@ -25,7 +25,8 @@ from confacq_stream.formats.sources.libsvm import open_libsvm
 from confacq_stream.formats.sources.table import Request, Table
 from confacq_stream.formats.sources.text import read_blocks
 from confacq_stream.formats.sources.workbook import open_workbook
-from confacq_stream.learning.columns import listed
+from confacq_stream.learning.columns import folded, listed
+from confacq_stream.learning.features import MAX_WIDTH, check_width
 
 STDIN = Path("-")
 _GZIP, _PARQUET, _NPY, _ZIP, _XLS = b"\x1f\x8b", b"PAR1", b"\x93NUMPY", b"PK\3\4", b"\xd0\xcf\x11"
@@ -40,7 +41,10 @@ def open_table(path: str | Path, request: Request) -> Iterator[Table]:
     name = "standard input" if path == STDIN else str(path)
     try:
         with ExitStack() as stack:
-            yield _open(path, request, stack)
+            table = _open(path, request, stack)
+            if len(table.names) > MAX_WIDTH:
+                check_width(len(set(map(folded, table.names)) - set(map(folded, request.roles))))
+            yield table
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     except (*_DAMAGE, pl.exceptions.PanicException) as error:
@@ -53,7 +57,7 @@ def open_table(path: str | Path, request: Request) -> Iterator[Table]:
 def _open(path: Path, request: Request, stack: ExitStack) -> Table:
     stream: Any
     if path == STDIN:
-        stream = BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+        stream = BufferedReader(sys.stdin.buffer)
         stack.callback(stream.detach)  # or it would close stdin
     else:
         stream = stack.enter_context(path.open("rb"))

@@ -1,6 +1,6 @@
 """Formats that store typed columns: Parquet, and NumPy's .npy and .npz."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,13 @@ from confacq_stream._errors import InputError
 from confacq_stream.formats.sources.json_lines import Shape
 from confacq_stream.formats.sources.table import (
     Chunk,
+    Numeric,
     Request,
     Table,
     chunk_rows,
-    made_up_names,
     numbered,
 )
-from confacq_stream.learning.columns import folded, listed, shown
+from confacq_stream.learning.columns import folded, listed, made_up_names, shown
 from confacq_stream.learning.features import check_width
 
 _USUAL_LABEL_ARRAYS = ("y", "labels", "target")
@@ -44,9 +44,9 @@ def open_parquet(path: Path, request: Request) -> Table:
         )
     shape = Shape(rows.head(100).collect().to_dicts(), request)
 
-    def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
+    def chunks(numeric: Numeric) -> Iterator[Chunk]:
         for chunk in numbered(frames(10 * len(shape.names))):
-            yield shape.chunk(enumerate(chunk.frame.to_dicts(), int(chunk.lines[0])), numeric)
+            yield shape.chunk(enumerate(chunk.frame.to_dicts(), int(chunk.lines[0])), numeric())
 
     return Table(shape.names, chunks, count, shape.named, unit="row")
 

@@ -9,13 +9,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from confacq_stream._arrays import Indices, Mask
 from confacq_stream.formats.sources.header import HEAD_LINES, Header, find_header
-from confacq_stream.formats.sources.table import Chunk, Request, Table
+from confacq_stream.formats.sources.table import Chunk, Numeric, Request, Table
 from confacq_stream.formats.sources.text import MAX_LINE, without_first
 
 # In order of preference: a comma may also be a decimal mark.
@@ -69,7 +70,7 @@ class Layout:
     quote: str = '"'
     escape: str | None = None
 
-    def reader(self, lines: Iterable[str], strict: bool) -> "csv.Reader":
+    def reader(self, lines: Iterable[str], strict: bool) -> Any:
         return csv.reader(
             lines,
             delimiter=self.separator,
@@ -168,9 +169,9 @@ class Rows:
     def table(
         self, names: list[str], layout: Layout, named: bool = True, categorical: Iterable[str] = ()
     ) -> Table:
-        def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
+        def chunks(numeric: Numeric) -> Iterator[Chunk]:
             for rows in self._checked(layout):
-                yield Chunk(layout.parse(rows.data, numeric), rows.lines, rows.broken)
+                yield Chunk(layout.parse(rows.data, numeric()), rows.lines, rows.broken)
 
         def count() -> int:
             return sum(len(rows.lines) + len(rows.broken) for rows in self._checked(layout))

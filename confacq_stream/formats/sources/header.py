@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.numbers import looks_numeric
-from confacq_stream.formats.sources.table import Request, made_up_names
-from confacq_stream.learning.columns import folded
+from confacq_stream.formats.sources.table import Request
+from confacq_stream.learning.columns import folded, made_up_names
 
 HEAD_LINES = 200
 

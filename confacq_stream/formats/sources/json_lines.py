@@ -11,9 +11,10 @@ import polars as pl
 from pydantic_core import from_json
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.sources.table import Chunk, Request, Table, frame_of, made_up_names
-from confacq_stream.learning.columns import folded, listed, locate
-from confacq_stream.learning.features import MAX_WIDTH, check_width
+from confacq_stream.formats.sources.table import Chunk, Numeric, Request, Table, frame_of
+from confacq_stream.learning.columns import folded, listed, locate, made_up_names, shown
+
+_NESTED = frozenset({list, dict})
 
 
 def open_json_lines(first: str, rest: Iterator[str], request: Request) -> Table:
@@ -23,16 +24,18 @@ def open_json_lines(first: str, rest: Iterator[str], request: Request) -> Table:
         with suppress(InputError):
             records.append(_decode(line))
     if not records:
-        line = next((at for at, text in enumerate(_lines(first), start=1) if text.strip()), None)
-        raise InputError(f"line {line}: expected one JSON object a line" if line else "it is empty")
+        start = next((at for at, text in enumerate(_lines(first), start=1) if text.strip()), None)
+        raise InputError(
+            f"line {start}: expected one JSON object a line" if start else "it is empty"
+        )
     shape = Shape(records, request)
     del records
     blocks = chain([first], rest)
 
-    def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
+    def chunks(numeric: Numeric) -> Iterator[Chunk]:
         line = 1
         for block in blocks:
-            yield _chunk(block, line, shape, numeric)
+            yield _chunk(block, line, shape, numeric())
             line += block.count("\n")
 
     def count() -> int:
@@ -56,12 +59,12 @@ class Shape:
             with suppress(InputError):
                 keys[tuple(self._flat(record))] = None
         self.names = _distinct(keys, self.listed if lists else [])
-        if len(self.names) > MAX_WIDTH:
-            check_width(len(self.names) - len(self._roles))
         sought = locate(request.features, self.names)
         self.features = [place for place in sought if place is not None] or [
             place for place, name in enumerate(self.names) if folded(name) not in self._roles
         ]
+        roles = locate([request.options.id or "id", request.options.label], self.names)
+        self._single = [*self.features, *(place for place in roles if place is not None)]
         self._places: dict[tuple[str, ...], list[int | None]] = {}
         self.example = records[0]
 
@@ -89,7 +92,13 @@ class Shape:
                 raise InputError(f"none of the features is there; expected {expected}")
             if len(self._places) < 100:
                 self._places[keys] = places
-        return [None if place is None else cells[place] for place in places]
+        cells = [None if place is None else cells[place] for place in places]
+        if not _NESTED.isdisjoint(map(type, cells)):
+            for place in self._single:
+                if type(cells[place]) in _NESTED:
+                    name, cell = shown(self.names[place]), shown(cells[place])
+                    raise InputError(f"column {name}: {cell} is not a single value")
+        return cells
 
     def _flat(self, record: dict[str, Any]) -> dict[str, Any]:
         features = record.get("features")
@@ -163,6 +172,9 @@ def _at_once(block: str, shape: Shape, numeric: Collection[int]) -> pl.DataFrame
             frame = frame.with_columns(fixed.arr.to_struct(list(inner)))
         frame = frame.unnest("features") if inner else frame
     except pl.exceptions.PolarsError:
+        return None
+    # Polars turns a list or an object into text where text is asked for.
+    if any(cells.str.contains(r"^[\[{]").any() for cells in frame if cells.dtype == pl.String):
         return None
     # A gap may be a key spelled otherwise, or a sample with no features at all.
     if any(frame.get_column(shape.names[place]).has_nulls() for place in shape.features):

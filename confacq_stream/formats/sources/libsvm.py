@@ -1,7 +1,7 @@
 """libsvm: a label, then `index:value` for each feature that is not zero. Index 3 is column x3."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.sources.table import Chunk, Request, Table, chunk_rows
+from confacq_stream.formats.sources.table import Chunk, Numeric, Request, Table, chunk_rows
 from confacq_stream.learning.features import check_width
 
 
@@ -32,7 +32,7 @@ def open_libsvm(blocks: Iterable[str], request: Request) -> Table:
     indices = _indices(matrix, request)
     matrix.resize(len(lines), max(matrix.shape[1], max(indices) + 1))
 
-    def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
+    def chunks(numeric: Numeric) -> Iterator[Chunk]:
         step = chunk_rows(len(indices))
         for start in range(0, max(len(lines), 1), step):
             part = lines[start : start + step]

@@ -15,6 +15,9 @@ from confacq_stream.learning.labels import as_text
 CHUNK_CELLS = 4_000_000
 CHUNK_ROWS = 65_536
 
+# Asked before each chunk: the columns to parse as numbers. Any may still come back as text.
+Numeric = Callable[[], Collection[int]]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -44,17 +47,12 @@ class Table:
     """An open table. Call either `chunks` or `count`, once."""
 
     names: list[str]
-    # Takes the columns expected to hold numbers. Any of them may still come back as text.
-    chunks: Callable[[Collection[int]], Iterator[Chunk]]
+    chunks: Callable[[Numeric], Iterator[Chunk]]
     count: Callable[[], int]
     named: bool = True  # False if the names are made up: x0, x1...
     handwritten: bool = False  # cells may have stray spaces, and numbers a local spelling
     categorical: Collection[str] = ()  # the file itself says so
     unit: str = "line"
-
-
-def made_up_names(width: int) -> list[str]:
-    return [f"x{place}" for place in range(width)]
 
 
 def chunk_rows(width: int) -> int:

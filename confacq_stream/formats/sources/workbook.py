@@ -1,6 +1,6 @@
 """Excel workbooks. A formula counts as the value that was saved with it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook
 
 from confacq_stream._errors import InputError
+from confacq_stream.formats.numbers import beyond_doubt
 from confacq_stream.formats.sources.header import HEAD_LINES, find_header
-from confacq_stream.formats.sources.table import Chunk, Request, Table, frame_of
+from confacq_stream.formats.sources.table import Chunk, Numeric, Request, Table, frame_of
 from confacq_stream.learning.columns import listed, locate, shown
 from confacq_stream.learning.labels import as_text
 
@@ -32,8 +33,16 @@ def open_workbook(path: Path, request: Request) -> Table:
         if line > header.skipped and _has_content(row[:width])
     }
 
-    def chunks(numeric: Collection[int]) -> Iterator[Chunk]:
-        yield Chunk(frame_of(list(rows.values()), width, numeric), np.array(list(rows), np.int64))
+    as_written = locate([*request.roles, *request.options.text], header.names)
+    for place in set(range(width)).difference(as_written):
+        if any(isinstance(row[place], str) for row in rows.values()):
+            for row in rows.values():
+                row[place] = beyond_doubt(row[place])
+
+    def chunks(numeric: Numeric) -> Iterator[Chunk]:
+        # A cell's own type says whether it is a number, so no text is lost by trying every column.
+        frame = frame_of(list(rows.values()), width, range(width))
+        yield Chunk(frame, np.array(list(rows), np.int64))
 
     return Table(header.names, chunks, lambda: len(rows), header.named, True, unit="row")
 
