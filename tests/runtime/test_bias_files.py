@@ -1,0 +1,55 @@
+"""A replay on real data, then each bias tool on its state, as a user would run them."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.preprocessing import scale
+
+from confacq_stream.bias import shift_test
+from tests.cli.invoke import confacq
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    x, y = load_digits(return_X_y=True)
+    frame = pl.DataFrame(x).with_columns(label=y).sample(fraction=1, shuffle=True, seed=0)
+    frame[:100].write_csv(folder / "train.csv")
+    gaps = pl.when(pl.int_range(pl.len()) % 5 > 0).then("label")
+    frame[100:].with_columns(label=gaps).write_csv(folder / "log.csv")
+    confacq(
+        *("replay", folder / "log.csv", "--train", folder / "train.csv", "--budget", 100),
+        *("--state", folder / "state", "--out", folder / "bought.csv", "--policy", "margin"),
+        *("--model", "logistic", "--refit-every", 0),
+    )
+    return folder
+
+
+def test_shift_compares_a_states_purchases_with_the_log(run):
+    result = confacq("shift", run / "state", run / "log.csv", "--json", "--permutations", 99).json
+    log = pl.read_csv(run / "log.csv").drop("label").to_numpy()
+    bought = log[pl.read_csv(run / "bought.csv")["row"]]
+    pooled = scale(np.vstack([bought, log]))
+    expected = shift_test(pooled[: len(bought)], pooled[len(bought) :], permutations=1)
+    assert result["mmd2"] == pytest.approx(expected.mmd2, rel=1e-4)
+    assert result["p_value"] == 0.01
+
+
+def test_a_states_coreset_uses_the_logged_probabilities(run):
+    flags = "--size", 25, "--method", "uniform", "--out", run / "core.csv", "--json"
+    result = confacq("coreset", "--state", run / "state", *flags).json
+    bought, log = pl.read_csv(run / "bought.csv").drop_nulls("label"), pl.read_csv(run / "log.csv")
+    core = pl.read_csv(run / "core.csv")
+    assert core.select(log.columns).equals(log[core["row"]])
+    chances = core.join(bought, on="id", maintain_order="left")["probability"].to_numpy()
+    assert core["weight"].to_numpy() == pytest.approx(len(bought) / 25 / chances)
+    assert "no label" in result["notes"][0]
+
+
+def test_a_list_of_purchases_is_not_mistaken_for_features(run):
+    for command in (
+        ("coreset", run / "bought.csv", "--size", 5, "--out", run / "none.csv"),
+        ("shift", run / "bought.csv", run / "log.csv"),
+    ):
+        assert "give their state folder" in confacq(*command, code=2).err
