@@ -1,0 +1,1 @@
+"""Small programs that send samples. They use the public names of `confacq_stream` alone."""
