@@ -1,9 +1,11 @@
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
+from confacq_stream._errors import InputError
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     FOLDER,
@@ -35,6 +37,11 @@ from confacq_stream.offline.settings import SelectSettings
     is_flag=True,
     help="Buy nothing. Write the ids and features of the rows that the knn- methods choose among.",
 )
+@click.option(
+    "--dask",
+    metavar="ADDRESS",
+    help="A Dask scheduler, whose workers read POOL from the same path and score it.",
+)
 @spreadsheet_option
 @json_option()
 @settings_options(SelectSettings, "settings", "Selecting")
@@ -46,6 +53,7 @@ def select(
     out: Path,
     state: Path | None,
     candidates: bool,
+    dask: str | None,
     spreadsheet: bool,
     as_json: bool,
     settings: Given[SelectSettings],
@@ -57,15 +65,18 @@ def select(
     refits the classifier on the labels of the rows bought so far.
     """
     from confacq_stream.formats.output import check_output, write_table
+    from confacq_stream.offline.cluster import connect
     from confacq_stream.runtime.given import read_given
     from confacq_stream.runtime.pools import PoolFile
     from confacq_stream.runtime.selection_record import SelectionRecord
 
     chosen, table_options = settings.build(), reading.build()
     check_output(out, inputs=(pool, train, evaluation))
-    with progress("Reading") as advance:
+    if dask and candidates:
+        raise InputError("`candidates` needs the whole pool on one machine, so leave out `dask`")
+    with connect(dask) if dask else nullcontext() as cluster, progress("Reading") as advance:
         given = read_given(train, evaluation, table_options, chosen.scale)
-        rows = PoolFile.read(pool, given, table_options, chosen)
+        rows = PoolFile.read(pool, given, table_options, chosen, cluster)
         if candidates:
             advance(0, None, "Finding neighbours")
             result = rows.write_candidates(out, chosen, table_options.id or "id", spreadsheet)

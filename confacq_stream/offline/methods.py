@@ -163,7 +163,7 @@ def by_distribution(turn: Round) -> Iterator[Pick]:
     examples = Pool(points, labels, np.ones(len(points)), own)
     targets = Prices(evaluation, examples, table_if_sparse(evaluation, examples))
     unsold = np.arange(len(pool))
-    for estimates in _estimates(targets, pool.points, settings):
+    for estimates in _estimates(targets, np.asarray(pool.points), settings):
         scores = (estimates * pool.factors)[unsold]
         best = np.argsort(-scores, kind="stable")[: settings.delta_b]
         for row in unsold[best].tolist():

@@ -15,6 +15,7 @@ from confacq_stream.bias.monitor import ShiftMonitor
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.offline import auto, conditions
+from confacq_stream.offline.cluster import ClusterPool, Scattered
 from confacq_stream.offline.methods import (
     METHODS,
     Pick,
@@ -85,12 +86,13 @@ class Problem:
             raise InputError("the evaluation set has no rows")
 
     def classified_pool(self, balanced: bool = False) -> Pool:
-        pool = Pool.classified(self.pool, self.classifier, balanced)
+        kind = ClusterPool if isinstance(self.pool, Scattered) else Pool
+        pool = kind.classified(self.pool, self.classifier, balanced)
         return replace(pool, own=np.arange(len(pool))) if self.evaluation is None else pool
 
     def evaluation_rows(self, pool: Pool) -> tuple[Points, Codes]:
         if self.evaluation is None:
-            return pool.points, pool.labels
+            return np.asarray(pool.points), pool.labels
         classifier = self.classifier
         return classifier.space.points(self.evaluation), classifier.predict(self.evaluation)
 
@@ -199,6 +201,7 @@ class _Buyer:
         self.labels: list[Any] = []
         self.notes = first.notes
         self.refitted = False
+        self._unwatched: list[int] = []  # rows: each purchase, then its reference
         self.monitor = None
         if settings.on_shift != "off":
             self.monitor = ShiftMonitor(settings.shift_alpha, settings.shift_test, settings.seed)
@@ -212,15 +215,21 @@ class _Buyer:
         self.notes.append(plan.note)
 
     def run(self) -> Stop:
-        settings, pool = self.settings, self.first.pool
+        stopped = self._buy()
+        self._watch()
+        return stopped
+
+    def _buy(self) -> Stop:
+        settings = self.settings
         # A stream of its own, or buying at random would be compared with itself.
-        references = np.random.default_rng([settings.seed, 1]).permutation(len(pool))
+        references = np.random.default_rng([settings.seed, 1]).permutation(len(self.first.pool))
         for pick, reference in zip(self._purchases(), references, strict=False):
             self.picks.append(pick)
             self.labels.append(self.oracle(pick.row) if self.oracle else None)
             self.first.progress(len(self.picks), settings.budget, "Selecting")
-            if self.monitor:
-                self.monitor.update(*pool.subset(np.array([pick.row, reference])).points)
+            self._unwatched += pick.row, reference
+            if settings.on_shift == "stop":
+                self._watch()
             if len(self.picks) == settings.budget:
                 return "budget"
             if settings.on_shift == "stop" and self.monitor and self.monitor.alarmed:
@@ -228,6 +237,14 @@ class _Buyer:
             if self._diminished():
                 return "diminishing"
         return "no_gain"
+
+    def _watch(self) -> None:
+        """Show the monitor its pairs. They are fetched together, as the pool may be on a cluster."""
+        if self.monitor:
+            points = self.first.pool.points[np.array(self._unwatched, np.int64)]
+            for bought, reference in zip(points[::2], points[1::2], strict=True):
+                self.monitor.update(bought, reference)
+        self._unwatched = []
 
     def _diminished(self) -> bool:
         if self.settings.stop_below is None or len(self.picks) < 2 * _RECENT:

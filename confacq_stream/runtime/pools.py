@@ -1,6 +1,7 @@
 """Selection and scoring on files."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,18 +15,21 @@ from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.output import write_table
 from confacq_stream.formats.tables import Batch, read_rows
 from confacq_stream.learning.labels import as_text
+from confacq_stream.offline.cluster import Scattered
 from confacq_stream.offline.methods import Progress
 from confacq_stream.offline.scoring import Scorer
 from confacq_stream.offline.selection import Problem, Selection, candidates, check_budget, select
 from confacq_stream.offline.settings import SelectSettings
+from confacq_stream.runtime.cluster_reading import read_scattered
 from confacq_stream.runtime.given import Given, start_classifier
 from confacq_stream.runtime.log_reading import shown
 from confacq_stream.runtime.replay import report_rejected
 
 
-def read_usable(path: Path, given: Given, reading: TableOptions) -> Batch:
+def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = None) -> Batch:
     """A whole file, with its bad rows reported. Some row must be good."""
-    batch = read_rows(path, given.space, reading)
+    read = read_rows if cluster is None else partial(read_scattered, cluster)
+    batch = read(path, given.space, reading)
     report_rejected(path, batch.rejected)
     if not len(batch):
         raise InputError(f"{shown(path)} has no {'usable ' * bool(batch.rejected)}rows")
@@ -43,9 +47,15 @@ class PoolFile:
 
     @classmethod
     def read(
-        cls, path: Path, given: Given, reading: TableOptions, settings: SelectSettings
+        cls,
+        path: Path,
+        given: Given,
+        reading: TableOptions,
+        settings: SelectSettings,
+        cluster: Any = None,
     ) -> "PoolFile":
-        batch = read_usable(path, given, reading)
+        """With `cluster`, a Dask client, the pool's features stay on its workers."""
+        batch = read_usable(path, given, reading, cluster)
         if settings.refit_every and not batch.has_labels:
             raise InputError(
                 f"`refit_every` needs labels, and {shown(path)} has no column {reading.label!r}"
@@ -55,7 +65,7 @@ class PoolFile:
         notes, values = list(given.notes), batch.values
         if repeats := len(batch) - len(offered):
             notes.append(f"pool rows left out for repeating an earlier id: {repeats:,}")
-            values = values[offered]
+            values = values.view(offered) if isinstance(values, Scattered) else values[offered]
         classifier = start_classifier(given, settings)
         problem = Problem(classifier, given.train, given.labels, given.evaluation, values)
         return cls(batch, offered, problem, notes)

@@ -1,0 +1,198 @@
+"""A pool whose rows stay on the workers of a Dask cluster.
+
+A row's pairs do not depend on the rows beside it, so tables built block by block join into the very
+table that one machine builds, and the methods run unchanged on this side.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, Self, cast
+
+import numpy as np
+
+from confacq_stream._arrays import Codes, Floats, Indices, Points, Values
+from confacq_stream._errors import InputError
+from confacq_stream.confidence.evaluation import EvaluationSet
+from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsError
+from confacq_stream.learning.classifier import Classifier
+from confacq_stream.offline.pool import Pool
+
+WAIT_SECONDS = 15
+# A part of the pool this small is fetched and handled here.
+_MOST_FETCHED = 1024
+# A block may hold this many times its share of the pool's pairs before it counts as dense.
+_UNEVENNESS = 8
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A client of a cluster that has a worker, and this release of confacq on each."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError("`dask` needs an extra: pip install 'confacq-stream[dask]'") from None
+    try:
+        client = Client(address, timeout=WAIT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"`dask` found no scheduler at {address}: {error}") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except TimeoutError:
+            raise InputError(f"the Dask cluster at {address} has no workers") from None
+        _check_release(client)
+        try:
+            yield client
+        except (KilledWorker, CancelledError) as error:
+            raise ConnectionError(f"the Dask cluster at {address} failed: {error}") from None
+
+
+def _check_release(client: Any) -> None:
+    name = "confacq-stream"
+    try:
+        same = set(client.run(version, name).values()) == {version(name)}
+    except PackageNotFoundError:
+        same = False
+    if not same:
+        raise InputError(f"every Dask worker needs {name} {version(name)} installed")
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """The rows of an array that is held in blocks on workers. Indexing fetches them."""
+
+    client: Any
+    blocks: Sequence[Any]  # futures, in order
+    starts: Indices  # each block's first row, counting through all the blocks
+    rows: Indices  # the rows that this array shows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def view(self, rows: Indices) -> Self:
+        return replace(self, rows=self.rows[rows])
+
+    def __getitem__(self, rows: Indices) -> Values:
+        places, parts = zip(*self.view(rows).map(np.asarray), strict=True)
+        return _in_order(places, parts)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
+        return np.asarray(self._whole, dtype, copy=copy)
+
+    @cached_property
+    def _whole(self) -> Values:
+        return self[np.arange(len(self))]
+
+    def map(
+        self, work: Callable[..., Any], columns: Sequence[Any] = (), shared: Sequence[Any] = ()
+    ) -> Iterator[tuple[Indices, Any]]:
+        """`work(rows, *their part of columns, *shared)` where each block is, with the rows' places.
+
+        Results come as they are ready. Work that is not yet done is dropped if the caller stops.
+        """
+        from distributed import as_completed
+
+        homes = np.searchsorted(self.starts, self.rows, side="right") - 1
+        order = np.argsort(homes, kind="stable")
+        sent = self.client.scatter(list(shared), hash=False) if shared else []
+        places = {}
+        for here in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1):
+            home = homes[here[0]] if len(here) else 0
+            rows = self.blocks[home], self.rows[here] - self.starts[home]
+            given = *(column[here] for column in columns), *sent
+            places[self.client.submit(_on_rows, work, *rows, *given, pure=False)] = here
+        for done in as_completed(list(places), loop=self.client.loop):
+            yield places.pop(done), done.result()
+
+    def converted(self, convert: Callable[[Values], Values]) -> Self:
+        """The same rows, with every block converted where it is."""
+        return replace(self, blocks=self.client.map(convert, self.blocks, pure=False))
+
+
+@dataclass(frozen=True)
+class ClusterPool(Pool):
+    """Labels and factors are kept here. `points` is `Scattered`, and is searched where it is."""
+
+    @classmethod
+    def classified(cls, values: Values, classifier: Classifier, balanced: bool) -> Self:
+        scattered = cast(Scattered, values)
+        places, parts = zip(*scattered.map(_classify, shared=(classifier, balanced)), strict=True)
+        # A worker's copy of the classifier numbers for itself any class that is new to it.
+        codes = [np.array([*map(classifier.code, part[0])], np.int32)[part[1]] for part in parts]
+        labels, factors = _in_order(places, codes), _in_order(places, [part[2] for part in parts])
+        points = cast(Points, scattered.converted(classifier.space.points))
+        return cls(points, labels, factors, np.full(len(values), -1))
+
+    @property
+    def _scattered(self) -> Scattered:
+        return cast(Scattered, self.points)
+
+    def subset(self, rows: Indices) -> Pool:
+        if len(rows) <= _MOST_FETCHED:
+            return super().subset(rows)
+        points = cast(Points, self._scattered.view(rows))
+        return ClusterPool(points, self.labels[rows], self.factors[rows], self.own[rows])
+
+    def influence(
+        self,
+        evaluation: EvaluationSet,
+        limit: int | None = None,
+        progress: Callable[[int], object] | None = None,
+    ) -> InfluenceTable:
+        a_row = None if limit is None else _UNEVENNESS * limit / len(self)
+        places, tables, pairs = [], [], 0
+        for here, table in self._search(_influence, evaluation, a_row):
+            if table is None:
+                raise TooManyPairsError
+            pairs += len(table.members)
+            if limit is not None and pairs > limit:
+                raise TooManyPairsError
+            places.append(here)
+            tables.append(table)
+            if progress:
+                progress(len(here))
+        return InfluenceTable.gathered(places, tables)
+
+    def cips(self, evaluation: EvaluationSet) -> Floats:
+        places, parts = zip(*self._search(_cips, evaluation), strict=True)
+        cips: Floats = _in_order(places, parts)
+        return cips
+
+    def _search(self, work: Callable[..., Any], *shared: Any) -> Iterator[tuple[Indices, Any]]:
+        return self._scattered.map(work, (self.labels, self.own), shared)
+
+
+def _in_order(places: Sequence[Indices], parts: Sequence[Any]) -> Any:
+    whole = np.empty((sum(map(len, places)), *parts[0].shape[1:]), parts[0].dtype)
+    for here, part in zip(places, parts, strict=True):
+        whole[here] = part
+    return whole
+
+
+def _on_rows(work: Callable[..., Any], block: Values, rows: Indices, *given: Any) -> Any:
+    return work(block[rows], *given)
+
+
+def _classify(
+    values: Values, classifier: Classifier, balanced: bool
+) -> tuple[list[str], Codes, Floats]:
+    pool = Pool.classified(values, classifier, balanced)
+    return list(classifier.classes), pool.labels, pool.factors
+
+
+def _influence(
+    points: Points, labels: Codes, own: Indices, evaluation: EvaluationSet, a_row: float | None
+) -> InfluenceTable | None:
+    """None rather than an error, which the worker would log as a failure."""
+    try:
+        return evaluation.influence(points, labels, own, a_row and int(a_row * len(points)))
+    except TooManyPairsError:
+        return None
+
+
+def _cips(points: Points, labels: Codes, own: Indices, evaluation: EvaluationSet) -> Floats:
+    return evaluation.cips(points, labels, own)
