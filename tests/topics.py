@@ -10,18 +10,18 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 
 @asynccontextmanager
-async def _admin(brokers):
-    admin = AIOKafkaAdminClient(bootstrap_servers=brokers)
+async def admin(brokers):
+    client = AIOKafkaAdminClient(bootstrap_servers=brokers)
     try:
-        await admin.start()
-        yield admin
+        await client.start()
+        yield client
     finally:
-        await admin.close()
+        await client.close()
 
 
 async def create(brokers, topic, partitions=1, **configs):
-    async with _admin(brokers) as admin:
-        answer = await admin.create_topics([NewTopic(topic, partitions, 1, topic_configs=configs)])
+    async with admin(brokers) as client:
+        answer = await client.create_topics([NewTopic(topic, partitions, 1, topic_configs=configs)])
     assert not answer.topic_errors[0][1], answer
 
 
@@ -35,13 +35,13 @@ async def send(brokers, topic, values, **options):
 async def read(brokers, topic, at_least=0, timeout=60):
     """Every record now on the topic, after waiting until there are `at_least` that many."""
     deadline = time.monotonic() + timeout
-    async with _admin(brokers) as admin:
-        while topic not in await admin.list_topics():
+    async with admin(brokers) as client:
+        while topic not in await client.list_topics():
             if not at_least:
                 return []
             assert time.monotonic() < deadline, f"there is no topic {topic}"
             await asyncio.sleep(0.1)
-        (described,) = await admin.describe_topics([topic])
+        (described,) = await client.describe_topics([topic])
     partitions = [TopicPartition(topic, part["partition"]) for part in described["partitions"]]
     records = []
     options = {"auto_offset_reset": "earliest", "fetch_max_wait_ms": 50}

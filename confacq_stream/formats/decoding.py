@@ -1,8 +1,11 @@
 """Sample messages, in any of their four forms, into one matrix of values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
 from typing import Annotated, Any
 
 import numpy as np
@@ -24,6 +27,8 @@ from confacq_stream.formats.messages import (
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.online.records import Samples
 
+_PlainReader = Callable[[list[bytes]], tuple[list[str], Floats]]
+
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
@@ -43,7 +48,7 @@ class SampleDecoder:
         self._not_features = {id_column, "id", label_column, "payload"} - set(space.columns)
         self._width = len(space.columns)
         self._all_numbers = all(column.kind == "number" for column in space.fitted)
-        self._read_plain = _plain_reader(self._width)
+        self._plain_readers = _plain_readers(space.columns, id_column)
 
     def decode(self, records: Sequence[Record]) -> Decoded:
         """Each sample's time is its record's timestamp."""
@@ -108,19 +113,17 @@ class SampleDecoder:
         if None in values or len(binary) > 1:
             return None
         lengths = set(map(len, values))
-        try:
-            if binary == {True} and lengths == {4 * self._width}:
+        if binary == {True} and lengths == {4 * self._width}:
+            with suppress(UnicodeDecodeError):
                 ids = [(record.key or b"").decode() for record in records]
                 if all(ids) and max(map(len, ids)) <= MAX_ID_LENGTH:
                     matrix = np.frombuffer(b"".join(values), "<f4").reshape(-1, self._width)
                     with np.errstate(invalid="ignore"):  # a signalling NaN is still a gap
                         return ids, matrix.astype(np.float64)
-            elif binary == {False} and max(lengths) <= MAX_BYTES:
-                plain = list(map(self._read_plain, values))
-                rows = [fields["features"] for fields in plain]
-                return [str(fields["id"]) for fields in plain], np.array(rows, np.float64)
-        except (UnicodeDecodeError, ValidationError):
-            pass
+        elif binary == {False} and max(lengths) <= MAX_BYTES:
+            for read in self._plain_readers:
+                with suppress(ValidationError):
+                    return read(values)
         return None
 
 
@@ -132,12 +135,37 @@ def _says_float32(header: tuple[str, bytes]) -> bool:
     return header[0].lower() == FLOAT32[0] and header[1] == FLOAT32[1]
 
 
-def _plain_reader(width: int) -> Any:
-    """Parses and checks `{"id", "features": [numbers]}` in one call, and refuses all else."""
+def _plain_readers(columns: Sequence[str], id_column: str) -> list[_PlainReader]:
+    """For the list, named and flat forms, with numbers only and no field to spare.
+
+    Each parses and checks a message in one call, and refuses whatever the slow path must judge.
+    """
     text = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)]
-    number = Annotated[int, Field(ge=0, lt=2**63)]
-    features = Annotated[list[float], Field(min_length=width, max_length=width)]
-    fields = {"id": text | number, "features": features}
+    id = text | Annotated[int, Field(ge=0, lt=2**63)]
+    listed = Annotated[list[float], Field(min_length=len(columns), max_length=len(columns))]
+    named = dict.fromkeys(columns, float)
+
+    def reader(fields: dict[str, Any], id_field: str) -> _PlainReader:
+        validate = TypeAdapter(_exactly(fields)).validator.validate_json
+
+        def read(values: list[bytes]) -> tuple[list[str], Floats]:
+            rows = list(map(validate, values))
+            ids = [str(row[id_field]) for row in rows]
+            if "features" in fields:
+                rows = [row["features"] for row in rows]
+            cells: Any = rows if type(rows[0]) is list else map(itemgetter(*columns), rows)
+            if type(rows[0]) is list or len(columns) > 1:  # one name gives a number, not a tuple
+                cells = chain.from_iterable(cells)
+            return ids, np.fromiter(cells, np.float64).reshape(len(rows), -1)
+
+        return read
+
+    readers = [reader({"id": id, "features": form}, "id") for form in (listed, _exactly(named))]
+    if id_column not in columns and "features" not in (id_column, *columns):
+        readers.append(reader({id_column: id} | named, id_column))
+    return readers
+
+
+def _exactly(fields: dict[str, Any]) -> Any:
     config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, cache_strings="keys")
-    plain = with_config(config)(TypedDict("Plain", fields))  # type: ignore[operator]
-    return TypeAdapter(plain).validator.validate_json
+    return with_config(config)(TypedDict("Plain", fields))  # type: ignore[operator]

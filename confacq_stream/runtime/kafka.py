@@ -16,6 +16,7 @@ from confacq_stream.runtime.kafka_settings import KafkaSettings
 CALL_SECONDS = 10.0
 CLOSE_SECONDS = 1.0
 _LONGEST_BACKOFF = 5.0
+_METADATA_MS = 30_000  # how soon a new partition is noticed
 # Trying again will not mend these.
 _REFUSALS = (
     errors.TopicAuthorizationFailedError,
@@ -64,7 +65,7 @@ async def consumer(kafka: KafkaSettings, **options: Any) -> AsyncIterator[AIOKaf
         "auto_offset_reset": "none",
         # A fetch that waits for data holds up every other call on its connection.
         "fetch_max_wait_ms": 100,
-        "metadata_max_age_ms": 30_000,
+        "metadata_max_age_ms": _METADATA_MS,
     }
     client = AIOKafkaConsumer(**kafka.client_options(), **defaults | options)
     async with _started(kafka, client.start, client.stop):

@@ -42,7 +42,10 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def fetch(self) -> list[Fetched]:
         records = await self.client.getmany(timeout_ms=POLL_MS, max_records=BATCH_RECORDS)
-        if self.client.assignment() != self._next.keys():
+        # A member that took over an assignment is not told by its group of new partitions.
+        known = (self.client.partitions_for_topic(topic) for topic in self.client.subscription())
+        grown = sum(len(partitions or ()) for partitions in known) > len(self._next)
+        if grown or self.client.assignment() != self._next.keys():
             raise Outage("the partitions to read have changed")
         fetched = []
         for partition, start in self._next.items():

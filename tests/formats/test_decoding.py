@@ -108,9 +108,15 @@ def test_messages_at_the_limits_are_taken():
 NUMBERS = st.floats() | st.integers() | st.floats(-9, 9, width=32)
 IDS = st.text(max_size=3) | st.integers() | st.floats(-9, 9)
 PAIRS = st.lists(NUMBERS, min_size=2, max_size=2)
-MESSAGES = st.builds(record, st.fixed_dictionaries({"id": IDS, "features": PAIRS})) | st.builds(
-    binary, st.tuples(st.floats(width=32), st.floats(width=32)), st.binary(max_size=2)
+FORMS = st.one_of(
+    st.fixed_dictionaries({"id": IDS, "features": PAIRS}),
+    st.fixed_dictionaries(
+        {"id": IDS, "features": st.fixed_dictionaries({"y": NUMBERS, "x": NUMBERS})}
+    ),
+    st.fixed_dictionaries({"y": NUMBERS, "id": IDS, "x": NUMBERS}),
 )
+FLOATS = st.tuples(st.floats(width=32), st.floats(width=32))
+MESSAGES = st.builds(record, FORMS) | st.builds(binary, FLOATS, st.binary(max_size=2))
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)
@@ -121,3 +127,12 @@ def test_the_fast_path_agrees_with_the_slow_one(message):
     assert alone.refused == slowly.refused[:-1]
     assert alone.samples.ids == slowly.samples.ids
     np.testing.assert_array_equal(alone.samples.values, slowly.samples.values)
+
+
+def test_one_column_is_enough():
+    decoder = SampleDecoder(FeatureSpace.fit(pd.DataFrame({"x": [0.0, 1]})))
+    for fields in ({"features": [2]}, {"features": {"x": 2}}, {"x": 2}):
+        assert decoder.decode([record(fields | {"id": 1})] * 2).samples.values.tolist() == [
+            [2],
+            [2],
+        ]

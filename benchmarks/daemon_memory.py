@@ -1,0 +1,81 @@
+"""The daemon's memory and ledger over ten million samples, and its restart after them."""
+
+import asyncio
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import closing
+
+import psutil
+
+from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce, verdict
+from benchmarks.protocol import parser, publish, table
+from tests.runtime.daemons import Setup
+
+STAGES, STAGE = 20, 500_000
+IMPORTS = "import confacq_stream.runtime.daemon, confacq_stream.online.engine"
+
+
+def ledger_sizes(daemon):
+    """In MB: the pages in use outside the journal, the journal's, and all the folder's files."""
+    with closing(sqlite3.connect(daemon.state / "ledger.sqlite")) as ledger:
+        query = (
+            "SELECT sum(pgsize * (name != 'journal')), sum(pgsize * (name = 'journal')) FROM dbstat"
+        )
+        pages = ledger.execute(query).fetchone()
+    return [size / 1e6 for size in (*pages, sum(f.stat().st_size for f in daemon.state.iterdir()))]
+
+
+async def stream_through(daemon, process):
+    """The same rows again and again under new ids. Each request is answered after its stage."""
+    messages, answered, marks = encoded(daemon.stream, "float32")[:STAGE], 0, []
+    for stage in range(1, STAGES + 1):
+        renamed = [(topic, b"%d-%s" % (stage, key), *rest) for topic, key, *rest in messages]
+        await produce(daemon.brokers, daemon.topic("samples"), at_once(renamed))
+        await daemon.reaches(seen=stage * STAGE)
+        ids = [purchase.id for purchase in daemon.purchases()]
+        labels = [daemon.stream.label(id.split("-")[1]) | {"id": id} for id in ids[answered:]]
+        await daemon.send("labels", labels)
+        answered = len(ids)
+        if stage % 4 == 0:
+            await daemon.reaches(labelled=answered)
+            memory = psutil.Process(process.pid).memory_info().rss / 1e6
+            marks.append((stage * STAGE, answered, memory, *ledger_sizes(daemon)))
+    return marks
+
+
+async def main():
+    arguments = parser(__doc__).parse_args()
+    with bench(arguments.data) as (folder, brokers, stream):
+        settings = {"budget": BUDGET, "horizon": STAGES * STAGE, "partitions": PARTITIONS}
+        daemon = Setup(stream, brokers, f"bench-{uuid.uuid4().hex[:8]}", folder / "state", settings)
+        with daemon.start() as process:
+            await daemon.connects()
+            marks = await stream_through(daemon, process)
+        began = time.perf_counter()
+        with daemon.start() as process:
+            await process.logs("reading ")
+            restart = time.perf_counter() - began
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", IMPORTS], check=True)
+    imports = time.perf_counter() - began
+
+    header = ["Samples", "Purchases", "Memory, MB", "Ledger, MB", "Journal, MB", "Folder, MB"]
+    rows = [[f"{n:,}", f"{b:,}", *(f"{size:.2f}" for size in sizes)] for n, b, *sizes in marks]
+    first, last = marks[0], marks[-1]
+    growth = [1e6 * (last[place] - first[place]) / (last[0] - first[0]) for place in (2, 3)]
+    text = (
+        f"{table(header, rows)}\n\nFrom the first row to the last, memory grew by {growth[0]:.2f} "
+        f"bytes a sample and the ledger by {growth[1]:.2f}. Target, under 4 bytes, less than one "
+        f"number kept for each sample: {verdict(max(growth) < 4)}.\n\n"
+        f"After `kill -9` it was reading again in {restart:.1f} s, of which imports take "
+        f"{imports:.1f} s; the rest includes fitting M. Target, under 5 s beyond imports: "
+        f"{verdict(restart - imports < 5)}."
+    )
+    publish("daemon-memory", text, arguments.write)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,169 @@
+"""Daemons under test, in a thread or as a process, and a stream for them to read."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+import time
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import load_digits
+
+from confacq_stream import InputError
+from confacq_stream.formats.options import TableOptions
+from confacq_stream.online.settings import Settings
+from confacq_stream.runtime.daemon_process import run_daemon
+from confacq_stream.runtime.daemon_settings import DaemonSettings
+from confacq_stream.runtime.kafka_settings import KafkaSettings
+from confacq_stream.runtime.ledger_view import LedgerView
+from confacq_stream.runtime.status import read_status
+from tests import topics
+
+PATIENCE = 180  # seconds; a first start compiles the kernels
+
+
+class Stream:
+    """train.csv and eval.csv in a folder, and rows to stream. A sample's id is its row number."""
+
+    def __init__(self, folder, x, y, train, evaluation):
+        self.train, self.evaluation = folder / "train.csv", folder / "eval.csv"
+        frame = pd.DataFrame(x, dtype=float).add_prefix("f").assign(label=y)
+        frame[:train].to_csv(self.train, index=False)
+        frame[train : train + evaluation].to_csv(self.evaluation, index=False)
+        self.frame = frame[train + evaluation :].reset_index(drop=True)
+        self.x, self.y = x[train + evaluation :], y[train + evaluation :]
+
+    @classmethod
+    def digits(cls, folder):
+        """Eight pixels of scikit-learn's digits: 100 to train on, 197 to evaluate, 1,500 more."""
+        x, y = load_digits(return_X_y=True)
+        order = np.random.default_rng(0).permutation(len(y))
+        return cls(folder, x[order][:, [10, 20, 21, 26, 36, 42, 43, 61]], y[order], 100, 197)
+
+    def samples(self, start, stop):
+        rows = enumerate(self.x[start:stop].tolist(), start)
+        return [{"id": str(row), "features": features} for row, features in rows]
+
+    def label(self, id):
+        return {"id": id, "label": int(self.y[int(id)])}
+
+
+async def until(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        await asyncio.sleep(0.05)
+    return result
+
+
+@dataclass
+class Setup:
+    """A daemon's settings, by their flags' names, with its topics and its ledger."""
+
+    stream: Stream
+    brokers: str
+    prefix: str
+    state: Path
+    settings: dict
+    check: object = field(default=lambda: None, init=False)  # raises if the daemon has ended
+
+    def topic(self, use):
+        return self.settings.get(f"{use}_topic", f"{self.prefix}.{use}")
+
+    async def send(self, use, values, **options):
+        await topics.send(self.brokers, self.topic(use), values, **options)
+
+    async def read(self, use, at_least=0):
+        return await topics.read(self.brokers, self.topic(use), at_least)
+
+    async def create(self, use, partitions=1, **configs):
+        await topics.create(self.brokers, self.topic(use), partitions, **configs)
+
+    def status(self):
+        try:
+            with LedgerView.open(self.state) as ledger:
+                return read_status(ledger)
+        except InputError:
+            return {}
+
+    def purchases(self):
+        with LedgerView.open(self.state) as ledger:
+            return ledger.purchases()
+
+    async def reaches(self, condition=lambda status: True, **figures):
+        """Wait for a commit with these figures in its status, and return that status."""
+
+        def reached():
+            self.check()
+            status = self.status()
+            return status and status.items() >= figures.items() and condition(status) and status
+
+        return await until(reached, figures or "the status")
+
+    async def connects(self, times=1):
+        return await self.reaches(lambda s: s["counts"].get("events.connected", 0) >= times)
+
+    @asynccontextmanager
+    async def running(self, **changes):
+        """The daemon in a thread, which saves an interpreter's start. Yields its task."""
+        given = {"brokers": self.brokers, "prefix": self.prefix} | self.settings | changes
+        evaluation = given.pop("eval", None)
+        groups = [
+            model.checked(**{name: given.pop(name) for name in model.model_fields & given.keys()})
+            for model in (TableOptions, Settings, KafkaSettings, DaemonSettings)
+        ]
+        assert not given
+        stop = threading.Event()
+        arguments = (self.stream.train, evaluation, self.state, *groups, stop)
+        task = asyncio.create_task(asyncio.to_thread(run_daemon, *arguments))
+        self.check = lambda: task.done() and task.result()
+        try:
+            yield task
+        finally:
+            stop.set()
+            self.check = lambda: None
+            await task
+
+    def flags(self, **changes):
+        place = {"brokers": self.brokers, "prefix": self.prefix, "state": self.state}
+        given = place | {"train": self.stream.train} | self.settings | changes
+        flags = {f"--{name.rstrip('_').replace('_', '-')}": value for name, value in given.items()}
+        return [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
+
+    def start(self, env=None, **changes):
+        process = Process(self.flags(**changes), self.state.with_suffix(".log"), env)
+        self.check = process.check
+        return process
+
+
+class Process(subprocess.Popen):
+    """`confacq run`, with its log in a file. Leaving its `with` block kills it."""
+
+    def __init__(self, flags, log_path, env=None):
+        self.log_path = log_path
+        command = [sys.executable, "-m", "confacq_stream", "run", *flags]
+        with log_path.open("w") as log:
+            super().__init__(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
+
+    def __exit__(self, *failure):
+        self.kill()
+        super().__exit__(*failure)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def check(self):
+        assert self.poll() is None, f"the daemon ended:\n{self.log()}"
+
+    async def logs(self, words, times=1):
+        await until(lambda: self.log().count(words) >= times or self.check(), words)
+
+    async def ends(self):
+        """Its exit code, and the seconds that it took."""
+        began = time.monotonic()
+        await until(lambda: self.poll() is not None, "the daemon to end")
+        return self.returncode, time.monotonic() - began

@@ -1,0 +1,179 @@
+"""The decider behind workers, with the broker left out so that messages can be arranged at will."""
+
+import json
+import math
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from confacq_stream import InputError
+from confacq_stream.formats.messages import FLOAT32, MAX_SENT_BYTES
+from confacq_stream.formats.screening import Restored, read_orders, screen_records
+from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.online.settings import Settings
+from confacq_stream.runtime.decider import Decider
+from confacq_stream.runtime.given import Given
+from confacq_stream.runtime.kafka_settings import KafkaSettings
+from confacq_stream.runtime.state import State
+
+TOPICS = KafkaSettings(brokers="host:1", prefix="p").topics
+RAW, CANDIDATES = (TOPICS.samples, 0), (TOPICS.candidates, 0)
+
+
+def points(count, seed, width=3):
+    return np.random.default_rng(seed).normal(size=(count, width)).astype("<f4")
+
+
+def stream(count, seed=2):
+    rows = enumerate(points(count, seed))
+    return [Restored(*RAW, n, 1000, b"%d" % n, x.tobytes(), (FLOAT32,)) for n, x in rows]
+
+
+class Exchange:
+    def __init__(self, state):
+        self.engine, self.ledger = state.engine, state.ledger
+        self.decider = Decider(state, TOPICS, workers=True)
+        self.decider.move(RAW, 0)
+        self.decider.move(CANDIDATES, 0)
+        self.hear()
+
+    def hear(self):
+        self.decider.commit()
+        self.outbox = [message for _, message in self.ledger.outbox(10**6)]
+        value = [message.value for message in self.outbox if message.topic == TOPICS.model][-1]
+        self.exported, self.orders = read_orders(value)
+
+    def screened(self, records, start=None):
+        start = records[0].offset if start is None else start
+        scoring = (self.exported, self.decider.decoder, TOPICS.candidates)
+        return [message.value for _, message, _ in screen_records(records, start, *scoring)]
+
+    def take(self, values):
+        for value in values:
+            offset = self.decider.positions[CANDIDATES]
+            record = Restored(*CANDIDATES, offset, 0, None, value, ())
+            self.decider.take(CANDIDATES, [record], offset + 1, math.inf)
+
+    def work(self, records):
+        """One worker, always as far ahead as it may be."""
+        while (start := self.decider.positions[RAW]) < len(records):
+            self.take(self.screened(records[start : self.orders.covered[0] + self.orders.lead]))
+            self.hear()
+
+
+@pytest.fixture
+def exchange(tmp_path_factory):
+    @contextmanager
+    def opened(fixed=True, width=3, **settings):
+        train = points(60, 0, width)
+        labels = [str(x > 0) for x in train[:, 0]]
+        given = Given(
+            FeatureSpace.fit(train), train, labels, points(400, 1, width) if fixed else None
+        )
+        chosen = Settings(**{"budget": 20, "horizon": 4000, "refit_every": 0} | settings)
+        folder = tmp_path_factory.mktemp("state")
+        with State(folder, given, chosen, {"id": "id", "label": "label"}) as state:
+            yield Exchange(state)
+
+    return opened
+
+
+def test_redelivery_and_overlap_change_nothing(exchange):
+    # Offsets have gaps, as after transactions, and every hundredth message is bad.
+    records = [
+        record._replace(offset=n + n // 7, value=record.value if n % 100 else b"bad")
+        for n, record in enumerate(stream(4000))
+    ]
+    outcomes = []
+    repeats = [(0, 900), (0, 900), (300, 400), (850, 2001), (2000, 2002), (1, 4000), (0, 4000)]
+    for cuts in ([(0, 4000)], repeats):
+        with exchange() as both:
+            for first, stop in cuts:
+                both.take(both.screened(records[first:stop]))
+            both.hear()
+            bought = [(p.id, p.sample, p.probability) for p in both.engine.purchases]
+            counts = both.ledger.counts()
+            assert (both.engine.seen, counts["rejected"]) == (3960, 40)
+            offsets = [source.offset for source in both.ledger.sources()]
+            assert offsets == [records[int(id)].offset for id, *_ in bought]
+            outcomes.append((bought, counts["forwarded"]))
+    assert outcomes[0] == outcomes[1]
+    assert len(outcomes[0][0]) > 15
+
+
+def test_a_gap_is_not_counted_and_recalls_the_workers(exchange):
+    records = stream(300)
+    with exchange() as both:
+        before = both.orders.epoch
+        both.take(both.screened(records[:100]) + both.screened(records[200:]))
+        both.hear()
+        assert (both.engine.seen, both.orders.covered) == (100, {0: 100})
+        assert both.orders.epoch != before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"version": 2},
+        {"topic": "other"},
+        {"uniform_share": 0},
+        {"samples": [[0, 1]]},
+        {"samples": [[0, 10**12]], "stop": 10**12},
+        {"refused": [5000]},
+    ],
+)
+def test_a_damaged_stretch_is_a_dead_letter_and_counts_nothing(damage, exchange):
+    with exchange() as both:
+        (sound,) = both.screened(stream(500))
+        both.take([json.dumps(json.loads(sound) | damage).encode(), None])
+        both.hear()
+        assert both.engine.seen == 0
+        assert [message.topic for message in both.outbox].count(TOPICS.dead) == 2
+        both.take([sound])
+        assert both.engine.seen == 500
+
+
+def test_large_samples_are_split_between_messages_and_keep_their_payloads(exchange):
+    payload = "é" * 250_000
+    samples = [{"id": n, "features": [n, 0, 1], "payload": payload} for n in range(5)]
+    values = [json.dumps(sample, ensure_ascii=False).encode() for sample in samples]
+    with exchange(budget=5, horizon=5) as both:
+        messages = both.screened([Restored(*RAW, n, 0, None, v, ()) for n, v in enumerate(values)])
+        assert max(map(len, messages)) <= MAX_SENT_BYTES
+        both.take(messages)
+        both.hear()
+        assert [source.payload for source in both.ledger.sources()] == [payload] * 5
+
+
+@pytest.mark.parametrize("fixed", [True, False])
+def test_spending_is_paced_and_few_samples_reach_the_decider(fixed, exchange):
+    with exchange(fixed, budget=60, horizon=60_000, delta_b=10) as both:
+        both.work(stream(60_000))
+        status = both.engine.status()
+        assert status["seen"] == 60_000
+        assert 58 <= status["spent"] <= 60
+        assert 20 <= sum(purchase.sample < 30_000 for purchase in both.engine.purchases) <= 40
+        assert both.ledger.counts()["forwarded"] < 0.07 * 60_000
+        assert status["evaluation_rows"] == 400 if fixed else status["evaluation_rows"] >= 1000
+
+
+def test_probabilities_and_the_monitor_describe_the_raw_stream(exchange):
+    """Weighted purchases count the whole stream, and buying at random is no skew."""
+    records, estimates, alarms = stream(20_000), [], {}
+    for seed, explore in enumerate([0.5, 0.5, 0.5, 0.5, 1.0]):
+        with exchange(budget=200, horizon=20_000, explore=explore, seed=seed) as both:
+            both.work(records)
+            status = both.engine.status()
+            weights = sum(1 / purchase.probability for purchase in both.engine.purchases)
+            estimates.append(weights / (status["seen"] - status["closed"]))
+            alarms[explore] = status["shift"]["alarmed"]
+    assert np.mean(estimates) == pytest.approx(1, abs=0.12)
+    assert not alarms[1.0]
+
+
+def test_a_run_that_cannot_supply_workers_is_refused(exchange):
+    with pytest.raises(InputError, match="has none"), exchange(scorer="exact"):
+        pass
+    with pytest.raises(InputError, match="too large"), exchange(width=6000):
+        pass

@@ -1,0 +1,86 @@
+"""The public client, against a real broker."""
+
+import asyncio
+import json
+
+import pytest
+
+from confacq_stream import Client, InputError
+from tests import topics
+from tests.broker import free_port
+
+
+def request(id, **fields):
+    plain = {"features": {"x": 1}, "payload": None, "predicted": "cat", "reason": "score"}
+    return {"id": id, "gain": 1.0, "probability": 0.5} | plain | fields
+
+
+async def test_requests_come_once_and_only_while_unanswered(brokers, prefix):
+    await topics.create(brokers, f"{prefix}.requests", 3)
+    await topics.send(brokers, f"{prefix}.requests", [*map(request, "abcab"), b"junk", {"id": 1}])
+    await topics.send(brokers, f"{prefix}.labels", [{"id": "b", "skip": True}, b"junk"])
+    with Client(brokers, prefix) as client:
+        assert sorted(each.id for each in client.requests()) == ["a", "c"]
+        client.answer("a", 3)
+        assert [each.id for each in client.requests()] == ["c"]
+        assert client.answers() == {"a": "3", "b": None}
+        with pytest.raises(InputError, match="label"):
+            client.answer("c", "")
+
+
+async def test_a_request_repeated_after_its_answer_is_answered_again_unseen(brokers, prefix):
+    await topics.send(brokers, f"{prefix}.labels", [{"id": "a", "label": "dog"}], timestamp_ms=1000)
+    await topics.send(brokers, f"{prefix}.requests", [request("a")])
+    for _ in range(2):
+        with Client(brokers, prefix) as client:
+            assert list(client.requests()) == []
+    assert await topics.read_json(brokers, f"{prefix}.labels") == [{"id": "a", "label": "dog"}] * 2
+
+
+async def test_large_samples_are_spread_in_order_and_an_oversized_one_is_left_out(
+    brokers, prefix, caplog
+):
+    samples = [(n, [n], "x" * (600_000 if n == 3 else 200_000)) for n in range(13)]
+    with Client(brokers, prefix, partitions=2) as client:
+        assert client.send(samples) == 12
+    assert "left out '3'" in caplog.text
+    records = await topics.read(brokers, f"{prefix}.samples")
+    for partition in (0, 1):
+        numbers = [json.loads(r.value)["features"][0] for r in records if r.partition == partition]
+        assert len(numbers) == 6
+        assert numbers == sorted(set(numbers))
+
+
+def test_bad_settings_and_an_absent_broker_are_told_apart():
+    with pytest.raises(InputError, match="prefix is required"):
+        Client("127.0.0.1:1")
+    with pytest.raises(ConnectionError), Client(f"127.0.0.1:{free_port()}", "p"):
+        pass
+
+
+async def test_a_client_logs_in_from_variables_and_outlasts_a_restart(new_broker, monkeypatch):
+    login = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+    properties = {
+        "sasl.enabled.mechanisms": "SCRAM-SHA-256",
+        "listener.name.users.scram-sha-256.sasl.jaas.config": login,
+    }
+    secured = {"listeners": {"USERS": "SASL_PLAINTEXT"}, "scram_users": {"user": "secret"}}
+    with new_broker(properties=properties, **secured) as broker:
+        monkeypatch.setenv("CONFACQ_BROKERS", broker.addresses["USERS"])
+        monkeypatch.setenv("CONFACQ_SASL_MECHANISM", "SCRAM-SHA-256")
+        monkeypatch.setenv("CONFACQ_SASL_USERNAME", "user")
+        monkeypatch.setenv("CONFACQ_SASL_PASSWORD", "wrong")
+        with pytest.raises(InputError, match="cannot log in"), Client(prefix="p"):
+            pass
+        monkeypatch.setenv("CONFACQ_SASL_PASSWORD", "secret")
+        await topics.send(broker.address, "p.requests", [request("a")])
+        with Client(prefix="p") as client:
+            requests = client.requests(follow=True)
+            assert next(requests).id == "a"
+            broker.stop()
+            answering = asyncio.create_task(asyncio.to_thread(client.answer, "a", "dog"))
+            await asyncio.to_thread(broker.start)
+            await answering
+            await topics.send(broker.address, "p.requests", [request("b")])
+            assert next(requests).id == "b"
+        assert {"id": "a", "label": "dog"} in await topics.read_json(broker.address, "p.labels")
