@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Protocol
 
 import click
@@ -113,12 +114,15 @@ class _Notes(logging.Handler):
 def logs_on_stderr() -> Iterator[None]:
     """Show logged warnings, and libraries' warnings without their source lines."""
     handler = _Notes()
+
+    @cache  # a warning from each refit would otherwise repeat
+    def warn_once(text: str) -> None:
+        logging.root.warning("Warning: %s", text)
+
     logging.root.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: logging.root.warning(
-                "Warning: %s", message
-            )
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             yield
     finally:
         logging.root.removeHandler(handler)

@@ -85,8 +85,9 @@ def replay(
     from confacq_stream.runtime.ledger_view import LedgerView
     from confacq_stream.runtime.replay import paced
     from confacq_stream.runtime.replay import replay as replay_log
-    from confacq_stream.runtime.replay_topic import replay_recorded, replay_topic
 
+    if log is None:  # Kafka's client is slow to import
+        from confacq_stream.runtime.replay_topic import replay_recorded, replay_topic
     if out is not None:
         check_target(out, state, inputs=(log, train, evaluation))
     with progress("Reading") as advance:

@@ -7,6 +7,11 @@ from confacq_stream.cli._options import json_option, state_option
 from confacq_stream.cli._output import cell, emit, facts, table
 
 _CLASSES_SHOWN = 12
+_STATES = {
+    "exhausted": "exhausted: the budget is spent",
+    "waiting": "waiting: --max-pending labels are out",
+    "stopped": "stopped by the shift monitor, as --on-shift asks",
+}
 
 
 @command(example="confacq status --state state")
@@ -36,9 +41,10 @@ def status(state: Path, as_json: bool) -> None:
 def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
     """A status as text, with `more` lines at the end of its table. None is left out."""
     lines = {
-        "state": status["state"],
+        "state": _state(status),
         "seen": status["seen"],
         "rejected": _rejected(status),
+        "ids already bought": status["repeated"] or None,
         "spent": _spent(status),
         "labels": _counted(status, ("labelled", "pending", "skipped", "expired")),
         "confidence": status["confidence"],
@@ -50,6 +56,14 @@ def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
     shown = facts({name: value for name, value in lines.items() if value is not None})
     remarks = "\n".join(map(cell, _remarks(status)))
     return f"{shown}\n\n{remarks}" if remarks else shown
+
+
+def _state(status: Mapping[str, Any]) -> str:
+    state: str = status["state"]
+    logs = status.get("logs", {}).values()
+    if state == "buying" and logs and all(log["finished"] for log in logs):
+        return "the log has ended with budget to spare"
+    return _STATES.get(state, state)
 
 
 def _rejected(status: Mapping[str, Any]) -> object:

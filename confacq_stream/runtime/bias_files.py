@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from confacq_stream.formats.roles import find_roles, insist
 from confacq_stream.formats.sources import open_table
 from confacq_stream.formats.sources.table import Request
 from confacq_stream.formats.tables import read_rows, read_training, read_values
-from confacq_stream.learning.columns import listed, locate, shown
+from confacq_stream.learning.columns import folded, listed, locate, shown
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.runtime.export import feature_columns
 from confacq_stream.runtime.ledger_records import Source
@@ -78,7 +79,12 @@ def _refuse_other_columns(first: Path, second: Path, options: TableOptions) -> N
 def _feature_names(path: Path, options: TableOptions) -> list[str] | None:
     request = Request(options)
     with open_table(path, request) as table:
-        names = [table.names[place] for place in find_roles(table, request).others]
+        roles = find_roles(table, request)
+        names = [table.names[place] for place in roles.others]
+        # A label column is optional, but a mistyped one would be compared as a feature.
+        mistyped = get_close_matches(folded(options.label), [*map(folded, names)], cutoff=0.8)
+        if roles.label is None and mistyped and "label" in options.model_fields_set:
+            insist(table, options.label, "label")
         return names if table.named else None
 
 
@@ -201,7 +207,7 @@ def _labelled_file(
     (place,) = locate([probability_column or "probability"], space.columns)
     if place is None and probability_column is not None:
         raise InputError(
-            f"`probability` cannot be {shown(probability_column)}, the label, id or an ignored column"
+            f"`probability` cannot be {shown(probability_column)}: that column has another role"
         )
     if place is not None:
         probabilities, values = values[:, place], np.delete(values, place, axis=1)

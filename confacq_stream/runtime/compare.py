@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Indices, Values
+from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.formats.batches import joined
@@ -18,7 +19,6 @@ from confacq_stream.formats.tables import Batch, read_batches
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.online.engine import Engine
 from confacq_stream.online.records import Purchase
-from confacq_stream.online.settings import Settings
 from confacq_stream.runtime.given import Given, start_classifier, start_engine
 from confacq_stream.runtime.log_reading import samples_of, shown
 from confacq_stream.runtime.replay import paced, report_rejected
@@ -72,12 +72,14 @@ def compare(
         seed = (settings.get("seed", 0) + repeat) % 2**32
         stream, held = _split(rows, apart, seed)
         shared = paced(settings | {"seed": seed}, len(stream))
-        trial = _Trial(given, rows, stream, held, start_classifier(given, shared))
+        first = start_classifier(given, shared)
+        trial = _Trial(given, rows, stream, held, first)
         baselines.append(_means(trial.before))
         for place, policy in enumerate(policies):
             if on_progress is not None:
                 on_progress(repeat * len(policies) + place, options.seeds * len(policies))
-            engine = start_engine(given, shared.model_copy(update=_POLICIES[policy]))
+            own = shared.model_copy(update=_POLICIES[policy])
+            engine = start_engine(given, own, classifier=deepcopy(first))
             play = trial.judged_along_the_way if ordered else trial.judged_at_the_end
             after = _means(play(engine, options.label_delay))
             gains = {
@@ -137,10 +139,6 @@ class _Trial:
         self._offer(engine, self._stream, label_delay)
         engine.release_labels()
         confidences = self._confidences(self._first, engine.purchases, self._held)
-        labelled = [purchase for purchase in engine.purchases if purchase.label is not None]
-        if labelled and _learns(engine.settings, self._first):
-            labels = self._given.labels + [str(purchase.label) for purchase in labelled]
-            engine.classifier.refit(self._joined(labelled), labels)
         return _Scores(confidences, _hits(engine.classifier, self._held))
 
     def judged_along_the_way(self, engine: Engine, label_delay: int) -> _Scores:
@@ -178,12 +176,8 @@ class _Trial:
         return np.vstack([self._given.train, *(purchase.values for purchase in bought)])
 
 
-def _learns(settings: Settings, model: Classifier) -> bool:
-    return not model.prefitted if settings.refit_every is None else settings.refit_every > 0
-
-
 def _hits(model: Classifier, held: _HeldOut) -> Floats:
-    codes: Codes = model.predict(held.values)
+    codes = model.predict(held.values)
     pairs = zip(codes.tolist(), held.labels, strict=True)
     return np.array([model.classes[code] == label for code, label in pairs if label is not None])
 

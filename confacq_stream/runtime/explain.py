@@ -23,7 +23,8 @@ _SUGGEST_AMONG = 20_000  # the latest ids, as matching is slow
 
 def explain(ledger: LedgerView, id: str) -> dict[str, Any]:
     """The purchase's record and source, with an `explanation` as a list of sentences."""
-    found = ledger.find(id)
+    # A shell can pass bytes that are not text, and no stored id has any.
+    found = ledger.find(id.encode(errors="backslashreplace").decode())
     if found is None:
         ids = ledger.purchase_columns("id")["id"]
         close = get_close_matches(id, ids[-_SUGGEST_AMONG:], n=1)

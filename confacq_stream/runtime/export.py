@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from confacq_stream._arrays import Floats
+from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.bias import weights as weighing
 from confacq_stream.formats.output import atomic_path, check_output, write_table
 from confacq_stream.learning.columns import UNSEEN, Column, locate
+from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.runtime import ledger_schema
 from confacq_stream.runtime.ledger_records import Source
 from confacq_stream.runtime.ledger_view import LedgerView
@@ -27,12 +28,9 @@ def check_target(
     out: Path, folder: Path, table: bool = True, inputs: Iterable[Path | None] = ()
 ) -> None:
     """Refuse, before any work, an output that cannot be written or would destroy an input."""
-    for path in (*inputs, folder / ledger_schema.FILE_NAME):
-        if path is not None and path.exists() and out.exists() and path.samefile(out):
-            raise InputError(f"`out` would overwrite {path}")
-    # The state folder may be yet to be made.
-    unmade = not folder.exists() and out.parent.resolve() == folder.resolve()
-    check_output(Path(gettempdir(), out.name) if unmade else out, table)
+    if not folder.exists() and out.parent.resolve() == folder.resolve():
+        out = Path(gettempdir(), out.name)  # its folder is yet to be made, so only its name counts
+    check_output(out, table, inputs=(*inputs, folder / ledger_schema.FILE_NAME))
 
 
 def export_purchases(
@@ -62,14 +60,8 @@ def export_training(
         pair for pair in zip(purchases, ledger.sources(), strict=True) if pair[0].label is not None
     ]
     values = np.vstack([given.train, *(purchase.values for purchase, _ in bought)])
-    columns: dict[str, Any] = {}
-    for place, column in enumerate(given.space.fitted):
-        columns[column.name] = _cells(column, values[:, place])
-        if column.kind == "text":
-            # Every category that T lacks has the same code, so only the source can tell them apart.
-            for row in np.flatnonzero(values[:, place] == UNSEEN):
-                source = bought[row - len(given.train)][1]
-                columns[column.name][row] = _as_written(source, column.name, place)
+    sources = [Source()] * len(given.train) + [source for _, source in bought]
+    columns = feature_columns(given.space, values, sources)
     columns[given.label_column] = given.labels + [purchase.label for purchase, _ in bought]
     summary = {"rows": len(values), "notes": []}
     if weights is not None:
@@ -84,6 +76,18 @@ def export_training(
         summary |= _about_weights(ledger, weights, columns["weight"])
     write_table(out, columns, spreadsheet)
     return summary
+
+
+def feature_columns(space: FeatureSpace, values: Values, sources: list[Source]) -> dict[str, Any]:
+    """Rows' features as the user gave them, column by column."""
+    columns: dict[str, Any] = {}
+    for place, column in enumerate(space.fitted):
+        columns[column.name] = _cells(column, values[:, place])
+        if column.kind == "text":
+            # Every category that T lacks has the same code, so only the source can tell them apart.
+            for row in np.flatnonzero(values[:, place] == UNSEEN):
+                columns[column.name][row] = _as_written(sources[row], column.name, place)
+    return columns
 
 
 def export_model(ledger: LedgerView, out: Path, model: str | None) -> None:
@@ -145,7 +149,8 @@ def _about_weights(ledger: LedgerView, kind: Weights, weights: Floats) -> dict[s
 
 def _cells(column: Column, values: Any) -> Any:
     if column.kind == "number":
-        return values
+        whole = ((values == values.round()) & (abs(values) < 2**53)).all()
+        return values.astype(np.int64) if whole else values
     words = column.categories if column.kind == "text" else (False, True)
     return [words[int(code)] if code >= 0 else None for code in values]
 

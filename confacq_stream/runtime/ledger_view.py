@@ -48,12 +48,15 @@ class LedgerView:
         missing = NoLedgerError(f"there is no ledger in {folder}: replay and run make one")
         if not path.is_file():
             raise missing
-        address = f"{path.absolute().as_uri()}?mode=ro"
+        # Not `ro`, under which SQLite cannot roll back what a kill left half-written.
+        # It still opens a write-protected file.
+        address = f"{path.absolute().as_uri()}?mode=rw"
         with (
             schema.plain_errors(path),
             closing(sqlite3.connect(address, uri=True, isolation_level=None)) as stored,
             closing(sqlite3.connect("", isolation_level=None)) as scratch,
         ):
+            stored.execute("PRAGMA query_only = ON")
             stored.execute("BEGIN")
             version = schema.stored_version(stored, path)
             if version == 0:

@@ -152,7 +152,8 @@ def test_only_the_result_is_on_stdout_and_it_is_strict_json(as_replay):
     def _(as_json):
         with progress("Working", 2) as advance:
             advance(1)
-            warnings.warn("from a library", stacklevel=1)
+            for _ in range(2):
+                warnings.warn("from a library", stacklevel=1)
             logging.getLogger("confacq_stream").warning("row \x07")
         emit({"a": np.array([1, np.nan]), "b": {3: np.inf}, "c": np.int64(2)}, as_json, "")
 

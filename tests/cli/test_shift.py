@@ -65,3 +65,9 @@ def test_two_different_constants_differ(tmp_path):
 def test_unusable_files_are_explained(tmp_path, first, second, message):
     files = write(tmp_path / "a.csv", first), write(tmp_path / "b.csv", second)
     assert message in confacq("shift", *files, code=2).err
+
+
+def test_a_mistyped_label_column_is_not_compared_as_a_feature(tmp_path):
+    file = write(tmp_path / "a.csv", "x,species\n1,a\n2,b\n4,a\n")
+    assert confacq("shift", file, file, "--label", "species", "--json").json["features"] == 1
+    assert "species" in confacq("shift", file, file, "--label", "specis", code=2).err

@@ -1,4 +1,4 @@
-"""A replay on real data, then each bias tool on its state, as a user would run them."""
+"""Replays, and each bias tool on their states, as a user would run them."""
 
 import numpy as np
 import polars as pl
@@ -53,3 +53,26 @@ def test_a_list_of_purchases_is_not_mistaken_for_features(run):
         ("shift", run / "bought.csv", run / "log.csv"),
     ):
         assert "give their state folder" in confacq(*command, code=2).err
+
+
+@pytest.mark.parametrize("test", ["betting", "repeated"])
+def test_skew_stops_a_replay_at_the_same_purchase_after_a_restart(tmp_path, test):
+    x = np.random.default_rng(0).normal(size=(3100, 2))
+    frame = pl.DataFrame(x).with_columns(label=(x[:, 0] > 1.5).astype(int))
+    frame[:100].write_csv(tmp_path / "train.csv")
+
+    def replay(state, rows, *flags):
+        frame[100:rows].write_csv(tmp_path / "log.csv")
+        return confacq(
+            *("replay", tmp_path / "log.csv", "--train", tmp_path / "train.csv", "--json"),
+            *("--state", tmp_path / state, "--budget", 100, "--horizon", 3000, *flags),
+            *("--policy", "margin", "--model", "logistic", "--refit-every", 0),
+            *("--on-shift", "stop", "--shift-test", test),
+        ).json
+
+    whole = replay("whole", 3100)
+    assert whole["state"] == "stopped"
+    assert whole["spent"] <= whole["shift"]["alarmed_at"] + 3 < 60
+    assert replay("parts", 250)["state"] == "buying"
+    resumed = replay("parts", 3100, "--resume")
+    assert (resumed["shift"], resumed["spent"]) == (whole["shift"], whole["spent"])

@@ -1,5 +1,7 @@
+import shutil
 import sqlite3
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import asdict, fields, replace
 
@@ -205,6 +207,26 @@ def test_a_closed_ledger_is_one_file(ledger, tmp_path):
     with LedgerView.open(tmp_path) as view:
         assert view.purchases() == []
     assert [path.name for path in tmp_path.iterdir()] == ["ledger.sqlite"]
+
+
+def test_a_starting_writer_waits_for_a_reader(ledger, tmp_path):
+    ledger.close()
+    with ThreadPoolExecutor() as pool:
+        with LedgerView.open(tmp_path):
+            opening = pool.submit(Ledger, tmp_path)
+            assert not wait([opening], timeout=0.2).done
+        opening.result().close()
+
+
+def test_a_view_recovers_from_a_write_that_was_cut_short(ledger, tmp_path):
+    commit(ledger, [purchase(0)], arrays={"a": np.ones(100_000)})
+    ledger.close()
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as writer:
+        writer.execute("PRAGMA cache_size = 1")  # spill to the file before any commit
+        writer.execute("DELETE FROM purchases")
+        writer.execute("UPDATE pages SET bytes = randomblob(32768)")
+        killed = shutil.copytree(tmp_path, tmp_path / "killed")
+    assert len(read(killed)) == 1
 
 
 def read(folder):

@@ -40,6 +40,24 @@ def test_without_exploration_status_gives_no_estimate(tmp_path):
     assert "95%" not in text
 
 
+def test_status_says_why_budget_is_left(tmp_path):
+    folder = Folder(tmp_path)
+    folder.replay(log=folder.write("log.csv", LOG.with_columns(id=pl.lit("same"))))
+    text = confacq("status", "--state", folder.state).out
+    for part in ("ended with budget to spare", "ids already bought", "1 of 20"):
+        assert part in text
+
+
+def test_a_failed_refit_shows_as_a_warning(tmp_path):
+    folder = Folder(tmp_path)
+    # Quadratic discriminants cannot be fitted to a class of one row.
+    log = folder.write("log.csv", LOG.with_columns(label="id"))
+    folder.replay("--model", "QuadraticDiscriminantAnalysis", log=log)
+    text = confacq("status", "--state", folder.state).out
+    assert "Warning: the last refit failed" in text
+    assert "refit_failed" in text
+
+
 def test_status_does_not_wait_for_the_heavy_libraries(used):
     command = [sys.executable, "-X", "importtime", "-m", "confacq_stream", "status"]
     run = subprocess.run(
