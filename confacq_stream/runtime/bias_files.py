@@ -20,10 +20,9 @@ from confacq_stream.formats.sources.table import Request
 from confacq_stream.formats.tables import read_rows, read_training, read_values
 from confacq_stream.learning.columns import folded, listed, locate, shown
 from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.runtime.export import feature_columns
+from confacq_stream.runtime.export import feature_columns, unrepresented
 from confacq_stream.runtime.ledger_records import Source
 from confacq_stream.runtime.ledger_view import LedgerView
-from confacq_stream.runtime.status import explored
 
 Scale = Literal["standard", "none"]
 # Columns of a list of purchases that describe the decision, not the sample.
@@ -166,9 +165,7 @@ def draw_coreset(
 def _labelled_purchases(folder: Path) -> _Labelled:
     with LedgerView.open(folder) as ledger:
         given, purchases, sources = ledger.given(), ledger.purchases(), ledger.sources()
-        notes = []
-        if not explored(ledger.settings()):
-            notes.append("Exploration was off, so the purchases cannot stand for the whole stream.")
+        notes = unrepresented(ledger)
     bought = [purchase for purchase in purchases if purchase.label is not None]
     if len(bought) < len(purchases):
         notes.append(f"Purchases left out for having no label: {len(purchases) - len(bought):,}.")

@@ -73,7 +73,9 @@ def export_training(
         elif weight.any():
             weight /= weight.mean()
         columns["weight"] = np.concatenate([np.ones(len(given.train)), weight])
-        summary |= _about_weights(ledger, weights, columns["weight"])
+        about = _about_weights(ledger, weights, columns["weight"])
+        about["notes"].append("To give this file as --train, add --ignore weight.")
+        summary |= about
     write_table(out, columns, spreadsheet)
     return summary
 
@@ -135,16 +137,31 @@ def _weights(ledger: LedgerView, kind: Weights, kept: Any) -> Floats:
     inverse = weighing.inverse_probability_weights(chances)
     if kind == "inverse":
         return inverse
-    strata = ledger.status()["predicted_counts"]
-    return weighing.post_stratified_weights(predicted, strata, inverse)
+    return weighing.post_stratified_weights(predicted, _strata(ledger.status(), predicted), inverse)
+
+
+def _strata(status: dict[str, Any], bought: list[str]) -> dict[str, float]:
+    """How many of the stream's samples had each prediction, going by the engine's uniform draw."""
+    counts = dict(status["predicted_counts"])
+    # A class that was bought is in the stream, though the draw may have missed it.
+    counts |= {name: counts.get(name) or 0.5 for name in bought}
+    drawn, stream = sum(counts.values()), status["seen"] - status["closed"]
+    return {name: stream * count / drawn for name, count in counts.items() if count}
 
 
 def _about_weights(ledger: LedgerView, kind: Weights, weights: Floats) -> dict[str, Any]:
-    notes = []
-    if kind != "surrogate" and not explored(ledger.settings()):
-        notes.append("Exploration was off, so no weights can make an unbiased estimate.")
     size = weighing.effective_sample_size(weights)
+    notes = [] if kind == "surrogate" else unrepresented(ledger)
     return {"weights": kind, "effective_sample_size": size, "notes": notes}
+
+
+def unrepresented(ledger: LedgerView) -> list[str]:
+    """A note on the samples that had no chance of being bought, if there were any."""
+    if not explored(ledger.settings()):
+        return ["Exploration was off, so no weights can make an unbiased estimate."]
+    if closed := ledger.status()["closed"]:
+        return [f"The weights leave out samples seen while nothing could be bought ({closed:,})."]
+    return []
 
 
 def _cells(column: Column, values: Any) -> Any:

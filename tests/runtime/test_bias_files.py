@@ -44,7 +44,7 @@ def test_a_states_coreset_uses_the_logged_probabilities(run):
     assert core.select(log.columns).equals(log[core["row"]])
     chances = core.join(bought, on="id", maintain_order="left")["probability"].to_numpy()
     assert core["weight"].to_numpy() == pytest.approx(len(bought) / 25 / chances)
-    assert "no label" in result["notes"][0]
+    assert "no label" in result["notes"][-1]
 
 
 def test_a_list_of_purchases_is_not_mistaken_for_features(run):

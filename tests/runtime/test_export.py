@@ -2,6 +2,7 @@ import joblib
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.inspection import partial_dependence
 from sklearn.naive_bayes import GaussianNB
 
 from tests.cli.invoke import confacq
@@ -41,9 +42,19 @@ def test_weights_come_with_their_effective_sample_size(used):
 
 def test_post_stratified_weights_add_up_to_the_streams_classes(used):
     rows, _ = exported(used, "--weights", "post-stratified")
-    counts = confacq("status", "--state", used.state, "--json").json["predicted_counts"]
+    status = confacq("status", "--state", used.state, "--json").json
+    counts = status["predicted_counts"]
+    each = (status["seen"] - status["closed"]) / sum(counts.values())
     totals = dict(rows.group_by("predicted").agg(pl.sum("weight")).rows())
-    assert totals == pytest.approx(counts)
+    assert totals == pytest.approx({name: each * count for name, count in counts.items()})
+
+
+def test_no_purchase_loses_its_weight_to_a_class_that_the_uniform_draw_missed(tmp_path):
+    folder = Folder(tmp_path)
+    folder.replay("--budget", 5, log=folder.write("short.csv", LOG[:5]))
+    rows, _ = exported(folder, "--weights", "post-stratified")
+    assert rows["weight"].min() > 0
+    assert rows["weight"].sum() == pytest.approx(5)
 
 
 def test_the_enlarged_training_set_is_the_given_rows_and_the_labelled_ones(used):
@@ -52,6 +63,19 @@ def test_the_enlarged_training_set_is_the_given_rows_and_the_labelled_ones(used)
     assert rows.drop("weight").equals(expected)
     assert set(rows["weight"][:49]) == {1}
     assert rows["weight"][49:].mean() == pytest.approx(1)
+
+
+def test_the_weighted_training_set_says_how_to_train_on_it(used):
+    notes = exported(used, "--what", "training", "--weights")[1]["notes"]
+    assert "--ignore weight" in notes[-1]
+    flags = "--train", used.path / "out.parquet", "--ignore", "weight"
+    assert used.replay(*flags, state="enlarged").json["seen"] == len(LOG)
+
+
+def test_weights_disown_the_samples_after_the_budget(tmp_path):
+    folder = Folder(tmp_path)
+    folder.replay("--budget", 5, "--horizon", 5)
+    assert "nothing could be bought (395)" in exported(folder, "--weights")[1]["notes"][0]
 
 
 def test_text_gaps_and_new_categories_come_back_as_written(tmp_path):
@@ -77,8 +101,19 @@ def test_the_model_has_learnt_from_the_bought_labels(used):
     model = joblib.load(used.path / "model.joblib")
     features = EVAL[COLUMNS]
     np.testing.assert_allclose(
-        model.predict_proba(features.to_pandas()), expected.predict_proba(features), atol=1e-4
+        model.predict_proba(features), expected.predict_proba(features), atol=1e-4
     )
+
+
+def test_the_exported_model_and_weights_give_a_weighted_partial_dependence(used):
+    export(used, "model.joblib", "--what", "model")
+    model, (bought, _) = joblib.load(used.path / "model.joblib"), exported(used, "--weights")
+    rows, weights = LOG[bought["row"]][COLUMNS], bought["weight"].to_numpy()
+    found = partial_dependence(
+        model, rows.to_numpy(), [0], sample_weight=weights, custom_values={0: [15.0]}
+    )
+    chances = model.predict_proba(rows.with_columns(radius=15.0))[:, 1]
+    assert found["average"][0, 0] == pytest.approx(np.average(chances, weights=weights))
 
 
 def test_a_model_file_is_loaded_only_when_the_user_names_it(tmp_path):
