@@ -53,7 +53,7 @@ class Forwarded(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     offset: Offset
-    timestamp: int = Field(ge=-1, lt=2**63)
+    timestamp: int | None = Field(ge=-(2**63), lt=2**63)
     candidate: bool = Field(description="F put it above the cut-off, so its chance was 1.")
     uniform: bool = Field(description="It was drawn at random, with the chance `uniform_share`.")
     key: bytes | None = Field(description="Given for a binary sample only.")
@@ -66,7 +66,7 @@ class Restored(NamedTuple):
     topic: str
     partition: int
     offset: int
-    timestamp: int
+    timestamp: int | None
     key: bytes | None
     value: bytes | None
     headers: Headers
@@ -99,14 +99,19 @@ class Stretch(BaseModel):
         if sum(stop - first for first, stop in self.samples) > MAX_STRETCH_RECORDS:
             raise ValueError(f"a stretch has at most {MAX_STRETCH_RECORDS:,} samples")
         rows = np.array([row.offset for row in self.forwarded], np.int64)
-        if (np.diff(rows) <= 0).any() or not np.isin(rows, self.sample_offsets()).all():
+        is_sample = self.samples_before(rows + 1) - self.samples_before(rows) == 1
+        if (np.diff(rows) <= 0).any() or not is_sample.all():
             raise ValueError("the forwarded rows are not among the stretch's samples, in order")
         if not all(row.candidate or row.uniform for row in self.forwarded):
             raise ValueError("a row was forwarded for no reason")
         return self
 
-    def sample_offsets(self) -> Indices:
-        return np.concatenate([np.empty(0, np.int64), *(np.arange(*run) for run in self.samples)])
+    def samples_before(self, offsets: Indices) -> Indices:
+        """Worked out from the runs, so that a sample that is not forwarded costs nothing."""
+        firsts, stops = np.array([(0, 0), *self.samples], np.int64).T
+        runs = firsts.searchsorted(offsets, "right") - 1
+        counts: Indices = np.cumsum(stops - firsts)[runs] - np.maximum(0, stops[runs] - offsets)
+        return counts
 
     def record(self, row: Forwarded) -> Restored:
         headers = () if row.key is None else (FLOAT32,)

@@ -18,6 +18,7 @@ from confacq_stream.formats.regressor_file import Exported
 from confacq_stream.formats.screening import Orders, Stretch, orders_message, read_stretch
 from confacq_stream.online.records import Screened
 from confacq_stream.online.screen import Screen
+from confacq_stream.runtime.cutoff import RecentRows
 from confacq_stream.runtime.intake import Arrivals, read_samples
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 # With no such limit a backlog would all be screened by the first F.
 _LEAD_DRAWS_PER_PURCHASE = 30
 _LEAST_LEAD = 250
+# The first cut-offs rest on few rows, so the lead grows with what has been seen.
+_LEAD_PER_SAMPLE_SEEN = 4
+_FIRST_WINDOW_ROWS = 1000
 _TREE_BYTES = 300_000  # what the trees may yet grow to
 
 
@@ -36,6 +40,8 @@ class Candidates:
         self._topic = decider.topics.samples
         self._epoch = secrets.token_hex(8)
         self._published: tuple[Screen, Orders] | None = None
+        self._recent = RecentRows()
+        self._seen = 0  # through workers, since this process started
 
     def check(self) -> None:
         """Refuse, before any work, a run that could not keep its workers supplied."""
@@ -70,7 +76,10 @@ class Candidates:
 
     def publish(self) -> None:
         """Queue F for the workers if it has changed, or if they would soon have to wait."""
-        screen = self._decider.state.engine.screen()
+        engine = self._decider.state.engine
+        screen = engine.screen()
+        if self._decider.state.given.evaluation is None and engine.seen < _FIRST_WINDOW_ROWS:
+            screen = replace(screen, uniform_share=1.0)  # only a fair draw may fill the window
         orders = self._orders(screen)
         if not orders.covered:  # it is not yet known where they should start
             return
@@ -85,6 +94,8 @@ class Candidates:
                 and max(moves) < old.lead / 2
             ):
                 return
+        best_share = engine.settings.verify_share or screen.uniform_share
+        screen = replace(screen, cutoff=self._recent.cutoff(screen, best_share))
         self._published = screen, orders
         self._decider.progress.messages.append(self._message(screen, orders))
 
@@ -93,9 +104,8 @@ class Candidates:
         covered = {
             part: at for (name, part), at in decider.positions.items() if name == self._topic
         }
-        lead = (
-            _LEAD_DRAWS_PER_PURCHASE * decider.state.engine.settings.delta_b / screen.uniform_share
-        )
+        draws = _LEAD_DRAWS_PER_PURCHASE * decider.state.engine.settings.delta_b
+        lead = min(draws / screen.uniform_share, _LEAD_PER_SAMPLE_SEEN * self._seen)
         return Orders(
             topic=self._topic,
             id_column=decider.columns[0],
@@ -113,20 +123,21 @@ class Candidates:
         """The part of a stretch from the offset `covered` on."""
         rows = [row for row in stretch.forwarded if row.offset >= covered]
         arrivals = read_samples(self._decider.decoder, [stretch.record(row) for row in rows])
-        offsets = stretch.sample_offsets()
-        offsets = offsets[offsets >= covered]
         # Only a worker of another release would forward what the decider refuses.
-        if refused := {record.offset for record, _ in arrivals.refused}:
-            rows = [row for row in rows if row.offset not in refused]
-            offsets = np.setdiff1d(offsets, list(refused))
+        refused = [record.offset for record, _ in arrivals.refused]
+        rows = [row for row in rows if row.offset not in refused]
+        marks = np.array([covered, *(row.offset for row in rows), stretch.stop])
+        places = stretch.samples_before(marks) - np.searchsorted(refused, marks)
         screened = Screened(
-            total=len(offsets),
-            positions=offsets.searchsorted([row.offset for row in rows]),
+            total=int(places[-1] - places[0]),
+            positions=places[1:-1] - places[0],
             candidate=np.array([row.candidate for row in rows], np.bool_),
             uniform=np.array([row.uniform for row in rows], np.bool_),
             uniform_share=stretch.uniform_share,
         )
         self._count(stretch, covered, len(rows))
+        self._seen += screened.total
+        self._recent.add(self._decider.state.given.space.points(arrivals.samples.values), screened)
         return arrivals._replace(samples=replace(arrivals.samples, screened=screened))
 
     def _count(self, stretch: Stretch, covered: int, forwarded: int) -> None:

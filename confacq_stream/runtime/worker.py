@@ -46,6 +46,8 @@ _COMMIT_SECONDS = 1.0
 _DRAIN_SECONDS = 2.0
 # The least that brokers allow by default: a killed worker's partitions wait this long.
 _SESSION_MS = 6000
+# The decider pays by the stretch, so the broker gathers records until this or its 100 ms is up.
+_FETCH_BYTES = 2**19
 _REBALANCING = (errors.CommitFailedError, errors.IllegalStateError)
 
 log = logging.getLogger(__name__)
@@ -77,7 +79,9 @@ async def _session(
         space, screen = first[0]
         screen.forward(space.points(np.zeros((1, len(space.columns)))), np.zeros(1, np.int64), 0)
         options = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": _SESSION_MS // 12}
-        async with consumer(kafka, group_id=group, **options) as reader:
+        async with consumer(
+            kafka, group_id=group, fetch_min_bytes=_FETCH_BYTES, **options
+        ) as reader:
             await _Worker(kafka, reader, writer, counts, *first).work(models, stop)
 
 
@@ -101,12 +105,8 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         exported: Exported,
         orders: Orders,
     ) -> None:
-        self._topics, self._reader, self._writer, self._counts = (
-            kafka.topics,
-            reader,
-            writer,
-            counts,
-        )
+        self._topics, self._counts = kafka.topics, counts
+        self._reader, self._writer = reader, writer
         self._next: dict[TopicPartition, int] = {}  # where each partition's next stretch starts
         self._unplaced: set[TopicPartition] = set()
         self._orders = orders

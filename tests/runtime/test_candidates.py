@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from confacq_stream.formats.messages import FLOAT32, MAX_SENT_BYTES
 from confacq_stream.formats.screening import Restored, read_orders, screen_records
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.online.settings import Settings
+from confacq_stream.runtime.cutoff import RecentRows
 from confacq_stream.runtime.decider import Decider
 from confacq_stream.runtime.given import Given
 from confacq_stream.runtime.kafka_settings import KafkaSettings
@@ -49,16 +51,17 @@ class Exchange:
         scoring = (self.exported, self.decider.decoder, TOPICS.candidates)
         return [message.value for _, message, _ in screen_records(records, start, *scoring)]
 
-    def take(self, values):
+    def take(self, values, now=math.inf):
         for value in values:
             offset = self.decider.positions[CANDIDATES]
             record = Restored(*CANDIDATES, offset, 0, None, value, ())
-            self.decider.take(CANDIDATES, [record], offset + 1, math.inf)
+            self.decider.take(CANDIDATES, [record], offset + 1, now)
 
-    def work(self, records):
+    def work(self, records, now=math.inf):
         """One worker, always as far ahead as it may be."""
         while (start := self.decider.positions[RAW]) < len(records):
-            self.take(self.screened(records[start : self.orders.covered[0] + self.orders.lead]))
+            stop = self.orders.covered[0] + self.orders.lead
+            self.take(self.screened(records[start:stop]), now)
             self.hear()
 
 
@@ -156,6 +159,35 @@ def test_spending_is_paced_and_few_samples_reach_the_decider(fixed, exchange):
         assert 20 <= sum(purchase.sample < 30_000 for purchase in both.engine.purchases) <= 40
         assert both.ledger.counts()["forwarded"] < 0.07 * 60_000
         assert status["evaluation_rows"] == 400 if fixed else status["evaluation_rows"] >= 1000
+
+
+@pytest.mark.parametrize("scale", [1, 0], ids=["as grown", "all estimates equal"])
+def test_the_cutoff_follows_a_new_regressor_at_once(scale, exchange):
+    x, recent = points(100_000, 3), RecentRows()
+    keys = np.arange(len(x))
+    with exchange() as both:
+        old = replace(both.exported.screen, uniform_share=0.01)
+    old = replace(old, cutoff=float(np.quantile(old.estimate(x), 0.99)))
+    picked = old.forward(x, keys, 0)
+    recent.add(x[picked.positions], picked)
+    new = replace(old, regressor=replace(old.regressor, leaves=scale * old.regressor.leaves - 5))
+    new = replace(new, cutoff=recent.cutoff(new, 0.01))
+    assert 700 < new.forward(x, keys, 1).candidate.sum() < 1300
+
+
+def test_samples_without_a_timestamp_are_forwarded(exchange):
+    with exchange() as both:
+        both.work([record._replace(timestamp=None) for record in stream(500)], now=5.0)
+        assert (both.engine.seen, both.engine.time) == (500, 5.0)
+
+
+def test_a_forwarded_row_that_the_decider_refuses_is_not_counted_as_seen(exchange):
+    with exchange() as both:
+        stretch = json.loads(both.screened(stream(500))[0])
+        stretch["forwarded"][1]["value"] = ""
+        both.take([json.dumps(stretch).encode()])
+        both.hear()
+        assert (both.engine.seen, both.ledger.counts()["rejected"]) == (499, 1)
 
 
 def test_probabilities_and_the_monitor_describe_the_raw_stream(exchange):

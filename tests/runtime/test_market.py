@@ -24,7 +24,7 @@ def screen(pool, regressor, count, out, *flags, code=0):
 
 def test_rounds_of_the_exchange_beat_random_rows(digit_stream, tmp_path):
     pool, regressor, bought = tmp_path / "pool.parquet", tmp_path / "f.json", []
-    digit_stream.frame.to_parquet(pool)
+    pl.DataFrame(digit_stream.frame.to_dict("list")).write_parquet(pool)
     files = ("--train", digit_stream.train, "--eval", digit_stream.evaluation, "--out", regressor)
 
     def export(paths):
