@@ -87,7 +87,7 @@ def select(
                 SelectionRecord.of(selection, rows, chosen).write(state)
             write_table(out, rows.purchases(selection), spreadsheet)
             result = rows.summary(selection, chosen)
-            lines = _lines(result)
+            lines = _lines(result, frozen=not chosen.refit_every)
     lines |= {"seconds": result["seconds"], "written to": out}
     shown = facts({name: value for name, value in lines.items() if value is not None})
     emit(result, as_json, with_notes(shown, result))
@@ -97,16 +97,22 @@ def with_notes(text: str, result: Mapping[str, Any]) -> str:
     return "\n".join([text, "", *map(cell, result["notes"])]).rstrip()
 
 
-def _lines(result: Mapping[str, Any]) -> dict[str, object]:
+def _lines(result: Mapping[str, Any], frozen: bool) -> dict[str, object]:
     gain, bound, before = result["gain"], result["bound"], result["confidence"]
     means = [cell(total / result["evaluation_rows"]) for total in (before, before + gain)]
+    # A refit moves confidence too, so the gains no longer lead from the start to the end.
+    meaning = (
+        f"taking mean confidence from {means[0]} to {means[1]}"
+        if frozen
+        else "each purchase under the classifier of its round"
+    )
     reached = f" (these rows gain {gain / bound:.0%} of it)" if bound and gain > 0 else ""
     return {
         "method": result["method"],
         "seen": result["seen"],
         "rejected": result["rejected"],
         "spent": f"{result['spent']:,} of {result['budget']:,}",
-        "gain": f"{cell(gain)}, taking mean confidence from {means[0]} to {means[1]}",
+        "gain": f"{cell(gain)}, {meaning}",
         "bound on the optimum": None if bound is None else cell(bound) + reached,
         "top-B independence": result["top_b_independence"],
         "progressive dominance": result["progressive_dominance"],

@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from itertools import islice
-from time import perf_counter
 
 import numpy as np
 
 from confacq_stream._arrays import Indices
+from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.offline.methods import METHODS, Round, no_progress
 
 BEST_FIRST = ("sa", "knn-sa", "ba", "knn-ba")
 _PROBE_SHARE = 0.1
 _MOST_PROBE_ROWS = 4096
 _WARM_UP_ROWS = 32
+_MOST_SPEED_UP = 4  # no method beats sa by more, so further probes would only waste the time
 
 
 @dataclass(frozen=True)
@@ -22,23 +23,23 @@ class Plan:
     note: str
 
 
-def plan(turn: Round, deadline: float, rounds: int) -> Plan:
-    """The best method that is expected to finish `rounds` rounds by the deadline."""
+def plan(turn: Round, seconds: float, rounds: int) -> Plan:
+    """The best method that is expected to finish `rounds` rounds in this time, probes included."""
     size = len(turn.pool)
     shuffled = np.random.default_rng(turn.settings.seed).permutation(size)
     probe = shuffled[: min(_MOST_PROBE_ROWS, max(1, round(size * _PROBE_SHARE)))]
-    expected = {}
+    expected, probing = {}, Stopwatch()
     for tried, method in enumerate(BEST_FIRST):
         turn.progress(tried, len(BEST_FIRST), f"Timing {method}")
-        _seconds(method, turn, probe[:_WARM_UP_ROWS])  # kernels load on first use
-        expected[method] = _seconds(method, turn, probe) * size / len(probe) * rounds
-        left = deadline - perf_counter()
+        with probing.running():
+            expected[method] = _seconds(method, turn, probe) * size / len(probe) * rounds
+        left = seconds - probing.seconds
         if expected[method] <= left:
             note = (
                 f"Chose {method}: expected to take {expected[method]:.2g} s of {left:.2g} s left."
             )
             return Plan(method, None, note)
-        if left <= 0:
+        if expected["sa"] > _MOST_SPEED_UP * left:
             break
     affordable = min(size, max(int(size * left / expected["sa"]), 2 * turn.budget))
     note = (
@@ -60,6 +61,7 @@ def _seconds(method: str, turn: Round, rows: Indices) -> float:
     )
     # The search structure is built once, whatever the pool's size: keep it off the clock.
     trial.pool.subset(np.arange(min(len(rows), _WARM_UP_ROWS))).cips(trial.evaluation)
-    start = perf_counter()
-    list(islice(METHODS[method](trial), trial.budget))
-    return perf_counter() - start
+    stopwatch = Stopwatch()
+    with stopwatch.running():
+        list(islice(METHODS[method](trial), trial.budget))
+    return stopwatch.seconds

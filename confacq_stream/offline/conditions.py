@@ -11,6 +11,9 @@ from confacq_stream.confidence.influence import InfluenceTable
 from confacq_stream.offline.pool import Pool
 from confacq_stream.offline.prices import MOST_PAIRS, Prices, pairs_of, score
 
+_BOUND_STEPS = 30
+_BOUND_PAIRS = 150_000_000  # visited in all, so a dense table gets fewer steps
+
 
 def best_first(scores: Floats) -> Indices:
     """The rows with a positive score, highest first, ties to the lower row."""
@@ -92,22 +95,48 @@ def bound_on_optimum(
 ) -> float:
     """No `budget` rows of the pool gain more than this under the same classifier.
 
-    Without its penalties the gain is monotone and submodular. Its value for the rows bought, plus
-    its `budget` largest marginals, is therefore at least its optimum, and so the true optimum.
+    Drop the penalties, and shrink the radii G for free to any others. Each row then adds at most
+    its own CIP, so the free gain plus the `budget` largest CIPs is at least the optimum. The radii
+    after the purchases give the usual bound for a submodular gain. With a table, subgradient steps
+    from there find radii that give a lower one.
     """
-    same = evaluation.same_radius
+    radii = evaluation.same_radius, np.zeros(len(evaluation))
     unpenalised = EvaluationSet.with_radii(
-        evaluation.points, evaluation.labels, same, np.zeros_like(same), evaluation.cap
+        evaluation.points, evaluation.labels, *radii, evaluation.cap
     )
-    marginals = pool.cips(unpenalised) if table is None else table.cips(unpenalised)
-    return float((same_before - same).sum() / 2 + np.sort(marginals)[-budget:].sum())
+    if table is None:
+        free = (same_before - evaluation.same_radius).sum() / 2
+        return float(free + np.sort(pool.cips(unpenalised))[-budget:].sum())
+    # The table holds every pair inside the first radii, so these may widen up to those.
+    same, least = unpenalised.same_radius, np.inf
+    steps = np.clip(_BOUND_PAIRS // (1 + len(table.members)), 1, _BOUND_STEPS)
+    for length in np.geomspace(1, 0.01, steps):
+        cips = table.cips(unpenalised)
+        top = np.argpartition(cips, -budget)[-budget:]
+        bound = (same_before - same).sum() / 2 + cips[top].sum()
+        least = min(least, bound)
+        _, members, terms = _table_terms(top, table, unpenalised)
+        # Widen a radius that none of the top rows enters, and shrink one that several do.
+        slopes = np.bincount(members[terms > 0], minlength=len(same)) - 1.0
+        slopes[(slopes < 0) & (same == same_before)] = 0
+        if not slopes.any():
+            break
+        same -= slopes * (length * bound / np.square(slopes).sum())
+        np.clip(same, 0, same_before, out=same)
+    return float(least)
 
 
 def _terms(rows: Indices, prices: Prices) -> tuple[Indices, Indices, Floats]:
-    """`(starts, members, terms)`: what each of the rows would add for each evaluation row."""
     evaluation, table = prices.evaluation, prices.table
     if table is None:
         table, rows = prices.pool.subset(rows).influence(evaluation), np.arange(len(rows))
+    return _table_terms(rows, table, evaluation)
+
+
+def _table_terms(
+    rows: Indices, table: InfluenceTable, evaluation: EvaluationSet
+) -> tuple[Indices, Indices, Floats]:
+    """`(starts, members, terms)`: what each of the rows would add for each evaluation row."""
     counts = table.starts[rows + 1] - table.starts[rows]
     starts = np.concatenate([[0], np.cumsum(counts)])
     pairs = np.repeat(table.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])

@@ -95,7 +95,7 @@ def bulk_independent(turn: Round) -> Iterator[Pick]:
 
 def sequential(turn: Round) -> Iterator[Pick]:
     """SA: always the highest CIP as it is now, or with `dominance` Algorithm 2's row if any."""
-    prices = Prices(turn.evaluation, turn.pool, turn.table)
+    prices = Prices(turn.evaluation, turn.pool, turn.table, lazy=not turn.settings.dominance)
     for left in range(turn.budget, 0, -1):
         row = dominating_row(prices, left) if turn.settings.dominance else None
         if row is None and (row := prices.best()) is None:

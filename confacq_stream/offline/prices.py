@@ -1,12 +1,13 @@
 """Every pool row's CIP, kept current as rows are bought.
 
 A purchase can raise another row's CIP, by lifting a penalty that the two share. Lazy greedy
-evaluation would miss that, so every row that a purchase touches is priced again.
+evaluation would miss that, so those rows are always priced again at once. Only rows whose CIP
+fell may wait until they come to the top.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numba.extending import register_jitable
@@ -18,6 +19,7 @@ from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsErro
 from confacq_stream.offline.pool import Pool
 
 Number = TypeVar("Number", float, Floats)
+Terms = tuple[Indices, Indices, Floats, Codes, Codes, Floats, Floats]  # what `sample_cip` takes
 
 # A pair takes 24 bytes with its transpose. Ordinary pools have under 20 pairs a row.
 MOST_PAIRS = 16_000_000
@@ -87,10 +89,19 @@ def commit(pairs: InfluenceTable, evaluation: EvaluationSet) -> Change:
 
 
 class Prices:
-    """With a table, a purchase costs a few dozen sums. Without one, a pass over the pool."""
+    """With a table, a purchase costs a few dozen sums. Without one, a pass over the pool.
 
-    def __init__(self, evaluation: EvaluationSet, pool: Pool, table: InfluenceTable | None) -> None:
-        self.evaluation, self.pool = evaluation, pool
+    If `lazy`, `cips` holds upper bounds, and only the row that `best` returns is sure to be exact.
+    """
+
+    def __init__(
+        self,
+        evaluation: EvaluationSet,
+        pool: Pool,
+        table: InfluenceTable | None,
+        lazy: bool = False,
+    ) -> None:
+        self.evaluation, self.pool, self._lazy = evaluation, pool, lazy
         self.unsold: Mask = np.ones(len(pool), np.bool_)
         self.table: InfluenceTable | None = None
         self._changes = 0
@@ -109,7 +120,7 @@ class Prices:
             self.cips[close] = self.pool.subset(close).cips(self.evaluation)
             row = int(self._scores().argmax())
         else:
-            row = int(self._winners[1])
+            row = _settle(self.unsold, *self._pricing(self.table))
         return row if self.unsold[row] and self.cips[row] > 0 else None
 
     def buy(self, row: int) -> float:
@@ -127,21 +138,20 @@ class Prices:
         if table is None:
             self._follow_without_table(change)
             return
-        touched = _rows_touching(change.members, *self._transpose, self.unsold)
-        _reprice(
-            touched,
-            table.starts,
-            table.members,
-            table.distances,
-            table.labels,
-            evaluation.labels,
-            evaluation.same_radius,
-            evaluation.other_radius,
-            self.pool.factors,
-            self.cips,
-            self._ranked,
-            self._winners,
+        members = change.members
+        fell = evaluation.same_radius[members] < change.same_before
+        if self._lazy:
+            members, fell = members[~fell], fell[~fell]
+        touched = _rows_touching(
+            members, evaluation.labels[members], fell, *self._transpose, table.labels, self.unsold
         )
+        _reprice(touched, *self._pricing(table))
+
+    def _pricing(self, table: InfluenceTable) -> tuple[Any, ...]:
+        evaluation = self.evaluation
+        pairs = table.starts, table.members, table.distances, table.labels
+        radii = evaluation.labels, evaluation.same_radius, evaluation.other_radius
+        return (*pairs, *radii), self.pool.factors, self.cips, self._ranked, self._winners
 
     def _follow_without_table(self, change: Change) -> None:
         self._changes += 1
@@ -196,15 +206,23 @@ def _enter(row: int, entry: float, scores: Floats, winners: Indices) -> None:
 
 
 @kernel
-def _rows_touching(members: Indices, starts: Indices, samples: Indices, unsold: Mask) -> Indices:
-    """The unsold rows inside the radii of these evaluation rows, each once."""
+def _rows_touching(
+    members: Indices,
+    member_labels: Codes,
+    alike: Mask,
+    starts: Indices,
+    samples: Indices,
+    labels: Codes,
+    unsold: Mask,
+) -> Indices:
+    """The unsold rows inside each member's same radius if `alike`, else its other, each once."""
     most = 0
     for member in members:
         most += starts[member + 1] - starts[member]
     rows, count = np.empty(min(most, len(unsold)), np.int64), 0
-    for member in members:
+    for place, member in enumerate(members):
         for row in samples[starts[member] : starts[member + 1]]:
-            if unsold[row]:
+            if unsold[row] and (labels[row] == member_labels[place]) == alike[place]:
                 unsold[row] = False  # borrowed to mark the row as listed
                 rows[count] = row
                 count += 1
@@ -215,23 +233,22 @@ def _rows_touching(members: Indices, starts: Indices, samples: Indices, unsold: 
 
 @kernel
 def _reprice(
-    rows: Indices,
-    starts: Indices,
-    members: Indices,
-    distances: Floats,
-    labels: Codes,
-    evaluation_labels: Codes,
-    same_radius: Floats,
-    other_radius: Floats,
-    factors: Floats,
-    cips: Floats,
-    scores: Floats,
-    winners: Indices,
+    rows: Indices, terms: Terms, factors: Floats, cips: Floats, scores: Floats, winners: Indices
 ) -> None:
     for row in rows:
-        cip = sample_cip(
-            row, starts, members, distances, labels, evaluation_labels, same_radius, other_radius
-        )
+        cip = sample_cip(row, *terms)
         if cip != cips[row]:
             cips[row] = cip
             _enter(row, score(cip, factors[row]), scores, winners)
+
+
+@kernel
+def _settle(
+    unsold: Mask, terms: Terms, factors: Floats, cips: Floats, scores: Floats, winners: Indices
+) -> int:
+    """Price the winner afresh until it stays the winner."""
+    row = -1
+    while row != winners[1] and unsold[winners[1]]:
+        row = winners[1]
+        _reprice(winners[1:2].copy(), terms, factors, cips, scores, winners)
+    return int(winners[1])

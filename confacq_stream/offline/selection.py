@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from time import perf_counter
 from typing import Any, Literal
 
 import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Indices, Points, Values
 from confacq_stream._errors import InputError
+from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.bias.monitor import ShiftMonitor
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
@@ -56,7 +56,7 @@ class Selection:
     method: str  # never `auto`
     stopped: Stop
     shift: dict[str, Any] | None
-    seconds: float  # without the three findings below
+    seconds: float  # without compilation or the three findings below
     notes: list[str] = field(default_factory=list)
     # With `certify`, for the classifier as it was at the start:
     top_b_independence: bool | None = None
@@ -133,17 +133,20 @@ def select(
     check_budget(settings.budget, len(problem.pool))
     if settings.refit_every and oracle is None:
         raise InputError("`refit_every` needs the pool's labels, to refit the classifier on")
-    start = perf_counter()
-    if settings.refit_every:
-        problem = replace(problem, classifier=deepcopy(problem.classifier))
-    first = problem.first_round(settings, progress)
+    stopwatch = Stopwatch()
+    with stopwatch.running():
+        if settings.refit_every:
+            problem = replace(problem, classifier=deepcopy(problem.classifier))
+        first = problem.first_round(settings, progress)
     radii = first.evaluation.same_radius.copy(), first.evaluation.other_radius.copy()
     confidence = float(first.evaluation.confidences().sum())
 
     buyer = _Buyer(problem, first, oracle)
-    if settings.time_limit is not None:
-        buyer.fit_into(start + settings.time_limit)
-    stopped = buyer.run()
+    setting_up = stopwatch.seconds
+    with stopwatch.running():
+        if settings.time_limit is not None:
+            buyer.fit_into(settings.time_limit, setting_up)
+        stopped = buyer.run()
     picks, notes = buyer.picks, list(dict.fromkeys(buyer.notes))
     if stopped != "budget":
         why = _WHY_LEFT[stopped].format(method=buyer.method)
@@ -159,7 +162,7 @@ def select(
         method=buyer.method,
         stopped=stopped,
         shift=buyer.monitor.summary() if buyer.monitor else None,
-        seconds=perf_counter() - start,
+        seconds=stopwatch.seconds,
         notes=notes,
     )
     if not settings.certify:
@@ -206,10 +209,11 @@ class _Buyer:
         if settings.on_shift != "off":
             self.monitor = ShiftMonitor(settings.shift_alpha, settings.shift_test, settings.seed)
 
-    def fit_into(self, deadline: float) -> None:
+    def fit_into(self, limit: float, setting_up: float) -> None:
+        """Choose the method. Every round takes `setting_up` seconds before the method starts."""
         budget = self.settings.budget
         rounds = -(-budget // (self.settings.refit_every or budget))
-        plan = auto.plan(self.first, deadline, rounds)
+        plan = auto.plan(self.first, limit - rounds * setting_up, rounds)
         self.method = plan.method
         self.offered = self.offered if plan.rows is None else plan.rows
         self.notes.append(plan.note)
@@ -239,7 +243,7 @@ class _Buyer:
         return "no_gain"
 
     def _watch(self) -> None:
-        """Show the monitor its pairs. They are fetched together, as the pool may be on a cluster."""
+        """Show the monitor its pairs, fetched together since the pool may be on a cluster."""
         if self.monitor:
             points = self.first.pool.points[np.array(self._unwatched, np.int64)]
             for bought, reference in zip(points[::2], points[1::2], strict=True):

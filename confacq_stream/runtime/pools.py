@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from confacq_stream._arrays import Indices
 from confacq_stream._errors import InputError
 from confacq_stream._settings import AcquisitionSettings
+from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.output import write_table
 from confacq_stream.formats.tables import Batch, read_rows
@@ -102,16 +102,16 @@ class PoolFile:
         self, out: Path, settings: SelectSettings, id_column: str, spreadsheet: bool
     ) -> dict[str, Any]:
         """Write the kNN candidates as a pool of their own: ids and features, never labels."""
-        start = perf_counter()
-        rows, k = candidates(self.problem, settings)
-        seconds = perf_counter() - start
+        stopwatch = Stopwatch()
+        with stopwatch.running():
+            rows, k = candidates(self.problem, settings)
         positions = self.offered[rows]
         records = [self.batch.features(position) for position in positions]
         names = self.problem.classifier.space.columns
         features = {name: [record[name] for record in records] for name in names}
         ids = [self.batch.ids[position] for position in positions]
         write_table(out, {id_column: ids, **features}, spreadsheet)
-        found = {"seconds": seconds, "candidates": len(rows), "k": k, "notes": self.notes}
+        found = {"seconds": stopwatch.seconds, "candidates": len(rows), "k": k, "notes": self.notes}
         return self._counts(0, settings) | found
 
     def _counts(self, spent: int, settings: SelectSettings) -> dict[str, Any]:

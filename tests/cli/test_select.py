@@ -47,6 +47,7 @@ def test_it_writes_what_the_python_api_picks(wine, method):
 
 def test_the_summary_is_readable_and_piped_runs_show_no_progress():
     outcome = select("--budget", 99)
+    assert "taking mean confidence" in outcome.out
     assert "bound on the optimum" in outcome.out
     assert "of the budget is left over" in outcome.out
     assert outcome.err == ""
@@ -58,7 +59,7 @@ def test_the_label_column_is_optional_and_only_rounds_use_it(wine):
     select(pool="-", stdin=wine["pool"].drop("label").write_csv())
     assert read("out.csv").equals(labelled)
 
-    select("--refit-every", 2)
+    assert "taking mean confidence" not in select("--refit-every", 2).out
     pool = wine["pool"]
     expected = selector(wine, refit_every=2).select(features(pool), pool["label"])
     assert read("out.csv")["row"].to_list() == expected.rows.tolist()

@@ -1,7 +1,11 @@
+import time
+
 import pytest
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 from confacq_stream.offline import auto
-from tests.offline.literal import random_case
+from tests.offline.literal import Stripes, random_case
 
 CASE = random_case(0, pool=200, evaluation=100, train=20)
 
@@ -37,3 +41,26 @@ def test_if_none_fits_sa_runs_on_as_much_of_the_pool_as_there_is_time_for(monkey
 
 def test_a_limit_that_is_already_past_still_selects():
     assert len(CASE.select(3, method="auto", time_limit=1e-9).rows) == 3
+
+
+def test_a_hopeless_limit_is_not_spent_on_more_probes(monkeypatch):
+    probed = []
+    monkeypatch.setattr(auto, "_seconds", lambda method, *_: probed.append(method) or 10_000)
+    CASE.select(10, method="auto", time_limit=1000)
+    assert probed == ["sa"]
+
+
+def test_compilation_counts_against_neither_the_limit_nor_the_seconds(monkeypatch):
+    def compiling(self, X):
+        with global_compiler_lock:
+            clock[0] += 1000
+        return predict_proba(self, X)
+
+    clock, predict_proba = [0], Stripes.predict_proba
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(event, "timer", lambda: clock[0])
+    monkeypatch.setattr(Stripes, "predict_proba", compiling)
+    selection = CASE.select(10, method="auto", time_limit=1)
+    assert clock[0] >= 1000
+    assert selection.seconds == 0
+    assert selection.rows.tolist() == CASE.select(10).rows.tolist()

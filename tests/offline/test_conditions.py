@@ -15,6 +15,15 @@ def test_no_choice_of_rows_beats_the_bound(seed):
         assert selection.gain - 1e-9 <= best <= selection.bound + 1e-9
 
 
+def test_the_search_tightens_the_bound_whatever_was_bought(monkeypatch):
+    case = random_case(0, pool=300, evaluation=300, train=20, classes=1)
+    greedy, at_random = case.select(20), case.select(20, method="random")
+    assert greedy.gain <= at_random.bound < 1.15 * greedy.gain
+    monkeypatch.setattr(prices, "MOST_PAIRS", 0)
+    monkeypatch.setattr(prices, "MOST_PAIRS_A_ROW", 0)
+    assert greedy.gain <= greedy.bound < 0.9 * case.select(20).bound
+
+
 def test_the_bound_is_met_when_one_class_is_bought_whole():
     case = random_case(0, pool=8, classes=1)
     assert case.select(8).bound == pytest.approx(case.gain(case.rows))

@@ -6,6 +6,7 @@ from sklearn.neural_network import MLPRegressor
 
 from confacq_stream.offline import prices
 from confacq_stream.offline.methods import METHODS
+from confacq_stream.offline.settings import SelectSettings
 from confacq_stream.online.regressor import Regressor
 from tests.offline import literal
 from tests.offline.literal import Case, Stripes, random_case
@@ -137,6 +138,19 @@ def test_sa_follows_gains_that_rise():
     assert risen >= 3
 
 
+def test_sa_picks_the_same_when_every_price_is_kept_exact():
+    for seed in SEEDS:
+        case = random_case(seed, pool=400, evaluation=None if seed % 2 else 300, train=12)
+        turn = case.selector(150)._problem(case.pool).first_round(SelectSettings(budget=150))
+        exact, rows = prices.Prices(turn.evaluation, turn.pool, turn.table), []
+        while len(rows) < 150 and (row := exact.best()) is not None:
+            rows.append(row)
+            exact.buy(row)
+            fresh = turn.pool.cips(turn.evaluation.subset(np.arange(len(turn.evaluation))))
+            assert exact.cips[exact.unsold].tolist() == fresh[exact.unsold].tolist()
+        assert case.select(150, certify=False).rows.tolist() == rows
+
+
 def test_sa_takes_up_the_table_once_it_fits(monkeypatch):
     case = random_case(0, pool=300, evaluation=300, train=3, classes=1)
     expected = case.select(40)
@@ -150,7 +164,7 @@ def test_sa_takes_up_the_table_once_it_fits(monkeypatch):
     assert len(found[-1].members) <= 8000
     assert selection.rows.tolist() == expected.rows.tolist()
     assert selection.gains.tolist() == expected.gains.tolist()
-    assert selection.bound == expected.bound
+    assert selection.bound >= expected.bound >= expected.gain
 
 
 def test_equal_always_buys_from_the_smallest_class_that_has_rows_left():
