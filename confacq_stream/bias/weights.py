@@ -94,3 +94,10 @@ def post_stratified_weights(
         if not total:
             raise InputError(f"every weight in the stratum {name!r} is 0")
     return np.asarray(start * np.array([sizes[name] / totals[name] for name in names]))
+
+
+def shares_by_prediction(predicted: list[str], drawn: Mapping[str, int], weights: Floats) -> Floats:
+    """Each purchase's share of the stream, post-stratified on a uniform draw's predictions."""
+    # A class that was bought is in the stream, though the draw may have missed it.
+    counts = {**drawn, **{name: drawn.get(name) or 0.5 for name in predicted}}
+    return post_stratified_weights(predicted, counts, weights) / (sum(counts.values()) or 1)

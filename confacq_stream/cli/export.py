@@ -80,6 +80,7 @@ def export(
     reading: Given[TableOptions],
 ) -> None:
     """Write what a run has bought, or what it has learnt. The run may still be going."""
+    from confacq_stream.formats.output import EXTENSIONS, check_output
     from confacq_stream.runtime import export as exports
     from confacq_stream.runtime.ledger_view import LedgerView
     from confacq_stream.runtime.status import read_totals
@@ -88,6 +89,9 @@ def export(
     models = {"model": exports.export_model, "regressor": exports.export_regressor}
     if what in models and weights is not None:
         raise InputError(f"`weights` are a column of a table, and the {what} is not one")
+    if what in models and out.suffix.lower() in EXTENSIONS:
+        raise InputError(f"{out} is named like a table, and the {what} is not one")
+    check_output(out, table=False, inputs=[Path(model)] if model else [])
     result: dict[str, Any] = {"what": what, "out": out}
     if state is None:
         if what != "regressor" or train is None or evaluation is None:

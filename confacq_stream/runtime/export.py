@@ -137,16 +137,9 @@ def _weights(ledger: LedgerView, kind: Weights, kept: Any) -> Floats:
     inverse = weighing.inverse_probability_weights(chances)
     if kind == "inverse":
         return inverse
-    return weighing.post_stratified_weights(predicted, _strata(ledger.status(), predicted), inverse)
-
-
-def _strata(status: dict[str, Any], bought: list[str]) -> dict[str, float]:
-    """How many of the stream's samples had each prediction, going by the engine's uniform draw."""
-    counts = dict(status["predicted_counts"])
-    # A class that was bought is in the stream, though the draw may have missed it.
-    counts |= {name: counts.get(name) or 0.5 for name in bought}
-    drawn, stream = sum(counts.values()), status["seen"] - status["closed"]
-    return {name: stream * count / drawn for name, count in counts.items() if count}
+    status = ledger.status()
+    shares = weighing.shares_by_prediction(predicted, status["predicted_counts"], inverse)
+    return np.asarray(shares * (status["seen"] - status["closed"]))
 
 
 def _about_weights(ledger: LedgerView, kind: Weights, weights: Floats) -> dict[str, Any]:

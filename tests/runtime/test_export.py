@@ -123,6 +123,7 @@ def test_a_model_file_is_loaded_only_when_the_user_names_it(tmp_path):
     flags = ["f.json", "--what", "regressor"]
     assert "give it as --model" in export(folder, *flags, code=2).err
     assert "not the model file" in export(folder, *flags, "--model", folder.log, code=2).err
+    assert "overwrite" in export(folder, model.name, *flags[1:], "--model", model, code=2).err
     export(folder, *flags, "--model", model)
     best = tmp_path / "best.csv"
     confacq("screen", folder.log, "--regressor", tmp_path / "f.json", "--count", 5, "--out", best)
@@ -148,3 +149,8 @@ def test_formulas_are_disarmed_only_for_a_spreadsheet(tmp_path):
 
 def test_the_ledger_cannot_be_overwritten(used):
     assert "overwrite" in export(used, "state/ledger.sqlite", "--what", "model", code=2).err
+
+
+@pytest.mark.parametrize("what", ["model", "regressor"])
+def test_a_model_cannot_replace_a_table(used, what):
+    assert "named like a table" in export(used, "log.csv", "--what", what, code=2).err
