@@ -151,10 +151,16 @@ class _Field(click.ParamType[Any]):
                 value
             )
         except ValidationError as error:
-            cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+            fault = error.errors()[0]
+            cause = _CAUSES.get(fault["type"]) or fault["msg"].removeprefix("Value error, ")
+            cause = cause.replace("Input should be", "it must be")
             self.fail(f"{value!r}: {cause[:1].lower()}{cause[1:]}", param, ctx)
 
 
+_CAUSES = {
+    "int_parsing": "it must be a whole number, such as 1000",
+    "float_parsing": "it must be a number, such as 0.1",
+}
 _METAVARS = {
     "brokers": "HOST:PORT",
     "explore": "SHARE",

@@ -10,12 +10,13 @@ import polars as pl
 
 from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
+from confacq_stream.formats.asides import find_asides
 from confacq_stream.formats.cells import Causes, as_numbers, as_texts, read_column, read_times
 from confacq_stream.formats.numbers import Spelling
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.roles import Roles
 from confacq_stream.formats.sources.table import Chunk, Table
-from confacq_stream.learning.columns import MISSING, UNSEEN, RowError, locate, shown
+from confacq_stream.learning.columns import MISSING, UNSEEN, RowError, listed, locate, shown
 from confacq_stream.learning.features import FeatureSpace
 
 # Dates from 1982 to 2064, as a spreadsheet counts days and as 20240131.
@@ -84,24 +85,33 @@ class Batch:
                 features[column.name] = bool(value) if column.kind == "boolean" else value
         return features
 
-    def doubts(self) -> dict[int | str, str]:
-        """What was read without fault but may not be as meant, by the column it concerns."""
-        doubts: dict[int | str, str] = {}
+    def doubts(self, told: set[object]) -> Iterator[str]:
+        """What was read without fault but may not be as meant. `told` keeps each to once."""
+        gaps, words = [], []
+        has_gaps = np.isnan(self.values).any(axis=0)
         for place, name in enumerate(self._space.columns):
-            if name in self._words and (unseen := self.values[:, place] == UNSEEN).any():
-                word = shown(self._words[name][int(unseen.argmax())])
-                doubts[place] = (
-                    f"column {shown(name)} has text that training lacks, such as {word}; "
-                    "it counts as equally far from every known category"
-                )
+            if has_gaps[place] and ("gap", name) not in told:
+                told.add(("gap", name))
+                gaps.append(name)
+            is_open = name in self._words and ("word", name) not in told
+            if is_open and (unseen := self.values[:, place] == UNSEEN).any():
+                told.add(("word", name))
+                words.append(f"{shown(self._words[name][int(unseen.argmax())])} in {shown(name)}")
+        if gaps:
+            yield f"missing values are filled from the training file in {listed(gaps)}"
+        if words:
+            yield (
+                f"text that training lacks, such as {', '.join(words)}, "
+                "counts as equally far from every known category"
+            )
         times = self.times if self.times is not None and len(self.times) else np.zeros(1)
         for low, high in _DATES_AS_NUMBERS:
-            if low < times.min() and times.max() < high:
-                doubts["time"] = (
+            if low < times.min() and times.max() < high and "time" not in told:
+                told.add("time")
+                yield (
                     f"times such as {times[0]:.10g} are taken as seconds since 1970; "
                     "if they are dates, write them as in 2024-01-31"
                 )
-        return doubts
 
 
 def joined(batches: Sequence[Batch], space: FeatureSpace) -> Batch:
@@ -148,10 +158,12 @@ class Piece:
         if table.handwritten:
             self._written = [_stripped(cells) for cells in self._written]
         self._plain = list(self._written)
+        self.asides = find_asides(table.names, self._written) if table.handwritten else {}
         self.causes: Causes = {}
         if roles.id is not None:
             absent = (self.ids().fill_null("") == "").arg_true()
             self.causes = dict.fromkeys(absent.to_list(), "it has no id")
+        self.causes |= self.asides
 
     def respell(self, places: Sequence[int], spelling: Spelling) -> None:
         try:
@@ -169,6 +181,11 @@ class Piece:
             return written
         present = (~written.str.to_lowercase().is_in(list(MISSING))).sum()
         return plain if 2 * as_numbers(plain).count() >= present else written
+
+    def unnamed(self) -> set[int]:
+        """The columns that have content but no name."""
+        nameless = (at for at, name in enumerate(self._table.names) if not name)
+        return {at for at in nameless if (as_texts(self._written[at]) != "").any()}
 
     def ids(self) -> pl.Series:
         if self._roles.id is None:

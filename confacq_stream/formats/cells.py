@@ -5,6 +5,7 @@ each distinct cell, so a file and a message cannot disagree.
 """
 
 import math
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -21,6 +22,7 @@ Causes = dict[int, str]  # what is wrong with a row, by its position
 _YEAR_10000 = 253_402_300_800
 # Seconds reach this in the year 5138, milliseconds in 1973, and so on down to nanoseconds.
 _NEXT_UNIT = 1e11
+_PLAIN_TIME = r"^(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?)(?:Z|\+00:00)?$"
 
 
 def as_texts(cells: pl.Series) -> pl.Series:
@@ -63,8 +65,11 @@ def read_times(cells: pl.Series, causes: Causes) -> Floats:
             np.abs(counts), _NEXT_UNIT * 1000.0 ** np.arange(3)
         )
         if numbers.has_nulls():
-            known = pl.Series(seconds, nan_to_null=True)
-            seconds = _complete(known, as_texts(cells), _iso_seconds, causes).to_numpy()
+            texts = as_texts(cells)
+            plain = texts.str.extract(_PLAIN_TIME).str.replace(" ", "T", literal=True)
+            moments = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
+            known = pl.Series(seconds, nan_to_null=True).fill_null(moments.dt.epoch("us") / 1e6)
+            seconds = _complete(known, texts, _iso_seconds, causes).to_numpy()
     for row in np.flatnonzero(~(np.abs(seconds) < _YEAR_10000)).tolist():
         causes.setdefault(row, "it has no time" if math.isnan(seconds[row]) else "impossible time")
     return np.array(seconds, np.float64)
@@ -97,8 +102,11 @@ def _finite_or_text(text: str | None) -> float | str | None:
 def _iso_seconds(text: str) -> float:
     if is_missing(text):
         return math.nan
+    # 2024/01/31 and 31.01.2024 have one order everywhere. 01/02/2024 does not.
+    iso = re.sub(r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3", text.strip().removesuffix(" UTC"))
+    iso = re.sub(r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1", iso)
     try:
-        moment = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+        moment = datetime.fromisoformat(iso)
     except ValueError:
         raise InputError(
             f"{shown(text)} is not a time: write ISO dates such as 2024-01-31T09:30:00Z, "

@@ -15,7 +15,9 @@ class TableOptions(BaseSettings):
     id: str | None = Field(
         None, description="The column of ids. By default `id` if there is one, else the row number."
     )
-    ignore: tuple[str, ...] = Field((), description="A column that is not a feature.")
+    ignore: tuple[str, ...] = Field(
+        (), description="A column that is not a feature; repeat the flag for more."
+    )
     text: tuple[str, ...] = Field(
         (), description="A column to take as categories, even if it looks like numbers or dates."
     )

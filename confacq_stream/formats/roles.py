@@ -7,7 +7,8 @@ from difflib import get_close_matches
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.sources.table import Request, Table
-from confacq_stream.learning.columns import folded, locate, made_up_names, require, shown
+from confacq_stream.learning.columns import folded, locate, made_up_names, require, sentence, shown
+from confacq_stream.learning.inference import flag
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ def insist(table: Table, name: str, option: str) -> None:
     try:
         require([name], table.names)
     except InputError as error:
-        made_up = "" if table.named else " (the file names no columns, so they are numbered)"
-        raise InputError(f"{error}{made_up}. Name the column with --{option}") from None
+        made_up = "" if table.named else " The file names no columns, so they are numbered."
+        raise InputError(f"{sentence(error)}{made_up} Name the column with --{option}") from None
 
 
 def refuse_typos(table: Table, roles: Roles, request: Request) -> list[str]:
@@ -66,6 +67,10 @@ def refuse_typos(table: Table, roles: Roles, request: Request) -> list[str]:
         for name in filter(None, names):
             if locate([name], table.names) != [None]:
                 continue
+            parts = [part.strip() for part in name.split(",")]
+            if option == "ignore" and len(parts) > 1 and None not in locate(parts, table.names):
+                flags = " ".join(flag(option, part) for part in parts)
+                raise InputError(f"give --ignore once for each column: {flags}")
             if get_close_matches(folded(name), spare, n=1, cutoff=0.8):
                 insist(table, name, option)
             if option == "ignore":

@@ -12,21 +12,21 @@ import polars as pl
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
-from confacq_stream.formats.batches import Batch, Rejected, joined, read_pieces
+from confacq_stream.formats.batches import Batch, Piece, Rejected, joined, read_pieces
 from confacq_stream.formats.cells import as_numbers, as_texts, as_written
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.roles import Roles, find_roles, insist, refuse_repeats, refuse_typos
 from confacq_stream.formats.sources import STDIN, open_table
 from confacq_stream.formats.sources.table import Request, Table
-from confacq_stream.learning.columns import RowError, is_missing, listed, locate
+from confacq_stream.learning.columns import RowError, is_missing, listed, locate, sentence, shown
 from confacq_stream.learning.features import FeatureSpace, check_width
+from confacq_stream.learning.inference import flag, spelled_alike
 
 __all__ = [
     "Batch",
     "Record",
     "Rejected",
     "Training",
-    "count_rows",
     "read_batches",
     "read_records",
     "read_rows",
@@ -77,13 +77,15 @@ def read_training(
         names = [table.names[place] for place in roles.others]
         text = _text_columns(table, options)
         numeric = [place for place in roles.others if table.names[place] not in text]
-        labels, lines, parts = [], [], []
-        unlabelled = 0
+        labels, lines, parts, asides = [], [], [], []
+        unlabelled, unnamed = 0, set()
         for piece in read_pieces(table, replace(roles, id=None, time=None), numeric, options):
-            _refuse_any(piece.rejected())
+            asides += _only_asides(piece, piece.rejected())
             found = piece.labels().to_list() if labelled else [""] * len(piece.rows)
-            kept = [row for row, label in enumerate(found) if label is not None]
-            unlabelled += len(found) - len(kept)
+            rows = [row for row in range(len(found)) if row not in piece.asides]
+            kept = [row for row in rows if found[row] is not None]
+            unlabelled += len(rows) - len(kept)
+            unnamed |= piece.unnamed()
             labels += [found[row] for row in kept]
             lines += piece.chunk.lines[kept].tolist()
             cells = [piece.best_reading(place) for place in roles.others]
@@ -99,10 +101,12 @@ def read_training(
             values = fitted.values(frame)
         except RowError as error:
             raise InputError(f"{table.unit} {lines[error.row]}: {error.cause}") from None
+    notes += [f"left out of training: {aside}" for aside in asides[:10]]
+    notes += _notes_on_labels(labels) if labelled else []
     if unlabelled:
         notes.append(f"training rows left out as their label is empty, NA or ?: {unlabelled:,}")
-    if "" in table.names:
-        notes.append(f"training columns left out for having no name: {table.names.count('')}")
+    if unnamed:
+        notes.append(f"training columns left out for having no name: {len(unnamed)}")
     space = FeatureSpace(fitted.fitted, table.named, fitted.notes)
     return Training(space, values, labels, space.notes + notes)
 
@@ -121,15 +125,10 @@ def read_rows(path: str | Path, space: FeatureSpace, options: TableOptions) -> B
 def read_values(path: str | Path, space: FeatureSpace, options: TableOptions) -> Values:
     """The features of a file that needs neither ids nor labels, and may have no bad row."""
     batches = _batches(path, space, Request(options, space.columns), with_ids=False)
-    return joined(list(batches), space).values
-
-
-def count_rows(path: str | Path, options: TableOptions) -> int:
-    """The data rows in a file, bad ones included."""
-    if Path(path) == STDIN or Path(path).is_fifo():
-        raise InputError("a pipe's length cannot be known beforehand: give `horizon`")
-    with open_table(path, Request(options)) as table:
-        return table.count()
+    values = joined(list(batches), space).values
+    if not len(values):
+        raise InputError(f"{path} has no rows")
+    return values
 
 
 def read_records(
@@ -185,7 +184,7 @@ def _batches(
                 f"expected {len(space.columns):,} features but found {len(names):,} columns with "
                 f"no names; add a header, or leave one out, as in --ignore {names[-1]}"
             )
-        places = [roles.others[place] for place in space.places(names, table.named)]
+        places = [roles.others[place] for place in _feature_places(space, names, table.named)]
         refuse_repeats(table.names, places)
         spare = [table.names[place] for place in sorted(set(roles.others) - set(places))]
         if spare and with_ids:
@@ -193,16 +192,29 @@ def _batches(
         numeric = [
             at for at, column in zip(places, space.fitted, strict=True) if column.kind == "number"
         ]
-        warned = set()
+        told: set[object] = set()
         for piece in read_pieces(table, roles, numeric, request.options):
             batch = piece.batch(space, places)
             if not with_ids:
-                _refuse_any(batch.rejected)
-            for topic, doubt in batch.doubts().items():
-                if topic not in warned:
-                    warned.add(topic)
-                    _log.warning("%s: %s", path, doubt)
+                for aside in _only_asides(piece, batch.rejected):
+                    _log.warning("%s: left out %s", path, aside)
+            for doubt in batch.doubts(told):
+                _log.warning("%s: %s", path, doubt)
             yield batch
+
+
+def _feature_places(space: FeatureSpace, names: list[str], named: bool) -> list[int]:
+    try:
+        return space.places(names, named)
+    except InputError as error:
+        pairs = zip(space.columns, locate(space.columns, names), strict=True)
+        absent = [name for name, place in pairs if place is None]
+        if not (named and space.named and 0 < len(absent) < min(len(space.columns), 10)):
+            raise
+        raise InputError(
+            f"{sentence(error)} The training file has it; if it is no feature, "
+            f"add {' '.join(flag('ignore', name) for name in absent)}"
+        ) from None
 
 
 def _log_roles(table: Table, request: Request) -> Roles:
@@ -217,9 +229,21 @@ def _text_columns(table: Table, options: TableOptions) -> set[str]:
     return {*table.categorical, *(table.names[place] for place in places if place is not None)}
 
 
-def _refuse_any(rejected: Sequence[Rejected]) -> None:
-    if rejected:
-        raise InputError(str(rejected[0]))
+def _only_asides(piece: Piece, rejected: list[Rejected]) -> list[Rejected]:
+    """For a file that may have no bad row. Totals and remarks are no rows, so they may go."""
+    asides = piece.chunk.lines[list(piece.asides)]
+    for fault in rejected:
+        if fault.line not in asides:
+            raise InputError(f"{fault}; correct or delete that {fault.unit}")
+    return rejected
+
+
+def _notes_on_labels(labels: list[str]) -> list[str]:
+    classes = sorted(set(labels))
+    if len(classes) == 1:
+        return [f"every training row has the label {shown(classes[0])}, so there is one class"]
+    alike = spelled_alike(classes)
+    return [f"labels that are spelled alike count as separate classes: {alike}"] if alike else []
 
 
 def _one_column(parts: Sequence[pl.Series], is_text: bool) -> pl.Series:

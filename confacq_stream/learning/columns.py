@@ -155,6 +155,11 @@ def require(wanted: Sequence[str], names: Sequence[object]) -> list[int]:
     raise InputError(f"there is no column {shown(absent[0])}{others}; {hint}")
 
 
+def sentence(error: Exception) -> str:
+    """A message that another sentence can follow."""
+    return str(error) if str(error).endswith("?") else f"{error}."
+
+
 def listed(names: Sequence[object], most: int = 8) -> str:
     """A few of the names, the last among them, since that is where a label tends to be."""
     if len(names) <= most:

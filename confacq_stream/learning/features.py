@@ -31,7 +31,7 @@ from confacq_stream.learning.frames import (
     is_records,
     named_cells,
 )
-from confacq_stream.learning.inference import NotAFeature, fit_column, notes_on, read_cells
+from confacq_stream.learning.inference import NotAFeature, fit_column, flag, notes_on, read_cells
 
 MAX_WIDTH = 10_000
 FORMAT = 1
@@ -80,16 +80,18 @@ class FeatureSpace:
         if not len(columns[0].cells):
             raise InputError("there are no training rows")
         marks = tuple(mark.strip().lower() for mark in missing)
-        fitted, refusals = [], []
+        fitted, refusals = [], {}
         for name, cells, categorical in columns:
             try:
                 is_text = categorical or name in text
                 blank = Column(name, "text" if is_text else "number", missing=marks)
                 fitted.append(fit_column(blank, cells, scale == "standard"))
             except NotAFeature as refusal:
-                refusals.append(str(refusal))
+                refusals[name] = str(refusal)
         if refusals:
-            raise InputError("; ".join(refusals[:10]))
+            flags = " ".join(flag("ignore", name) for name in refusals)
+            at_once = f". To leave them all out, add {flags}" if len(refusals) > 1 else ""
+            raise InputError("; ".join(list(refusals.values())[:10]) + at_once)
         space = cls([column for column, _ in fitted], named, notes_on(fitted))
         space._check(np.column_stack([values for _, values in fitted]))
         return space

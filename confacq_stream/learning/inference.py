@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
@@ -19,6 +19,7 @@ from confacq_stream.learning.columns import (
     Column,
     RowError,
     category,
+    folded,
     is_missing,
     number,
     shown,
@@ -38,6 +39,7 @@ _TIMESTAMP = re.compile(
     r"|\d\d?:\d\d:\d\d.*",
     re.I,
 )
+_LIST = re.compile(r"\[\s*([-+.\de]+[,\s]+){2}.*\]", re.S)
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|idx|key|row|no\.?)|unnamed: \d+)|.*[a-z]I[dD]")
 _TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts|at|epoch)([\W_].*)?", re.I)
 
@@ -120,6 +122,11 @@ def _check_categorical(column: Column, cells: NDArray[Any], counts: Counter[str]
     name = column.name
     ignore = f"leave it out ({flag('ignore', name)})"
     encode = f"or take it as categories ({flag('text', name)})"
+    if mostly(_LIST.fullmatch):
+        raise NotAFeature(
+            f"column {shown(name)} holds lists: give each number a column, call it 'features' "
+            f"in Parquet or JSON Lines, or {ignore}"
+        )
     if mostly(_TIMESTAMP.fullmatch):
         raise NotAFeature(f"column {shown(name)} looks like a timestamp: {ignore} {encode}")
     # None is a gap among numbers, but says nothing about the words beside it.
@@ -185,6 +192,8 @@ def notes_on(fitted: Iterable[tuple[Column, Floats]]) -> list[str]:
         name, gaps = shown(column.name), int(np.isnan(values).sum())
         if column.kind == "text":
             encoded.append(f"{name} ({len(column.categories)})")
+        if alike := spelled_alike(column.categories):
+            doubts.append(f"column {name} has separate categories that are spelled alike: {alike}")
         if gaps == len(values):
             empty.append(name)
         elif gaps:
@@ -197,6 +206,14 @@ def notes_on(fitted: Iterable[tuple[Column, Floats]]) -> list[str]:
         "columns with no training value, taken as 0": empty,
     }
     return [f"{title}: {_some(names)}" for title, names in sections.items() if names] + doubts[:10]
+
+
+def spelled_alike(words: Iterable[str]) -> str:
+    """Those that differ only in case or spaces. They are not merged, as m and M may well differ."""
+    groups = defaultdict(list)
+    for word in words:
+        groups[folded(word)].append(shown(word))
+    return _some([" and ".join(group) for group in groups.values() if len(group) > 1])
 
 
 def _some(names: list[str]) -> str:

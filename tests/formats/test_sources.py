@@ -7,6 +7,7 @@ import json
 import math
 import pickle
 import random
+import re
 import sys
 
 import numpy as np
@@ -17,7 +18,7 @@ import xlsxwriter
 from confacq_stream import InputError
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.sources import text
-from confacq_stream.formats.tables import count_rows, read_records, read_rows, read_training
+from confacq_stream.formats.tables import read_records, read_rows, read_training, read_values
 from tests.formats.files import bad, good, log, saved, training
 
 CLEAN = "id,mass,size,site,label\n007,1234.5,-2,north,01\n8,0.25,,São Tomé,b\n9,3,4,north,b\n"
@@ -86,6 +87,7 @@ SAME = {
     "trailing-separators.csv": CLEAN.replace("\n", ",,\n"),
     "index.csv": "".join(f"{at or ''},{','.join(row)}\n" for at, row in enumerate(CELLS)),
     "shouting.csv": CLEAN.replace("id,mass,size,site,label", "ID , Mass,SIZE,site , Label"),
+    "wrapped-header.csv": '"Survey\nof 2024"\n' + CLEAN.replace("id,mass,", '"id\n","\nmass",'),
     "zipped.csv.gz": gzip.compress(CLEAN.encode()),
     "table.parquet": written(FRAME.write_parquet),
     "table.parquet.gz": gzip.compress(written(FRAME.write_parquet)),
@@ -125,7 +127,6 @@ def test_as_messages(tmp_path, name):
     path = saved(tmp_path, SAME[name], name)
     sent = json.loads(json.dumps([row.features for row in read_records(path)], allow_nan=False))
     np.testing.assert_array_equal(training(tmp_path, CLEAN).space.values(sent), VALUES)
-    assert count_rows(path, TableOptions()) == 3
 
 
 def test_a_number_is_the_same_float_in_every_format(tmp_path):
@@ -177,6 +178,50 @@ def test_quoting_and_bad_rows_at_any_block_size(tmp_path, monkeypatch, seed):
     batches = log(tmp_path, file.getvalue())
     assert good(batches) == expected
     assert [(rejected.row, rejected.line) for rejected in bad(batches)] == faults
+
+
+def test_a_header_cell_may_hold_a_line_break(tmp_path):
+    train = 'a,"b\n(kg)",c,label\n1,2,3,p\n'
+    batches = log(tmp_path, 'a,"b\n(kg)",c\n1,2,3\n4\n', train=train)
+    assert good(batches) == [("0", 0, [1, 2, 3])]
+    assert [rejected.line for rejected in bad(batches)] == [4]
+
+
+@pytest.mark.parametrize("odd", [None, [1.0], [1.0, None]])
+def test_lists_of_features_in_parquet(tmp_path, odd):
+    frame = pl.DataFrame({"id": [7, 8, 9], "features": [[1.0, 2.0], odd or [3.0, 4.0], [5.0, 6.0]]})
+    batches = log(tmp_path, written(frame.write_parquet), "log.parquet")
+    rows = good(batches)
+    assert (rows[0], rows[-1]) == (("7", 0, [1, 2]), ("9", 2, [5, 6]))
+    faults = ["row 2: expected 2 features but found 1"] if odd == [1] else []
+    assert list(map(str, bad(batches))) == faults
+
+
+@pytest.mark.parametrize(
+    ("aside", "cause"),
+    [
+        (["Total", 1237.75, 2, None, "3"], "a row of totals"),
+        (["Exported by Jo", None, None, None, None], "a remark"),
+        (FRAME.columns, "repeats the header"),
+    ],
+)
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_totals_and_remarks_are_no_samples(tmp_path, caplog, name, aside, cause):
+    content = CLEAN + ",".join(str(cell or "") for cell in aside)
+    if name == "t.xlsx":
+        content = workbook(Data=[FRAME.columns, *FRAME.rows(), aside])
+    read = training(tmp_path, content, name)
+    np.testing.assert_array_equal(read.values, VALUES)
+    assert re.fullmatch(f"left out of training: (line|row) 5: .*{cause}.*", read.notes[-1])
+    rows = read_rows(tmp_path / name, read.space, TableOptions())
+    assert (len(rows), [cause in rejected.cause for rejected in rows.rejected]) == (3, [True])
+    np.testing.assert_array_equal(read_values(tmp_path / name, read.space, TableOptions()), VALUES)
+    assert cause in caplog.text
+
+
+def test_a_class_may_be_called_total(tmp_path):
+    read = training(tmp_path, "label,a\ntotal,1\npartial,2\ntotal,3\n")
+    assert read.labels == ["total", "partial", "total"]
 
 
 def test_a_stray_quote_does_not_swallow_later_rows(tmp_path):
@@ -282,6 +327,13 @@ def test_libsvm_keeps_the_training_files_width_and_its_labels(tmp_path):
 def test_a_nominal_attribute_is_categories_even_if_numeric(tmp_path):
     content = "@relation r\n@attribute z {1,2,3}\n@attribute label {p}\n@data\n1,p\n2,p\n3,p\n"
     assert training(tmp_path, content, "zones").space.width == 3
+
+
+def test_true_and_false_in_arff_are_as_in_csv(tmp_path):
+    rows = "TRUE,p\nFALSE,q\n"
+    arff = "@relation r\n@attribute z {TRUE, FALSE}\n@attribute label {p,q}\n@data\n" + rows
+    plain = training(tmp_path, "z,label\n" + rows)
+    assert training(tmp_path, arff, "t.arff").space.fitted == plain.space.fitted
 
 
 def test_an_npz_has_a_matrix_of_any_shape_beside_labels(tmp_path):

@@ -29,7 +29,7 @@ def test_names_that_differ_only_in_case_stay_apart(tmp_path):
     ("content", "options", "message"),
     [
         ("mass,lable\n1,p\n", {}, "no column 'label'; did you mean 'lable'.*--label"),
-        ("1,2\n3,4\n", {}, "'x0', 'x1' .*names no columns.*--label"),
+        ("1,2\n3,4\n", {}, "'x0', 'x1'.*names no columns.*--label"),
         ("mass,notes,label\n1,2,p\n", {"ignore": ["note"]}, "did you mean 'notes'.*--ignore"),
         ("mass,label\n1,p\n", {"text": ["mas"]}, "did you mean 'mass'.*--text"),
         ("a,a,label\n1,2,p\n", {}, "2 columns are named 'a'"),
@@ -39,6 +39,9 @@ def test_names_that_differ_only_in_case_stay_apart(tmp_path):
         ("a;label\n1,5;p\n2,5;p\noops;q\n", {}, "line 4: column 'a' .*'oops'"),
         ("a,label\n1,p\ninf,q\n", {}, "line 3: column 'a': inf is infinite"),
         ("a,label\n1,\n", {}, "no row has a label"),
+        ("a,b,c,label\n1,2,3,p\n", {"ignore": ["a, b"]}, "each column: --ignore a --ignore b"),
+        ('v,label\n"[0.5, -1e-3, 2]",p\n', {}, "column 'v' holds lists"),
+        ("s,t,label\n2024-01-01,2024-01-02,p\n", {}, "all out, add --ignore s --ignore t"),
     ],
 )
 def test_a_mistake_in_training_names_its_place_and_cure(tmp_path, content, options, message):
@@ -50,6 +53,7 @@ def test_a_mistake_in_training_names_its_place_and_cure(tmp_path, content, optio
     ("content", "options", "message"),
     [
         ("a,bb\n1,2\n", {}, "no column 'b'"),
+        ("a\n1\n", {}, "no column 'b'.*if it is no feature, add --ignore b"),
         ("a,b,kee\n1,2,3\n", {"id": "key"}, "no column 'key'.*--id"),
         ("a,b\n1,2\n", {"time": "when"}, "no column 'when'.*--time"),
         ("a,b,t\n1,2,01/02/2024\n", {"time": "t"}, "line 2: '01/02/2024' is not a time"),
@@ -83,6 +87,31 @@ def test_labels(tmp_path):
     assert literal.labels == ["007", "3.0", "3", "1.50", "NA", "None"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "note"),
+    [
+        ("x,Spam\nx,spam\nx,ham", "separate classes: 'Spam' and 'spam'"),
+        ("m,p\nM,q", "column 'c' has separate categories that are spelled alike: 'M' and 'm'"),
+        ("x,p\nx,p", "there is one class"),
+    ],
+)
+def test_what_may_be_a_slip_is_noted(tmp_path, rows, note):
+    assert note in training(tmp_path, f"c,label\n{rows}\n").notes[-1]
+
+
+def test_a_column_with_no_name_is_noted_unless_it_is_empty(tmp_path):
+    read = training(tmp_path, ",,a,label\n0,,1,p\n1,,2,q\n")
+    assert read.notes == ["training columns left out for having no name: 1"]
+
+
+def test_gaps_in_a_log_are_named_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(text, "BLOCK", 20)
+    log(tmp_path, "a,b\n" + "1,NA\n" * 20)
+    assert [message.split(": ")[1] for message in caplog.messages] == [
+        "missing values are filled from the training file in 'b'"
+    ]
+
+
 def test_a_log_needs_no_labels(tmp_path):
     (batch,) = log(tmp_path, "a,b\n1,2\n")
     assert (batch.has_labels, batch.label(0)) == (False, None)
@@ -108,11 +137,12 @@ def test_an_unseen_category_is_kept_as_written_and_named_once(tmp_path, monkeypa
 
 def test_times(tmp_path):
     times = ["2024-01-31", "2024-01-31T01:00:00+01:00", "2024-01-31 00:00:00.000Z"]
+    times += ["2024-01-31T00:00:00", "2024/01/31", "31.01.2024 00:00"]
     times += [f"{MOMENT * unit:.0f}" for unit in (1, 1e3, 1e6, 1e9)]
     content = "a,b,t\n" + "".join(f"1,2,{time}\n" for time in [*times, "soon", "", "inf"])
     (batch,) = log(tmp_path, content, time="T")
     assert batch.times.tolist() == [MOMENT] * len(times)
-    assert [rejected.line for rejected in batch.rejected] == [9, 10, 11]
+    assert [rejected.line for rejected in batch.rejected] == [12, 13, 14]
 
 
 @pytest.mark.parametrize("time", [date(2024, 1, 31), datetime(2024, 1, 31, tzinfo=UTC), MOMENT])

@@ -11,8 +11,9 @@ from itertools import chain
 from confacq_stream._errors import InputError
 from confacq_stream.formats.sources.delimited import Layout, Rows
 from confacq_stream.formats.sources.table import Table
+from confacq_stream.learning.columns import TRUTH
 
-_ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{)?""")
+_ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{.*)?""")
 
 
 def open_arff(first: str, rest: Iterator[str]) -> Table:
@@ -24,7 +25,11 @@ def open_arff(first: str, rest: Iterator[str]) -> Table:
     if data.lstrip().startswith("{"):
         raise InputError("sparse ARFF is not supported; save it as plain ARFF or as libsvm")
     names = [name.strip("'\"") for name, _ in attributes]
-    nominal = [name for name, (_, brace) in zip(names, attributes, strict=True) if brace]
+    nominal = [
+        name
+        for name, (_, values) in zip(names, attributes, strict=True)
+        if values and set(re.findall(r"\w+", values.lower())) != TRUTH.keys()
+    ]
     quote = re.search("['\"]", data)
     separator = "\t" if "\t" in data and "," not in data else ","
     layout = Layout(len(names), separator, quote[0] if quote else "'", escape="\\")

@@ -28,27 +28,26 @@ def open_parquet(path: Path, request: Request) -> Table:
     rows = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
     schema = rows.collect_schema()
 
-    def count() -> int:
-        return int(rows.select(pl.len()).collect().item())
-
     def frames(width: int) -> Iterator[pl.DataFrame]:
         return iter(rows.collect_batches(chunk_size=chunk_rows(width)))
 
     nested = "features" in schema and schema["features"].is_nested()
-    if not nested or not count():
+    records = rows.head(100).collect().to_dicts() if nested else []
+    if not records:
         # pandas stores an unnamed index under such a name.
         names = ["" if name.startswith("__index_level_") else name for name in schema]
         kinds = [name for name, dtype in schema.items() if dtype in (pl.Categorical, pl.Enum)]
-        return Table(
-            names, lambda _: numbered(frames(len(names))), count, categorical=kinds, unit="row"
-        )
-    shape = Shape(rows.head(100).collect().to_dicts(), request)
+        return Table(names, lambda _: numbered(frames(len(names))), categorical=kinds, unit="row")
+    shape = Shape(records, request)
 
     def chunks(numeric: Numeric) -> Iterator[Chunk]:
-        for chunk in numbered(frames(10 * len(shape.names))):
-            yield shape.chunk(enumerate(chunk.frame.to_dicts(), int(chunk.lines[0])), numeric())
+        for chunk in numbered(frames(4 * len(shape.names))):
+            if (flat := shape.flattened(chunk.frame)) is not None:
+                yield Chunk(flat, chunk.lines)
+            else:
+                yield shape.chunk(enumerate(chunk.frame.to_dicts(), int(chunk.lines[0])), numeric())
 
-    return Table(shape.names, chunks, count, shape.named, unit="row")
+    return Table(shape.names, chunks, shape.named, unit="row")
 
 
 def open_numpy(path: Path, request: Request) -> Table:
@@ -96,7 +95,7 @@ def open_numpy(path: Path, request: Request) -> Table:
             yield pl.DataFrame(_series(array).alias(str(at)) for at, array in enumerate(cells))
 
     named = not matrices and list(arrays) != ["x0"]
-    return Table(names, lambda _: numbered(frames()), lambda: length, named, unit="row")
+    return Table(names, lambda _: numbered(frames()), named, unit="row")
 
 
 def _series(array: NDArray[Any]) -> pl.Series:

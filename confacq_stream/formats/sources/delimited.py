@@ -7,7 +7,7 @@ and checked here first, and the few irregular ones are mended or set aside by th
 import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -46,17 +46,21 @@ def _merit(header: Header) -> tuple[int, bool, int]:
 
 
 def _header(head: list[str], separator: str, request: Request) -> Header:
-    lines = (_single_spaced(line) if separator == " " else line for line in head)
+    lines = [f"{_single_spaced(line) if separator == ' ' else line}\n" for line in head]
     layout = Layout(0, separator)
-    cells: list[list[str]] = []
-    for line in lines:
+    rows: list[list[str]] = []  # a row stands at its first line
+    ends = {}
+    while (line := len(rows)) < len(lines):
         try:
-            cells.append(next(layout.reader([line], strict=False), []))
+            cells, taken = layout.mend(lines[line : line + MAX_ROW_LINES])
         except csv.Error:
-            cells.append([line[:100]])
-    if not any(cell.strip() for line in cells for cell in line):
-        cells = [[line] for line in head]
-    return find_header(cells, request)
+            cells, taken = [head[line][:100]], 1
+        rows += [cells] + [[]] * (taken - 1)
+        ends[line + 1] = line + taken
+    if not any(cell.strip() for cells in rows for cell in cells):
+        rows = [[line] for line in head]
+    header = find_header(rows, request)
+    return replace(header, skipped=ends[header.skipped]) if header.named else header
 
 
 def _single_spaced(text: str) -> str:
@@ -65,7 +69,7 @@ def _single_spaced(text: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    width: int
+    width: int  # 0 until the header is found
     separator: str
     quote: str = '"'
     escape: str | None = None
@@ -113,7 +117,7 @@ class Layout:
         reader = self.reader(chain([first], lines), strict=True)
         try:
             cells = self._fitted(next(reader, []))
-            if len(cells) == self.width or reader.line_num == 1:
+            if self.width in (0, len(cells)) or reader.line_num == 1:
                 return cells, reader.line_num
         except csv.Error:
             pass
@@ -148,7 +152,8 @@ class Layout:
 
     def _fitted(self, cells: list[str]) -> list[str]:
         """Without the empty cells that trailing separators add."""
-        return cells if any(map(str.strip, cells[self.width :])) else cells[: self.width]
+        spare = self.width and not any(map(str.strip, cells[self.width :]))
+        return cells[: self.width] if spare else cells
 
 
 @dataclass(frozen=True)
@@ -173,10 +178,7 @@ class Rows:
             for rows in self._checked(layout):
                 yield Chunk(layout.parse(rows.data, numeric()), rows.lines, rows.broken)
 
-        def count() -> int:
-            return sum(len(rows.lines) + len(rows.broken) for rows in self._checked(layout))
-
-        return Table(names, chunks, count, named, handwritten=True, categorical=set(categorical))
+        return Table(names, chunks, named, handwritten=True, categorical=set(categorical))
 
     def _checked(self, layout: Layout) -> Iterator[_Checked]:
         for block in filter(None, self._blocks):

@@ -38,10 +38,7 @@ def open_json_lines(first: str, rest: Iterator[str], request: Request) -> Table:
             yield _chunk(block, line, shape, numeric())
             line += block.count("\n")
 
-    def count() -> int:
-        return sum(len(list(filter(str.strip, _lines(block)))) for block in blocks)
-
-    return Table(shape.names, chunks, count, named=shape.named)
+    return Table(shape.names, chunks, named=shape.named)
 
 
 class Shape:
@@ -80,6 +77,25 @@ class Shape:
                 broken.append((line, str(error)))
         frame = frame_of(list(rows.values()), len(self.names), numeric)
         return Chunk(frame, np.array(list(rows), np.int64), broken)
+
+    def flattened(self, frame: pl.DataFrame) -> pl.DataFrame | None:
+        """Records all at once, or None if some may need to be judged one by one."""
+        try:
+            if isinstance(self.example.get("features"), list):
+                if not frame["features"].head(0).explode().dtype.is_numeric():
+                    return None
+                fixed = pl.col("features").cast(pl.Array(pl.Float64, len(self.listed)))
+                frame = frame.with_columns(fixed.arr.to_struct(self.listed))
+            if frame.schema.get("features") == pl.Struct:
+                frame = frame.unnest("features")
+            columns = [frame.get_column(name) for name in self.names]
+        except pl.exceptions.PolarsError:
+            return None
+        # A gap may be a key spelled otherwise, or a sample with no features at all.
+        if any(columns[place].has_nulls() for place in self.features):
+            return None
+        nested = any(columns[place].dtype.is_nested() for place in self._single)
+        return None if nested else pl.DataFrame(columns)
 
     def _cells(self, record: dict[str, Any]) -> list[Any]:
         flat = self._flat(record)
@@ -166,17 +182,9 @@ def _at_once(block: str, shape: Shape, numeric: Collection[int]) -> pl.DataFrame
     if inner:
         schema["features"] = pl.List(pl.Float64) if is_list else pl.Struct(inner)
     try:
-        frame = pl.read_ndjson(block.encode(), schema=schema)
-        if is_list:
-            fixed = pl.col("features").list.to_array(len(inner))
-            frame = frame.with_columns(fixed.arr.to_struct(list(inner)))
-        frame = frame.unnest("features") if inner else frame
+        frame = shape.flattened(pl.read_ndjson(block.encode(), schema=schema))
     except pl.exceptions.PolarsError:
         return None
     # Polars turns a list or an object into text where text is asked for.
-    if any(cells.str.contains(r"^[\[{]").any() for cells in frame if cells.dtype == pl.String):
-        return None
-    # A gap may be a key spelled otherwise, or a sample with no features at all.
-    if any(frame.get_column(shape.names[place]).has_nulls() for place in shape.features):
-        return None
-    return pl.DataFrame([frame.get_column(name) for name in shape.names])
+    texts = [] if frame is None else [cells for cells in frame if cells.dtype == pl.String]
+    return None if any(cells.str.contains(r"^[\[{]").any() for cells in texts) else frame

@@ -41,7 +41,7 @@ def open_libsvm(blocks: Iterable[str], request: Request) -> Table:
             yield Chunk(frame.with_columns(label), part, [] if start else broken)
 
     names = [f"x{index}" for index in indices]
-    return Table([*names, request.options.label], chunks, lambda: len(rows), named=False)
+    return Table([*names, request.options.label], chunks, named=False)
 
 
 def _load(lines: Iterable[str]) -> Any:

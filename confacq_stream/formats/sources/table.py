@@ -44,11 +44,10 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Table:
-    """An open table. Call either `chunks` or `count`, once."""
+    """An open table. `chunks` can be called once."""
 
     names: list[str]
     chunks: Callable[[Numeric], Iterator[Chunk]]
-    count: Callable[[], int]
     named: bool = True  # False if the names are made up: x0, x1...
     handwritten: bool = False  # cells may have stray spaces, and numbers a local spelling
     categorical: Collection[str] = ()  # the file itself says so

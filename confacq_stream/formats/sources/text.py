@@ -31,8 +31,8 @@ def read_blocks(stream: IO[bytes], encoding: str) -> Generator[str, None, None]:
         if isinstance(error, UnicodeDecodeError):
             place = f" near {shown(error.object[max(error.start - 15, 0) : error.end + 5])[1:]}"
         raise InputError(
-            f"it is not {encoding} text{place}; give its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16, or save it as UTF-8"
+            f"it is not {encoding} text{place}. If it is text, give its encoding, as in --encoding "
+            "cp1252 (Excel's CSV) or --encoding utf-16; if not, save it as CSV or Parquet"
         ) from None
     finally:
         text.detach()  # the stream is the caller's to close

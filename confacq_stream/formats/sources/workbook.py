@@ -44,7 +44,7 @@ def open_workbook(path: Path, request: Request) -> Table:
         frame = frame_of(list(rows.values()), width, range(width))
         yield Chunk(frame, np.array(list(rows), np.int64))
 
-    return Table(header.names, chunks, lambda: len(rows), header.named, True, unit="row")
+    return Table(header.names, chunks, header.named, handwritten=True, unit="row")
 
 
 def _sheets(path: Path, wanted: str | None) -> dict[str, list[list[Any]]]:
