@@ -1,7 +1,7 @@
 """The messages on the wire: their models, their limits, and how they are written."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -30,7 +30,7 @@ class Record(Protocol):
     topic: str
     partition: int
     offset: int
-    timestamp: int  # milliseconds since 1970 UTC
+    timestamp: int  # milliseconds since 1970 UTC, or -1 if the producer gave none
     key: bytes | None
     value: bytes | None
     headers: Headers
@@ -104,12 +104,17 @@ def checked_size(value: bytes | None) -> bytes:
     return value
 
 
+def parse_json(values: Iterable[bytes]) -> list[Any]:
+    """Each on its own: joined into one array, a malformed message could shift the rest."""
+    return [from_json(value, allow_inf_nan=False, cache_strings="keys") for value in values]
+
+
 def read_object(value: bytes | None) -> dict[str, Any]:
     """Parse a message that must be a JSON object within the limits."""
     value = checked_size(value)
     too_deep = f"the message's nesting is deeper than the limit of {MAX_NESTING}"
     try:
-        parsed = from_json(value, allow_inf_nan=False, cache_strings="keys")
+        (parsed,) = parse_json([value])
     except ValueError as error:
         raise InputError(too_deep if "recursion" in str(error) else f"not JSON: {error}") from None
     if not isinstance(parsed, dict):

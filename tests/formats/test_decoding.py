@@ -61,6 +61,7 @@ BAD = [
     (record(b'{"id": 1, "features": [1, 2]}, {"id": 2, "features": [1, 2]}'), "not JSON"),
     (record(b'{"id": "\\ud800", "features": [1, 2]}'), "not JSON"),
     (record(b'{"id": 1, "features": [NaN, 2]}'), "not JSON"),
+    (record(b'{"id": 1, "features": [NaN, 2], "features": [1, 2]}'), "not JSON"),
     (record(b'{"id": 1, "features": [Infinity, 2]}'), "not JSON"),
     (record(b'{"id": 1, "features": [1e999, 2]}'), "infinite"),
     (record({"id": 1, "features": [1e39, 2]}), "too large"),
@@ -105,15 +106,18 @@ def test_messages_at_the_limits_are_taken():
     assert not DECODER.decode([longest, record(nested(MAX_NESTING - 1))]).refused
 
 
-NUMBERS = st.floats() | st.integers() | st.floats(-9, 9, width=32)
+ODD = [None, True, "1", 2**64 + 1]
+NUMBERS = st.floats() | st.integers() | st.floats(-9, 9, width=32) | st.sampled_from(ODD)
 IDS = st.text(max_size=3) | st.integers() | st.floats(-9, 9)
 PAIRS = st.lists(NUMBERS, min_size=2, max_size=2)
 FORMS = st.one_of(
-    st.fixed_dictionaries({"id": IDS, "features": PAIRS}),
+    st.fixed_dictionaries({"id": IDS, "features": PAIRS}, optional={"payload": PAIRS}),
     st.fixed_dictionaries(
         {"id": IDS, "features": st.fixed_dictionaries({"y": NUMBERS, "x": NUMBERS})}
     ),
-    st.fixed_dictionaries({"y": NUMBERS, "id": IDS, "x": NUMBERS}),
+    st.fixed_dictionaries(
+        {"y": NUMBERS, "id": IDS, "x": NUMBERS}, optional={"features": PAIRS, "label": IDS}
+    ),
 )
 FLOATS = st.tuples(st.floats(width=32), st.floats(width=32))
 MESSAGES = st.builds(record, FORMS) | st.builds(binary, FLOATS, st.binary(max_size=2))
@@ -127,6 +131,17 @@ def test_the_fast_path_agrees_with_the_slow_one(message):
     assert alone.refused == slowly.refused[:-1]
     assert alone.samples.ids == slowly.samples.ids
     np.testing.assert_array_equal(alone.samples.values, slowly.samples.values)
+
+
+def test_a_long_batch_keeps_its_order_around_unusual_messages():
+    messages = [record({"id": row, "features": [row, 0]}) for row in range(1200)]
+    messages[700] = record({"id": 700, "x": 700, "y": "0"})
+    messages[5] = messages[1199] = record(b"{")
+    decoded = DECODER.decode(messages)
+    rows = [row for row in range(1199) if row != 5]
+    assert decoded.samples.ids == list(map(str, rows))
+    assert decoded.samples.values[:, 0].tolist() == rows
+    assert (decoded.records, len(decoded.refused)) == ([messages[row] for row in rows], 2)
 
 
 def test_one_column_is_enough():
