@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from confacq_stream.runtime.daemon_offsets import align
+from confacq_stream.runtime.daemon_offsets import align, compare_with_group
 from confacq_stream.runtime.daemon_settings import DaemonSettings
-from confacq_stream.runtime.decider import Decider
+from confacq_stream.runtime.decider import Decider, Partition
 from confacq_stream.runtime.kafka import (
     Outage,
     bounded,
@@ -22,6 +22,7 @@ from confacq_stream.runtime.kafka import (
     reconnecting,
     send_what_fits,
 )
+from confacq_stream.runtime.kafka_claim import RENEW_EVERY, Claim
 from confacq_stream.runtime.kafka_group import Fetched, Reader, sole_reader
 from confacq_stream.runtime.kafka_settings import KafkaSettings
 from confacq_stream.runtime.loops import Every, until_stopped
@@ -30,7 +31,6 @@ from confacq_stream.runtime.state import State
 
 # In seconds. A commit with something to send does not wait for its turn.
 COMMIT_EVERY = 1.0
-PROBE_EVERY = 2.0
 REPORT_EVERY = 60.0
 PRUNE_EVERY = 300.0
 PROBE_SECONDS = 5.0
@@ -65,6 +65,8 @@ class Daemon:
         self._group = settings.group or f"{kafka.prefix}.decider"
         if settings.dry_run:  # it must never take a real decider's place, nor another trial's
             self._group += f".dry-run-{zlib.crc32(bytes(state.folder.resolve())):08x}"
+        self._claim = Claim(kafka, self._group, state.folder)
+        self._pruned: dict[TopicPartition, int] = {}
         self._thread = ThreadPoolExecutor(1, "decider")
         self._job: asyncio.Future[Any] | None = None
         self._commit_turn, self._report_turn = Every(COMMIT_EVERY), Every(REPORT_EVERY)
@@ -74,7 +76,7 @@ class Daemon:
         with self._thread:
             await self._off_loop(self._commit)
             working = reconnecting(lambda: self._session(stop))
-            await until_stopped(working, stop, lambda: DRAIN_SECONDS * self._metrics.connected)
+            await until_stopped(working, stop, lambda: 0 if self._metrics.outage else DRAIN_SECONDS)
             await self._off_loop(self._commit, True)
         if unsent := self._ledger.unsent():
             log.warning("%d messages stay in the outbox, for the next start to send", unsent)
@@ -90,12 +92,13 @@ class Daemon:
             found = await ensure_topics(kafka, inputs | outputs | theirs)
             partitions = [p for p in found if p.topic in inputs]
             self._screened = [p for p in found if workers and p.topic == topics.samples]
+            told = await self._claim.check(partitions)
             async with (
                 producer(kafka) as writer,
                 sole_reader(kafka, self._group, partitions) as reader,
             ):
                 try:
-                    await self._join(reader)
+                    await self._join(reader, told)
                     await self._work(reader, writer, stop)
                 except Outage as outage:  # health should not wait for the clients to close
                     await self._off_loop(self._note_outage, str(outage))
@@ -104,29 +107,32 @@ class Daemon:
             await self._off_loop(self._note_outage, str(outage))
             raise
 
-    async def _join(self, reader: Reader) -> None:
+    async def _join(self, reader: Reader, told: dict[Partition, int]) -> None:
         watched = [*reader.partitions, *self._screened]
         starts = await bounded(reader.client.beginning_offsets(watched))
         ends = await bounded(reader.client.end_offsets(watched))
+        await self._off_loop(compare_with_group, self._decider, self._group, told, starts, ends)
         await self._off_loop(align, self._decider, starts, ends, self._latest)
         await self._off_loop(self._commit)
+        await self._off_loop(self._prune, {p: starts[p] for p in reader.partitions})
         reader.join(self._decider.positions)
 
     async def _work(self, reader: Reader, writer: AIOKafkaProducer, stop: threading.Event) -> None:
-        probe_turn, prune_turn = Every(PROBE_EVERY), Every(PRUNE_EVERY)
+        probe_turn, prune_turn = Every(RENEW_EVERY), Every(PRUNE_EVERY)
         await self._send_outbox(writer)
         while not stop.is_set():
             fetched = await bounded(reader.fetch())
+            if probe_turn.due():  # first, so that nothing is bought before the group is claimed
+                await bounded(self._probe(reader, self._claim.signature()), PROBE_SECONDS)
             if await self._off_loop(self._decide, fetched):
                 await self._send_outbox(writer)
-            if probe_turn.due():
-                await bounded(self._probe(reader), PROBE_SECONDS)
             if prune_turn.due():
                 starts = await bounded(reader.client.beginning_offsets(reader.partitions))
                 await self._off_loop(self._prune, starts)
         await self._off_loop(self._commit)
         await self._send_outbox(writer)
-        await bounded(self._probe(reader), PROBE_SECONDS)
+        if self._metrics.connected:  # or it has yet to join the group
+            await bounded(self._probe(reader, signature=""), PROBE_SECONDS)
 
     def _decide(self, fetched: list[Fetched]) -> bool:
         """Take what was fetched, oldest first. Commit if it is time to, and say whether it was."""
@@ -155,18 +161,19 @@ class Daemon:
             await send_what_fits(writer, messages, self._topics.dead)
             await self._off_loop(self._ledger.sent, numbers)
 
-    async def _probe(self, reader: Reader) -> None:
-        """Measure the lag and tell lag monitors. This is also how a lost broker is noticed."""
+    async def _probe(self, reader: Reader, signature: str) -> None:
+        """Measure the lag, tell lag monitors and renew the claim. It also notices a lost broker."""
         ends = await reader.client.end_offsets([*reader.partitions, *self._screened])
         committed = self._ledger.offsets()
-        await reader.client.commit({p: committed[p] for p in reader.partitions})
+        await reader.client.commit({p: (committed[p], signature) for p in reader.partitions})
         lag = {partition.topic: 0 for partition in ends}
         for partition, end in ends.items():
             lag[partition.topic] += max(0, end - self._decider.positions[partition])
         if not self._metrics.connected:
             self._decider.notice("connected", f"reading {' and '.join(lag)}")
         if not self._metrics.connected or lag != self._metrics.lag:
-            self._decider.progress.facts |= {"lag": lag, "outage": None}
+            facts = {"lag": sum(lag.values()), "outage": None, "group": self._group}
+            self._decider.progress.facts |= facts
         self._metrics.heard(lag)
 
     def _note_outage(self, cause: str) -> None:
@@ -179,8 +186,9 @@ class Daemon:
 
     def _prune(self, starts: dict[TopicPartition, int]) -> None:
         with self._ledger.transaction():
-            for (topic, partition), start in starts.items():
+            for (topic, partition), start in starts.items() - self._pruned.items():
                 self._ledger.prune_journal(topic, partition, start)
+        self._pruned = starts  # pruning reads the whole journal, and retention seldom moves
 
     async def _off_loop(self, job: Callable[..., Result], *arguments: Any) -> Result:
         # A job outlives a cancelled wait for it. If it then fails, nothing more may be committed.

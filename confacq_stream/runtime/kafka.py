@@ -52,6 +52,8 @@ async def bounded(call: Awaitable[Result], seconds: float = CALL_SECONDS) -> Res
         raise InputError(f"Kafka refused access: {error}") from None
     except errors.MessageSizeTooLargeError as error:
         raise TooLarge(str(error)) from error
+    except (errors.CommitFailedError, errors.FencedInstanceIdError) as error:
+        raise Outage("lost the place in the consumer group") from error
     except errors.KafkaError as error:
         raise Outage(str(error)) from error
 
@@ -78,6 +80,13 @@ async def producer(kafka: KafkaSettings, **options: Any) -> AsyncIterator[AIOKaf
     defaults = {"acks": "all", "request_timeout_ms": int(CALL_SECONDS * 1000)}
     client = AIOKafkaProducer(**kafka.client_options(), **defaults | options)
     async with _started(kafka, client.start, client.stop):
+        yield client
+
+
+@asynccontextmanager
+async def administrator(kafka: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
+    client = AIOKafkaAdminClient(**kafka.client_options())
+    async with _started(kafka, client.start, client.close):
         yield client
 
 
@@ -117,9 +126,8 @@ async def ensure_topics(
 ) -> list[TopicPartition]:
     """The partitions of these topics. A missing topic is created, or else is an `InputError`."""
     wanted = set(names)
-    admin = AIOKafkaAdminClient(**kafka.client_options())
 
-    async def find() -> list[TopicPartition]:
+    async def find(admin: AIOKafkaAdminClient) -> list[TopicPartition]:
         # Asking for a topic by name would create it, with the broker's settings.
         if missing := wanted - set(await admin.list_topics()):
             if not create:
@@ -136,8 +144,8 @@ async def ensure_topics(
                 return sorted(found)
             await asyncio.sleep(0.05)
 
-    async with _started(kafka, admin.start, admin.close):
-        return await bounded(find())
+    async with administrator(kafka) as admin:
+        return await bounded(find(admin))
 
 
 async def _create(admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: list[str]) -> None:

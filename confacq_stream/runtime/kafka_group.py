@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from confacq_stream.formats.messages import Record
@@ -16,10 +16,6 @@ BATCH_RECORDS = 20_000
 POLL_MS = 100
 _SESSION_MS = 45_000
 _LONGEST_REFIT_MS = 24 * 3_600_000
-
-
-class Replaced(ConnectionError):
-    """Another decider has taken this one's place."""
 
 
 class Fetched(NamedTuple):
@@ -69,8 +65,8 @@ async def sole_reader(
 ) -> AsyncIterator[Reader]:
     """A reader that will be the group's only member.
 
-    Every decider joins under one static name. So a restart takes over at once from a process
-    that was killed, and of two live deciders, which would each spend a budget, only one goes on.
+    Every decider joins under one static name, so a restart takes over at once from a process that
+    was killed.
     """
 
     class ForThesePartitions(RoundRobinPartitionAssignor):  # type: ignore[misc]
@@ -84,12 +80,5 @@ async def sole_reader(
         "session_timeout_ms": _SESSION_MS,
         "max_poll_interval_ms": _LONGEST_REFIT_MS,
     }
-    try:
-        async with consumer(kafka, **options) as client:
-            yield Reader(client, partitions)
-    except Outage as outage:
-        if isinstance(outage.__cause__, errors.FencedInstanceIdError):
-            raise Replaced(
-                f"another decider, with another state, has taken over the group {group}"
-            ) from None
-        raise
+    async with consumer(kafka, **options) as client:
+        yield Reader(client, partitions)

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from confacq_stream.runtime.replay_topic import replay_recorded
 from tests.runtime.daemons import Setup
 
 SLICES = 5  # sends in each life of a daemon
+LABEL_KEYS = 4  # spread over the partitions, while one id's labels stay in order
+FALSE_ALARMS = {"offsets_lost", "events.rewound", "events.other_state", "events.group_forgot"}
 
 
 class Victim:
@@ -31,13 +34,15 @@ class Victim:
     async def answer(self):
         """Label the new requests, some wrongly at first, and some twice."""
         ids = {request.key.decode() for request in await self.setup.read("requests")}
-        labels = []
+        by_key = defaultdict(list)
         for id in sorted(ids - self.answers.keys()):
             truth = self.setup.stream.label(id)
             self.answers[id] = str(truth["label"])
-            labels += self.draws.choice([[], [], [truth], [truth | {"label": 0}]]) + [truth]
-        await self.setup.send("labels", labels, key=b"in order")
-        self.label_messages += len(labels)
+            first = self.draws.choice([[], [], [truth], [truth | {"label": 0}]])
+            by_key[b"%d" % (int(id) % LABEL_KEYS)] += [*first, truth]
+        for key, labels in by_key.items():
+            await self.setup.send("labels", labels, key=key)
+            self.label_messages += len(labels)
 
     async def live(self, process, rows):
         """Keep the daemon busy, and kill it meanwhile: usually at work, sometimes as it starts."""
@@ -90,6 +95,7 @@ class Victim:
             "every input counted once": (status["seen"], status["rejected"], _labels_read(status))
             == (self.good, self.bad, self.label_messages),
             "every bad message on the dead topic": len({r.headers for r in dead}) == self.bad,
+            "no false alarm": not status["counts"].keys() & FALSE_ALARMS,
             "replay from the journal is the same": replayed["differs_at"] is None,
         }
 

@@ -111,7 +111,7 @@ async def test_labels_as_they_really_come_and_a_replay_of_it_all(daemon):
         await daemon.connects()
         await daemon.send("samples", stream.samples(0, 700), timestamp_ms=long_ago)
         await daemon.reaches(seen=700)
-        twice, corrected, skipped, new, late, never, *rest = (p.id for p in daemon.purchases())
+        twice, corrected, skipped, new, late, _never, *rest = (p.id for p in daemon.purchases())
         labels = [
             *map(stream.label, reversed(rest)),
             {"id": int(twice), "label": 3},
@@ -186,6 +186,28 @@ async def test_a_daily_budget_skips_the_backlog_and_no_future_timestamp_renews_i
     assert status["spent"] == status["spent_in_period"] <= 5
     outcome, _ = await replay(daemon, "again", "--recorded", daemon.state)
     assert (outcome.json["time"], outcome.json["seen"]) == (status["time"], 300)
+
+
+async def test_a_record_without_a_timestamp_counts_as_sent_now(daemon):
+    began = time.time()
+    await daemon.send("samples", daemon.stream.samples(0, 50), timestamp_ms=-1)
+    yesterday = int(began * 1000) - DAY
+    await daemon.send("samples", daemon.stream.samples(50, 100), timestamp_ms=yesterday)
+    async with daemon.running():
+        assert began <= (await daemon.reaches(seen=100))["time"] <= time.time()
+    outcome, _ = await replay(daemon, "other", "--train", daemon.stream.train, "--budget", 5)
+    assert outcome.json["seen"] == 100
+
+
+async def test_labels_that_wait_on_a_new_topic_are_not_skipped_as_a_backlog(daemon):
+    async with daemon.running(from_="latest"):
+        await daemon.connects()
+        await daemon.send("samples", daemon.stream.samples(0, 300))
+        await daemon.reaches(seen=300)
+    daemon.settings["labels_topic"] = f"{daemon.prefix}.answers"
+    await daemon.send("labels", [daemon.stream.label(daemon.purchases()[0].id)])
+    async with daemon.running(from_="latest"):
+        await daemon.reaches(labelled=1)
 
 
 async def test_a_dry_run_sends_nothing_and_no_real_run_carries_on_from_it(daemon):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import resource
+import shutil
 import signal
 import sqlite3
 import time
@@ -20,12 +21,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from sklearn.naive_bayes import GaussianNB
 
 from confacq_stream import InputError
-from confacq_stream.runtime.kafka_group import Replaced
 from confacq_stream.runtime.ledger_view import LedgerView
 from tests.broker import free_port
 from tests.cli.invoke import confacq
 from tests.runtime.chaos import chaos
-from tests.runtime.daemons import Setup, until
+from tests.runtime.daemons import PATIENCE, Setup, until
 
 
 @pytest.fixture
@@ -119,14 +119,43 @@ async def test_offsets_lost_to_retention_are_reported_and_the_journal_is_pruned(
 
 
 async def test_a_topic_made_anew_is_reported_and_read_from_its_start(daemon, admin):
+    await daemon.create("samples")
     await daemon.send("samples", daemon.stream.samples(0, 100))
     async with daemon.running():
+        await daemon.connects()
         await daemon.reaches(seen=100)
     await admin.delete_topics([daemon.topic("samples")])
     await daemon.create("samples")
     await daemon.send("samples", daemon.stream.samples(100, 150))
     async with daemon.running():
-        assert "made anew" in (await daemon.reaches(seen=150))["warnings"][-1]
+        await daemon.connects(2)
+        (warning,) = (await daemon.reaches(seen=150))["warnings"]
+    assert "read again from its start" in warning
+
+    async def group_offsets():
+        offsets = await admin.list_consumer_group_offsets(f"{daemon.prefix}.decider")
+        return [partition for partition in offsets if partition.topic == daemon.topic("samples")]
+
+    await admin.delete_topics([daemon.topic("samples")])
+    while await group_offsets():
+        await asyncio.sleep(0.05)
+    await daemon.create("samples")
+    await daemon.send("samples", daemon.stream.samples(150, 250))
+    async with daemon.running():
+        assert "below 50 are passed over" in (await daemon.reaches(seen=200))["warnings"][-1]
+
+
+async def test_a_state_restored_from_a_backup_is_warned_of_what_it_does_not_know(daemon):
+    backup = replace(daemon, state=daemon.state.with_name("backup"))
+    async with daemon.running():
+        await daemon.connects()
+    shutil.copytree(daemon.state, backup.state)
+    await daemon.send("samples", daemon.stream.samples(0, 100))
+    async with daemon.running():
+        assert (await daemon.reaches(seen=100, lag=0))["warnings"] == []
+        await daemon.connects(2)
+    async with backup.running():
+        assert "may be bought again" in (await backup.reaches(seen=100))["warnings"][0]
 
 
 async def test_transactions_and_added_partitions_lose_nothing(daemon, admin, monkeypatch):
@@ -158,26 +187,36 @@ async def test_transactions_and_added_partitions_lose_nothing(daemon, admin, mon
     assert (replayed["seen"], replayed["differs_at"]) == (300, None)
 
 
-async def test_only_one_decider_goes_on(daemon):
+async def test_a_second_decider_is_refused_whatever_its_state(daemon, monkeypatch):
+    monkeypatch.setattr("confacq_stream.runtime.kafka_claim._WATCH_SECONDS", PATIENCE)
     rival = replace(daemon, state=daemon.state.with_name("rival"))
     trial = replace(daemon, state=daemon.state.with_name("trial"))
+    async with daemon.running():
+        await daemon.connects()
+        for second, words in ((replace(daemon), "another confacq"), (rival, "another decider")):
+            with pytest.raises(InputError, match=words):
+                async with second.running() as task:
+                    await task
+        async with trial.running(dry_run=True):
+            await daemon.send("samples", daemon.stream.samples(0, 10))
+            await trial.reaches(seen=10)
+            await daemon.reaches(seen=10)
+    assert rival.status()["seen"] == 0
 
-    async def contest():
-        async with daemon.running() as first:
-            await daemon.connects()
-            with pytest.raises(InputError, match=r"another|running|in use"):
-                async with replace(daemon).running() as second:
-                    await second
-            async with trial.running(dry_run=True):
-                await trial.connects()
-                await daemon.send("samples", daemon.stream.samples(0, 10))
-                await daemon.reaches(seen=10, lag=0)
-            async with rival.running():
-                await first
 
-    with pytest.raises(Replaced, match="another decider"):
-        await contest()
-    assert rival.status()["counts"]["events.connected"] == 1
+async def test_a_decider_that_stood_still_gives_way_to_the_one_that_took_over(daemon, monkeypatch):
+    monkeypatch.setattr("confacq_stream.runtime.kafka_claim._WATCH_SECONDS", 0.5)
+    rival = replace(daemon, state=daemon.state.with_name("rival"))
+    with daemon.start() as first:
+        await daemon.connects()
+        first.send_signal(signal.SIGSTOP)
+        async with rival.running():
+            await rival.connects()
+            first.send_signal(signal.SIGCONT)
+            assert (await first.ends())[0] == 2
+            assert "another decider" in first.log()
+            await daemon.send("samples", daemon.stream.samples(0, 10))
+            await rival.reaches(seen=10)
 
 
 class Troubled(GaussianNB):
