@@ -8,6 +8,7 @@ from typing import NamedTuple
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
+from confacq_stream._errors import InputError
 from confacq_stream.formats.messages import Record
 from confacq_stream.runtime.kafka import Outage, consumer
 from confacq_stream.runtime.kafka_settings import KafkaSettings
@@ -37,7 +38,14 @@ class Reader(ConsumerRebalanceListener):  # type: ignore[misc]
         self.client.subscribe({partition.topic for partition in self.partitions}, listener=self)
 
     async def fetch(self) -> list[Fetched]:
-        records = await self.client.getmany(timeout_ms=POLL_MS, max_records=BATCH_RECORDS)
+        try:
+            records = await self.client.getmany(timeout_ms=POLL_MS, max_records=BATCH_RECORDS)
+        except UnicodeDecodeError as error:
+            # aiokafka cannot get past it, and to skip its batch would lose the neighbours.
+            raise InputError(
+                f"a message has a header whose name, {error.object[:40]!r}, is not UTF-8 as Kafka "
+                "requires: mend its producer, and delete the records up to that one"
+            ) from None
         # A member that took over an assignment is not told by its group of new partitions.
         known = (self.client.partitions_for_topic(topic) for topic in self.client.subscription())
         grown = sum(len(partitions or ()) for partitions in known) > len(self._next)

@@ -18,6 +18,7 @@ from confacq_stream.formats.messages import Record, read_label
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.online.records import Purchase
 from confacq_stream.runtime.decider import Decider, message_columns
+from confacq_stream.runtime.differences import model_digest
 from confacq_stream.runtime.given import Given
 from confacq_stream.runtime.kafka_archive import open_archive
 from confacq_stream.runtime.kafka_group import BATCH_RECORDS
@@ -56,6 +57,8 @@ def replay_recorded(
                     f"`recorded` keeps the run's own settings: leave it out to try another `{name}`"
                 )
         given, fixed, changes = ledger.given(), ledger.fixed() | _COMMAND, ledger.settings_changes()
+        if model_digest(recorded_settings.model) != fixed["model_digest"]:
+            raise InputError(f"{recorded_settings.model} is not the model file that the run had")
         runs, purchases = [run for _, run in ledger.journal()], ledger.purchases()
     firsts = {(run.topic, run.partition): run.start for run in reversed(runs)}
     total, done, seconds = sum(run.stop - run.start for run in runs), 0, 0.0
@@ -64,7 +67,8 @@ def replay_recorded(
             archive.require(run[:2], run.start, run.stop)
         stops = [first for first, _ in changes[1:]] + [len(runs)]
         for stage, ((first, settings), stop) in enumerate(zip(changes, stops, strict=True)):
-            with State(folder, given, settings, fixed, resume=stage > 0) as state:
+            moved = settings.model_copy(update={"model": recorded_settings.model})
+            with State(folder, given, moved, fixed, resume=stage > 0) as state:
                 decider = Decider(state, kafka.topics, silent=True)
                 if unknown := {topic for topic, _ in firsts} - set(kafka.topics):
                     raise InputError(

@@ -266,3 +266,8 @@ async def test_a_slow_refit_keeps_the_place_in_the_group_and_a_failed_one_keeps_
     for name, key in {"pending_labels": "pending", "spent": "spent", "planned": "planned"}.items():
         assert metrics[name,] == status[key]
     assert metrics["confidence",] == status["confidence"]
+
+    (tmp_path / "m.joblib").write_bytes(b"swapped")
+    place = ["--brokers", daemon.brokers, "--prefix", daemon.prefix, "--recorded", daemon.state]
+    refusal = confacq("replay", *place, "--state", tmp_path / "again", code=2)
+    assert "not the model file" in refusal.err
