@@ -28,6 +28,15 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Moments:
+    """Places on the x axis, marked by upright lines."""
+
+    name: str
+    colour: str
+    x: Sequence[float]
+
+
+@dataclass(frozen=True)
 class Axis:
     title: str
     low: float
@@ -72,7 +81,7 @@ class Chart:
     x_title: str
     y_title: str
     series: list[Series]
-    moments: Sequence[tuple[float, str]] = ()  # places on the x axis to mark, and what happened
+    moments: Sequence[Moments] = ()
     width: int = 500
     height: int = 290
     pin_outliers: bool = False  # draw them at the edge, so that they do not squash the rest

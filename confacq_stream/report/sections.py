@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from confacq_stream.learning.columns import listed
 from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Section, Table
 
@@ -36,6 +37,13 @@ def counted(count: int, noun: str) -> str:
 
 def gain_text(gain: float) -> str:
     return f"{gain:,.0f}" if abs(gain) >= 100 else f"{gain:#.3g}"
+
+
+def new_classes(train: Iterable[str], labels: Iterable[str | None]) -> str:
+    """A sentence on the classes that only bought labels have, if there are any."""
+    new = sorted(set(filter(None, labels)).difference(train))
+    found = f"{counted(len(new), 'class')} that the training file lacks"
+    return f"The labels turned up {found}: {listed(new)}." if new else ""
 
 
 def map_section(whole: str, cloud: ArrayLike, placed: Sequence[Placed], total: int) -> Section:
@@ -119,8 +127,8 @@ def regressor_section(rows: str, estimates: ArrayLike, exact: ArrayLike) -> Sect
     lows, highs = np.quantile([guessed, true], [0.05, 0.95], axis=1)
     ends = [lows.max(), max(lows.max(), highs.min())]
     series = [
-        Series("a perfect estimate", "dashed", "soft", ends, ends),
         Series("samples", "cloud", "accent", guessed, true),
+        Series("a perfect estimate", "dashed", "ink", ends, ends),
     ]
     chart = Chart("Estimated gain", "Exact gain", series, pin_outliers=True)
     return Section("regressor", title, text, chart)
@@ -137,8 +145,8 @@ def skew_text(shift: Mapping[str, Any] | None, whole: str) -> str:
             f"of them as facts about the {whole}."
         )
     return (
-        f"After {counted(shift['pairs'], 'purchase')}, the test cannot tell them from a fair "
-        f"sample of the {whole}{size}. That does not show that they are one."
+        f"The test cannot tell the purchases from a fair sample of the {whole}{size}. "
+        "That does not show that they are one."
     )
 
 
@@ -153,6 +161,6 @@ def purchase_section(
         numbers = numbers[:half] + numbers[-half:]
         text.append(f"These are the first and last {half:,} of {count:,}; {complete_list}.")
     rows = [[f"{number + 1:,}", *row(number)] for number in numbers]
-    table = Table(("#", *header), rows, numeric=("#", "Sample", "Row", "Gain", "Chance"))
+    table = Table(("#", *header), rows, numeric=("#", "Sample", "Row", "Gain", "So far", "Chance"))
     text = text if count else ["Nothing has been bought."]
     return Section("purchases", "Purchases", text, table=table, wide=True)

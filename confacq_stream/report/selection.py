@@ -28,11 +28,13 @@ def selection_page(record: SelectionRecord) -> Page:
     placed = [Placed(pick.id, pick.predicted, *pick.place) for pick in mapped]
     estimated = [pick for pick in picks if pick.estimate is not None]
 
+    sums = np.cumsum([pick.gain for pick in picks])
+
     def row(number: int) -> list[str]:
         pick = picks[number]
         label = "–" if pick.label is None else pick.label
-        gain = sections.gain_text(pick.gain)
-        return [pick.id, f"{pick.row:,}", pick.predicted, label, gain, _REASONS[record.method]]
+        gains = map(sections.gain_text, (pick.gain, sums[number]))
+        return [pick.id, f"{pick.row:,}", pick.predicted, label, *gains, _REASONS[record.method]]
 
     findings = [_findings(record)._replace(wide=not estimated)]
     if estimated:
@@ -41,7 +43,7 @@ def selection_page(record: SelectionRecord) -> Page:
     return Page(
         source=f"A selection by the method “{record.method}”",
         headline=f"{counted(len(picks), 'row')} to label, out of {record.pool_rows:,}",
-        summary=list(_summary(record)),
+        summary=list(filter(None, _summary(record))),
         warnings=[],
         figures=_figures(record),
         sections=[
@@ -58,7 +60,7 @@ def selection_page(record: SelectionRecord) -> Page:
             sections.purchase_section(
                 len(picks),
                 row,
-                ("Id", "Row", "Predicted", "Label", "Gain", "Why"),
+                ("Id", "Row", "Predicted", "Label", "Gain", "So far", "Why"),
                 "the selection's own output has them all",
             ),
         ],
@@ -92,8 +94,9 @@ def _summary(record: SelectionRecord) -> Iterator[str]:
     if curve[-1] > curve[0] and len(record.picks) > 1:
         enough = int(np.argmax(np.array(curve) >= (curve[0] + curve[-1]) / 2))
         yield f"Half of the gain comes from the first {counted(enough, 'row')}."
+    yield sections.new_classes(record.train_counts, (pick.label for pick in record.picks))
     if left := record.settings["budget"] - len(record.picks):
-        yield f"{left:,} of the budget is left over; the notes at the foot say why."
+        yield f"{left:,} of the budget is left over."
 
 
 def _figures(record: SelectionRecord) -> list[Figure]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from confacq_stream.report import sections
-from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
+from confacq_stream.report.charts import MOST_MARKS, Chart, Moments, Series, evenly
 from confacq_stream.report.page import Figure, Page, Section, Table
 from confacq_stream.report.sections import Placed, counted
 from confacq_stream.runtime.explain import moment
@@ -26,6 +26,8 @@ _STATES = {
     "stopped": "Buying stopped once the purchases were shown to be skewed.",
 }
 _EVENTS_SHOWN = 50
+_ROUTINE = ("connected", "drift", "refit", "shift")  # told in other ways, or not worth telling
+_REFITS_MARKED = 12
 
 
 def stream_page(ledger: LedgerView) -> Page:
@@ -33,13 +35,17 @@ def stream_page(ledger: LedgerView) -> Page:
     bought = ledger.purchase_columns(
         "id", "sample", "predicted", "label", "state", "gain", "probability", "reason", "rank"
     )
-    events = [event for event in ledger.events() if event.kind != "refit"]
+    events = sorted(ledger.events(), key=lambda event: event.sample)
     timeline, count = history["timeline"], len(bought["id"])
     kind = "replay" if status["command"] == "replay" else "daemon"
     kind += ", still running," if status["running"] else ""
     warnings = [_sentence(warning) for warning in status["warnings"]]
     if status["refit_error"]:
         warnings.append(f"The last refit failed, so the model stayed: {status['refit_error']}")
+    if rejections := status.get("rejections"):
+        warnings.append(
+            "The first row rejected was {unit} {line}: {cause}".format_map(rejections[0])
+        )
     if ledger.fixed().get("dry_run"):
         warnings.append("This is a dry run: no request was sent.")
     classes = zip(bought["label"], bought["predicted"], strict=True)
@@ -47,7 +53,7 @@ def stream_page(ledger: LedgerView) -> Page:
         source=f"A {kind} as of {moment(status['committed_at'])}",
         headline=f"{counted(status['spent'], 'label')} bought "
         f"from {counted(status['seen'], 'sample')}",
-        summary=list(filter(None, _summary(status, timeline, bought))),
+        summary=list(filter(None, _summary(status, timeline, bought, given))),
         warnings=warnings,
         figures=_figures(status, timeline),
         sections=[
@@ -91,7 +97,7 @@ def _first_confidence(timeline: Columns) -> float | None:
     return next((value for value in timeline["confidence"] if value is not None), None)
 
 
-def _summary(status: Status, timeline: Columns, bought: Columns) -> Iterator[str]:
+def _summary(status: Status, timeline: Columns, bought: Columns, given: Given) -> Iterator[str]:
     if not bought["id"]:
         yield f"Nothing has been bought yet from a budget of {status['budget']:,}."
     else:
@@ -111,6 +117,7 @@ def _summary(status: Status, timeline: Columns, bought: Columns) -> Iterator[str
         pairs = zip(bought["label"], bought["predicted"], strict=True)
         wrong = sum(label not in (None, predicted) for label, predicted in pairs)
         yield f"Of {counted(status['labelled'], 'label')} received, {wrong:,} proved it wrong."
+        yield sections.new_classes(given.labels, bought["label"])
     if status["drifts"]:
         yield f"The stream drifted {counted(status['drifts'], 'time')}."
     if status["rejected"]:
@@ -131,12 +138,13 @@ def _figures(status: Status, timeline: Columns) -> list[Figure]:
     first, last = _first_confidence(timeline), status["confidence"]
     confidence = Figure("Mean confidence", "–", "no rows to measure it on yet")
     if first is not None and last is not None:
-        confidence = Figure(confidence.name, f"{last:.3g}", f"{last - first:+.3g} since the start")
+        change = f"{last - first:+.3g} since the start"
+        confidence = Figure(confidence.name, f"{last:.3g}", change)
     accuracy = Figure("Accuracy on the stream", "–", "no fair estimate exists")
     if estimate := status["estimates"]["accuracy"]:
         # The interval, because a few labels drawn at random decide the estimate.
         interval = "{low:.0%} to {high:.0%}".format_map(estimate)
-        accuracy = Figure(accuracy.name, interval, "95% interval, from the bought labels")
+        accuracy = Figure(accuracy.name, interval, "95% interval, from the labels")
     labels = Figure(
         "Labels received", f"{status['labelled']:,}", ", ".join(waits) or "none pending"
     )
@@ -149,11 +157,14 @@ def _spend(status: Status, timeline: Columns) -> Section:
         text = f"The plan spreads the budget evenly over {counted(settings['horizon'], 'sample')}."
     else:
         text = f"The budget of {status['budget']:,} is renewed each period, and none carries over."
+    steering = "The bar for buying rises when spending runs ahead, and falls when it lags."
     series = [
         Series("spent", "line", "accent", seen, timeline["spent"]),
         Series("plan", "dashed", "soft", seen, timeline["planned"]),
     ]
-    return Section("spend", "Spend against plan", [text], Chart("Samples seen", "Labels", series))
+    return Section(
+        "spend", "Spend against plan", [text, steering], Chart("Samples seen", "Labels", series)
+    )
 
 
 def _confidence(status: Status, timeline: Columns, events: list[Notice], given: Given) -> Section:
@@ -163,14 +174,18 @@ def _confidence(status: Status, timeline: Columns, events: list[Notice], given: 
     else:
         text.append("Purchases aim at these very rows, so other rows gain less.")
     if status["refits"]:
-        text.append("A refit of the classifier can move it either way.")
-    drifts = [(event.sample, event.message) for event in events if event.kind == "drift"]
-    if drifts:
-        text.append("Upright lines mark drift.")
+        text.append("A refit lowers it if the labels show that classes overlap.")
+    moments = [Moments("drift", "alert", _samples("drift", events))]
+    if status["refits"] <= _REFITS_MARKED:
+        moments.insert(0, Moments("refit", "haze", _samples("refit", events)))
     name = f"mean over {counted(status['evaluation_rows'], 'evaluation row')}"
     series = [Series(name, "line", "accent", timeline["sample"], timeline["confidence"])]
-    chart = Chart("Samples seen", "Mean confidence", series, drifts)
+    chart = Chart("Samples seen", "Mean confidence", series, moments)
     return Section("confidence", "Confidence over time", text, chart)
+
+
+def _samples(kind: str, events: list[Notice]) -> list[int]:
+    return [event.sample for event in events if event.kind == kind]
 
 
 def _placed(ledger: LedgerView, given: Given, ids: list[str], axes: Any) -> Iterator[Placed]:
@@ -187,7 +202,8 @@ def _drift_and_bias(status: Status, events: list[Notice]) -> Section:
     estimates = status["estimates"]
     drift = "None was detected."
     if status["drifts"]:
-        drift = f"The stream's distribution moved {counted(status['drifts'], 'time')}."
+        drift = f"The stream's distribution moved {counted(status['drifts'], 'time')}"
+        drift += "".join(f", last at sample {at:,}" for at in _samples("drift", events)[-1:]) + "."
     rows = [["Drift", drift], ["Skew", sections.skew_text(status["shift"], "stream")]]
     if accuracy := estimates["accuracy"]:
         finding = (
@@ -201,7 +217,8 @@ def _drift_and_bias(status: Status, events: list[Notice]) -> Section:
         )
         rows.append(["Accuracy", finding + worth])
     rows += [["Caution", note] for note in estimates["notes"]]
-    rows += [[f"Sample\u00a0{e.sample:,}", _sentence(e.message)] for e in events[-_EVENTS_SHOWN:]]
+    notable = [event for event in events if event.kind not in _ROUTINE][-_EVENTS_SHOWN:]
+    rows += [[f"Sample\u00a0{event.sample:,}", _sentence(event.message)] for event in notable]
     text = ["Whether the stream changed, and how well the purchases stand for it."]
     return Section("bias", "Drift and bias", text, table=Table(("Subject", "Finding"), rows))
 

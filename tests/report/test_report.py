@@ -139,6 +139,19 @@ def test_other_settings(command, flags, has_regressor):
     assert ("Estimated gain" in page) == has_regressor
 
 
+@pytest.mark.parametrize("command", ["replay", "select"])
+def test_what_was_found_in_the_files_heads_the_page(command):
+    write_rows("log.csv", 300, ["new"], 1)
+    with Path("train.csv").open("a") as train, Path("log.csv").open("a") as log:
+        train.write("r30,NA,0,a\n")
+        log.write("r300,oops,0,a\n")
+    buy(command, 5)
+    head = report().read_text("utf-8").partition("</header>")[0]
+    assert "1 class that the training file lacks: &#39;new&#39;" in head
+    assert "Missing training values filled" in head
+    assert command == "select" or "first row rejected was line 302" in head
+
+
 def test_a_selection_kept_by_version_1_opens():
     page = report(SELECTION_V1).read_text("utf-8")
     assert "3 rows to label, out of 12" in page
