@@ -66,7 +66,9 @@ def write_table(path: str | Path, columns: Mapping[str, Any], spreadsheet: bool 
     frame = pl.DataFrame([_series(name, cells) for name, cells in columns.items()])
     with atomic_path(path) as draft, draft.open("wb") as file:
         if extension == ".parquet":
-            frame.write_parquet(file)
+            # Through memory, as Polars reports a full disk as a fault in the format.
+            frame.write_parquet(content := BytesIO())
+            file.write(content.getbuffer())
         elif extension in (".jsonl", ".ndjson"):
             frame.write_ndjson(file)
         elif extension == ".xlsx":

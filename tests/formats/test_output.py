@@ -1,5 +1,6 @@
 import csv
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,3 +71,12 @@ def test_a_path_that_cannot_be_written_is_refused_beforehand(tmp_path, name, cau
     (tmp_path / "folder.csv").mkdir()
     with pytest.raises(InputError, match=cause):
         check_output(tmp_path / name)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no device that is always full")
+@pytest.mark.parametrize("extension", EXTENSIONS)
+def test_a_full_disk_is_an_error_of_the_system(tmp_path, extension):
+    path = tmp_path / f"out{extension}"
+    path.symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space left"):
+        write_table(path, {"id": ["a"]})
