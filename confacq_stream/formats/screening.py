@@ -53,7 +53,7 @@ class Forwarded(BaseModel):
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     offset: Offset
-    timestamp: int | None = Field(ge=-(2**63), lt=2**63)
+    timestamp: int = Field(ge=-(2**63), lt=2**63)
     candidate: bool = Field(description="F put it above the cut-off, so its chance was 1.")
     uniform: bool = Field(description="It was drawn at random, with the chance `uniform_share`.")
     key: bytes | None = Field(description="Given for a binary sample only.")
@@ -66,7 +66,7 @@ class Restored(NamedTuple):
     topic: str
     partition: int
     offset: int
-    timestamp: int | None
+    timestamp: int
     key: bytes | None
     value: bytes | None
     headers: Headers

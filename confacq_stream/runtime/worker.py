@@ -46,8 +46,9 @@ _COMMIT_SECONDS = 1.0
 _DRAIN_SECONDS = 2.0
 # The least that brokers allow by default: a killed worker's partitions wait this long.
 _SESSION_MS = 6000
-# The decider pays by the stretch, so the broker gathers records until this or its 100 ms is up.
-_FETCH_BYTES = 2**19
+# The decider pays by the stretch, so the broker gathers records until one of these is reached.
+FETCH_BYTES = 2**19
+FETCH_WAIT_MS = 100
 _REBALANCING = (errors.CommitFailedError, errors.IllegalStateError)
 
 log = logging.getLogger(__name__)
@@ -79,9 +80,8 @@ async def _session(
         space, screen = first[0]
         screen.forward(space.points(np.zeros((1, len(space.columns)))), np.zeros(1, np.int64), 0)
         options = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": _SESSION_MS // 12}
-        async with consumer(
-            kafka, group_id=group, fetch_min_bytes=_FETCH_BYTES, **options
-        ) as reader:
+        options |= {"fetch_min_bytes": FETCH_BYTES, "fetch_max_wait_ms": FETCH_WAIT_MS}
+        async with consumer(kafka, group_id=group, **options) as reader:
             await _Worker(kafka, reader, writer, counts, *first).work(models, stop)
 
 

@@ -177,7 +177,7 @@ def test_the_cutoff_follows_a_new_regressor_at_once(scale, exchange):
 
 def test_samples_without_a_timestamp_are_forwarded(exchange):
     with exchange() as both:
-        both.work([record._replace(timestamp=None) for record in stream(500)], now=5.0)
+        both.work([record._replace(timestamp=-1) for record in stream(500)], now=5.0)
         assert (both.engine.seen, both.engine.time) == (500, 5.0)
 
 

@@ -1,0 +1,191 @@
+"""Screen workers beside the single process, on a real broker: gain, share, CPU time and kills."""
+
+import asyncio
+import json
+import logging
+import random
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+import psutil
+
+from benchmarks import judge
+from benchmarks.daemon import fresh_name
+from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce, verdict
+from benchmarks.protocol import Rows, Split, mlp, parser, publish, table
+from tests.runtime.daemons import Setup, Stream, until
+
+SEEDS = range(5)
+TRAIN, EVALUATION, HELD_OUT = 1000, 4000, 5000
+WORKERS = 2
+KILLS = 5
+
+
+class Worker(subprocess.Popen):
+    """`confacq screen`. Leaving its `with` block kills it."""
+
+    def __init__(self, setup):
+        self.log = setup.state.with_name(f"{fresh_name()}.log")
+        place = [f"--brokers={setup.brokers}", f"--prefix={setup.prefix}"]
+        command = [sys.executable, "-m", "confacq_stream", "screen", *place]
+        with self.log.open("w") as log:
+            super().__init__([*command, f"--samples-topic={setup.topic('samples')}"], stderr=log)
+
+    def __exit__(self, *failure):
+        self.kill()
+        super().__exit__(*failure)
+
+    async def seconds_at(self, words):
+        """Its CPU time once it has logged these words."""
+        await until(lambda: words in self.log.read_text() or self.poll() is not None, words)
+        assert self.poll() is None, self.log.read_text()
+        return sum(psutil.Process(self.pid).cpu_times()[:2])
+
+
+class Outcome(NamedTuple):
+    gain: float
+    spent: int
+    forwarded: int
+    decider_seconds: float
+    worker_seconds: float
+
+
+class Trial:
+    """One seed's T, E and M. The seeds share the held-out rows and the stream."""
+
+    def __init__(self, folder, brokers, spare, pool, seed):
+        self.folder, self.brokers, self.seed = folder / str(seed), brokers, seed
+        self.folder.mkdir()
+        rows = spare[HELD_OUT + seed * (TRAIN + EVALUATION) :][: TRAIN + EVALUATION]
+        self.files = Stream(self.folder, rows.x, rows.y, TRAIN, EVALUATION)
+        self.split = Split(rows[:TRAIN], rows[TRAIN:], pool, spare[:HELD_OUT], BUDGET)
+        self.model = judge.fitted(mlp, seed, self.split.train)
+        joblib.dump(self.model, self.folder / "model.joblib")
+
+    def setup(self, **settings):
+        prefix = fresh_name()
+        usual = {"eval": self.files.evaluation, "model": str(self.folder / "model.joblib")}
+        usual |= {"budget": BUDGET, "horizon": len(self.split.pool), "scale": "none"}
+        usual |= {"seed": self.seed}
+        return Setup(self.files, self.brokers, prefix, self.folder / prefix, usual | settings)
+
+    def gain(self, setup):
+        rows = [int(purchase.id) for purchase in setup.purchases()]
+        after, before = (judge.held_out(self.split, self.model, each)[0] for each in (rows, []))
+        return after - before
+
+    async def run(self, topic, workers):
+        setup = self.setup(samples_topic=topic, workers=workers > 0)
+        with ExitStack() as stack:
+            crew = [stack.enter_context(Worker(setup)) for _ in range(workers)]
+            for worker in crew:
+                await worker.seconds_at("waiting for a regressor")
+            async with setup.running() as task:
+                await until(lambda: setup.status() or task.done())
+                began = other_threads_seconds()
+                starts = await asyncio.gather(*(each.seconds_at("screening") for each in crew))
+                status = await setup.reaches(seen=len(self.split.pool))
+                seconds = other_threads_seconds() - began
+                ends = [await worker.seconds_at("screening") for worker in crew]
+        forwarded = status["counts"].get("forwarded", 0)
+        costs = seconds, sum(ends) - sum(starts)
+        return Outcome(self.gain(setup), status["spent"], forwarded, *costs)
+
+
+def other_threads_seconds():
+    """The CPU time of a daemon that runs in this process, without that of watching it."""
+    return time.process_time() - time.thread_time()
+
+
+def gain_text(pairs, count):
+    rows = [
+        [seed, f"{one.gain:.4f}", f"{many.gain:.4f}", f"{many.forwarded / count:.1%}", many.spent]
+        for seed, (one, many) in enumerate(pairs)
+    ]
+    header = ["Seed", "Gain, one process", "Gain, with workers", "Forwarded", "Spent"]
+    alone, helped = np.array([[one.gain, many.gain] for one, many in pairs]).T
+    kept, most = helped.mean() / alone.mean(), max(many.forwarded for _, many in pairs) / count
+    error = (helped - kept * alone).std(ddof=1) / len(pairs) ** 0.5 / alone.mean()
+    return (
+        f"{table(header, rows)}\n\nThe stream has {count:,} samples. Workers keep {kept:.1%} of "
+        f"the mean gain, with a standard error of {100 * error:.1f} points (target 95%: "
+        f"{verdict(kept >= 0.95)}). The decider handles at most {most:.1%} of the stream "
+        f"(target 5%: {verdict(most <= 0.05)})."
+    )
+
+
+def cpu_text(pairs, count):
+    roles = {
+        "One process": [one.decider_seconds for one, _ in pairs],
+        "Workers, together": [many.worker_seconds for _, many in pairs],
+        "The decider behind them": [many.decider_seconds for _, many in pairs],
+    }
+    medians = {role: np.median(seconds) for role, seconds in roles.items()}
+    rows = [[role, f"{each:.1f}", f"{1e6 * each / count:.2f}"] for role, each in medians.items()]
+    return table(["Role", "CPU seconds", "µs a raw sample"], rows)
+
+
+async def kills_text(trial, messages):
+    """The stream comes in slices. In the midst of each, a worker is killed and another added."""
+    setup, draws = trial.setup(workers=True), random.Random(0)
+    await setup.create("samples", PARTITIONS)
+    topic, size = setup.topic("samples"), len(messages) // KILLS + 1
+    with ExitStack() as stack:
+        crew = [stack.enter_context(Worker(setup)) for _ in range(WORKERS)]
+        async with setup.running():
+            for start in range(0, len(messages), size):
+                for worker in crew:
+                    await worker.seconds_at("screening")
+                stop = min(start + size, len(messages))
+                sending = produce(setup.brokers, topic, at_once(messages[start:stop]))
+                sending = asyncio.create_task(sending)
+                moment = start + draws.uniform(0.05, 0.5) * size
+                await setup.reaches(lambda status, moment=moment: status["seen"] > moment)
+                crew.pop(draws.randrange(WORKERS)).kill()
+                crew.append(stack.enter_context(Worker(setup)))
+                await sending
+                await setup.reaches(lambda status, stop=stop: status["seen"] >= stop)
+    status = setup.status()
+    bought = [purchase.id for purchase in setup.purchases()]
+    requested = [record.key.decode() for record in await setup.read("requests")]
+    stretches = [json.loads(record.value) for record in await setup.read("candidates")]
+    screened = sum(stop - first for each in stretches for first, stop in each["samples"])
+    checks = [
+        ("Samples counted, of those sent", status["seen"], len(messages)),
+        ("Distinct ids bought, of the purchases", len(set(bought)), len(bought)),
+        ("Distinct ids requested, of the requests", len(set(requested)), len(requested)),
+        ("Purchases requested, of all", len(set(bought) & set(requested)), len(bought)),
+    ]
+    rows = [[name, f"{found:,} of {of:,}", verdict(found == of)] for name, found, of in checks]
+    spent = status["spent"]
+    rows.append(["Spent, of the budget", f"{spent:,} of {BUDGET:,}", verdict(spent <= BUDGET)])
+    return (
+        f"{table(['Check', 'Found', 'Target'], rows)}\n\nThe gain was {trial.gain(setup):.4f}. "
+        f"Samples that workers reported twice: {screened - len(messages):,}."
+    )
+
+
+async def main():
+    arguments = parser(__doc__).parse_args()
+    logging.disable(logging.WARNING)  # every run would say that its purchases are skewed
+    with bench(arguments.data) as (folder, brokers, stream):
+        rows, spare = Rows(stream.x, stream.y), HELD_OUT + len(SEEDS) * (TRAIN + EVALUATION)
+        trials = [Trial(folder, brokers, rows[:spare], rows[spare:], seed) for seed in SEEDS]
+        stream.x = stream.x[spare:]
+        messages, first = encoded(stream, "float32"), trials[0].setup()
+        await first.create("samples", PARTITIONS)
+        topic = first.topic("samples")
+        await produce(brokers, topic, at_once(messages))
+        pairs = [(await each.run(topic, 0), await each.run(topic, WORKERS)) for each in trials]
+        publish("workers-gain", gain_text(pairs, len(messages)), arguments.write)
+        publish("workers-cpu", cpu_text(pairs, len(messages)), arguments.write)
+        publish("workers-kills", await kills_text(trials[0], messages), arguments.write)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
