@@ -22,8 +22,14 @@ def vector_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
-def _compile(function: Function, fastmath: bool | set[str]) -> Function:
-    compiler = numba.njit(nogil=True, fastmath=fastmath, error_model="numpy")
+def inlined_kernel(function: Function) -> Function:
+    """Like `kernel`, for a step of an inner loop, where a call would cost more than the work."""
+    return _compile(function, fastmath=False, forceinline=True)
+
+
+def _compile(function: Function, **options: object) -> Function:
+    # Kernels are never passed as C pointers, and that wrapper takes time to compile.
+    compiler = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     compiled = compiler(function)
     # Where neither the package's folder nor the user's cache is writable, compile on each start.
     with suppress(RuntimeError):

@@ -12,15 +12,24 @@ from numpy.typing import NDArray
 
 from confacq_stream._arrays import Codes, Floats, Points
 from confacq_stream._compiled import kernel, vector_kernel
-from confacq_stream.confidence.lanes import count_bits, lowest_bit
+from confacq_stream.confidence.lanes import (
+    LANES,
+    add_products,
+    count_bits,
+    lowest_bit,
+    spread,
+    total,
+)
 
 # A bit for each sample and ball, set while the pair may matter: 64 balls to a word.
 Marks: TypeAlias = NDArray[np.int64]
 Steps: TypeAlias = NDArray[np.int8]
 
 # Past these shares of a tile, checking pairs singly costs more than the full product.
-_MOST_TO_CHECK, _MOST_TO_MEASURE = 0.3, 0.05
+_MOST_TO_CHECK, _MOST_TO_MEASURE = 0.3, 0.02
 _SIZE, _SQUARED, _ERROR = range(3)
+# Rows of steps are padded with zeros to a multiple of this.
+_CHUNK = 2 * LANES
 
 
 class Coarse(NamedTuple):
@@ -33,7 +42,9 @@ class Coarse(NamedTuple):
     def of(cls, points: Points) -> Self:
         # Fewer levels for very wide rows, whose products would overflow 32 bits.
         levels = min(127, math.isqrt((2**31 - 1) // points.shape[1]))
-        coarse = cls(np.empty(points.shape, np.int8), np.empty((len(points), 3)))
+        padded = -(-points.shape[1] // _CHUNK) * _CHUNK
+        coarse = cls(np.empty((len(points), padded), np.int8), np.empty((len(points), 3)))
+        coarse.steps[:, points.shape[1] :] = 0
         _round(points, points.view(np.int32), levels, *coarse)
         return coarse
 
@@ -71,7 +82,7 @@ def thin_marks(
     marks: Marks,
 ) -> bool:
     """Clear marks in these words that the coarse points rule out. False if too many are set."""
-    pairs, left = len(marks) * 64 * (stop - first), 0
+    width, pairs, left = steps.shape[1], len(marks) * 64 * (stop - first), 0
     for i in range(len(marks)):
         for bits in marks[i, first:stop]:
             left += count_bits(bits)
@@ -82,15 +93,16 @@ def thin_marks(
             bits = marks[i, word]
             while bits:
                 row = min(64 * word + lowest_bit(bits), len(ball_labels) - 1)
-                product = np.int32(0)
-                for k in range(steps.shape[1]):
-                    product = np.int32(product + np.int32(steps[i, k]) * ball_steps[row, k])
+                sums = spread(np.int32(0))
+                for k in range(0, width, _CHUNK):
+                    sums = add_products(sums, steps, i * width + k, ball_steps, row * width + k)
                 squared = facts[i, _SQUARED] + ball_facts[row, _SQUARED]
-                squared -= 2 * facts[i, _SIZE] * ball_facts[row, _SIZE] * product
+                squared -= 2 * facts[i, _SIZE] * ball_facts[row, _SIZE] * total(sums)
                 radius = same_radius[row] if ball_labels[row] == labels[i] else other_radius[row]
                 reach = radius + facts[i, _ERROR] + ball_facts[row, _ERROR]
-                if squared > reach * reach:
-                    marks[i, word] ^= bits & -bits
-                    left -= 1
+                # No branch, as it could not be predicted and would hold up the next pair.
+                outside = int(squared > reach * reach)
+                marks[i, word] ^= (bits & -bits) * outside
+                left -= outside
                 bits &= bits - 1
     return left <= _MOST_TO_MEASURE * pairs

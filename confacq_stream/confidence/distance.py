@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Indices, Points
-from confacq_stream._compiled import kernel
+from confacq_stream._compiled import inlined_kernel, kernel
 from confacq_stream.confidence.lanes import LANES, load, spread, total, widen
+
+# Up to this width a distance is summed column by column, so `direct` can take many at once.
+NARROW = 16
 
 
 class Balls(NamedTuple):
@@ -19,11 +22,11 @@ class Balls(NamedTuple):
     other_radius: Floats
 
 
-@kernel
+@inlined_kernel
 def distance(left: Points, i: int, right: Points, j: int) -> float:
     """From `left[i]` to `right[j]`, in float64 and in an order that no compiler may change."""
     width = left.shape[1]
-    whole = width - width % LANES
+    whole = width - width % LANES if width > NARROW else 0
     squared = 0.0
     if whole:
         sums = spread(0.0)
@@ -35,10 +38,6 @@ def distance(left: Points, i: int, right: Points, j: int) -> float:
         gap = np.float64(left[i, k]) - right[j, k]
         squared += gap * gap
     return math.sqrt(squared)
-
-
-# A call would pass twenty words and count references, which costs more than a narrow distance.
-distance.targetoptions["forceinline"] = True  # type: ignore[attr-defined]
 
 
 @kernel

@@ -10,6 +10,9 @@ from confacq_stream.confidence.distance import Balls
 from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsError
 from confacq_stream.confidence.search import Search, checked
 
+# Taken at a time, so that T is never held whole in float64.
+_CAP_ROWS = 512
+
 
 def radius_cap(train: Points) -> float:
     """The radius used where T has no row of the needed label.
@@ -19,8 +22,11 @@ def radius_cap(train: Points) -> float:
     """
     if not len(train):
         return 1.0
-    offsets = train - train.mean(axis=0, dtype=np.float64)
-    return 2 * float(np.einsum("ij,ij->i", offsets, offsets).max() ** 0.5) or 1.0
+    mean, squared = train.mean(axis=0, dtype=np.float64), 0.0
+    for first in range(0, len(train), _CAP_ROWS):
+        offsets = train[first : first + _CAP_ROWS] - mean
+        squared = max(squared, float(np.einsum("ij,ij->i", offsets, offsets).max()))
+    return 2 * float(squared**0.5) or 1.0
 
 
 class EvaluationSet:
@@ -28,7 +34,8 @@ class EvaluationSet:
 
     Every result is exact, and the same to the bit however rows are batched or searched. `own[i]`
     names the row of E that sample i is, or -1: a row never shrinks its own radius. Callers may
-    shrink the radii in place, but never widen them.
+    shrink the radii in place, but never widen them. The given points can be large, so they are
+    not copied until `put` needs to write: the caller must leave them as they are.
     """
 
     def __init__(
@@ -41,7 +48,7 @@ class EvaluationSet:
     def with_radii(
         cls, points: Points, labels: Codes, same_radius: Floats, other_radius: Floats, cap: float
     ) -> Self:
-        """A set whose radii are already known. The arrays are copied."""
+        """A set whose radii are already known."""
         evaluation = cls.__new__(cls)
         evaluation._hold(points, labels, same_radius, other_radius, cap)
         return evaluation
@@ -54,9 +61,9 @@ class EvaluationSet:
         if same_radius.shape != labels.shape:
             raise ValueError(f"{len(points)} points came with {len(same_radius)} radii")
         self.cap = cap
-        # The live rows are the front of the store, which keeps room for `put` to append.
-        self._store = Balls(points.copy(), labels.copy(), same_radius, other_radius)
-        self._search = Search(self._store)
+        self._search = Search(Balls(points, labels.copy(), same_radius, other_radius))
+        # From the first `put` on, the live rows are the front of a store with room to append.
+        self._store: Balls | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.with_radii, (*self._search.balls, self.cap)
@@ -122,13 +129,7 @@ class EvaluationSet:
 
     def cips(self, points: Points, labels: Codes, own: Indices | None = None) -> Floats:
         """The change in confidence if each sample alone joined T, in bounded memory."""
-        cips = np.empty(len(points))
-
-        def take(rows: Indices, table: InfluenceTable) -> None:
-            cips[rows] = table.cips(self)
-
-        self._search.scan(points, labels, own, take)
-        return cips
+        return self._search.cips(points, labels, own)
 
     def add(self, point: Points, label: int, own: int = -1) -> None:
         """The sample joins T. Radii only shrink, so one at the cap ignores a sample beyond it."""
@@ -146,20 +147,19 @@ class EvaluationSet:
         if slots.min() < 0 or len(set(slots[slots >= len(self)])) < size - len(self):
             raise ValueError(f"slots must be among the {len(self)} rows, or follow without a gap")
         slots = slots.astype(np.int64)
-        fresh = EvaluationSet(points, labels, train, train_labels, self.cap)._store
-        if size > len(self._store.points):
-            room = size + size // 2
-            self._store = Balls._make(np.resize(old, (room, *old.shape[1:])) for old in self._store)
+        fresh = EvaluationSet(points, labels, train, train_labels, self.cap)._search.balls
+        if self._store is None or size > len(self._store.points):
+            room, live = size + size // 2, self._search.balls
+            self._store = Balls._make(np.resize(old, (room, *old.shape[1:])) for old in live)
         for stored, new in zip(self._store, fresh, strict=True):
-            stored[slots] = new
+            stored[slots] = new  # type: ignore[index]
         self._search.move(Balls._make(stored[:size] for stored in self._store), slots)
 
     def reset(self, labels: Codes, train: Points, train_labels: Codes) -> None:
         """Take the radii afresh, after the classifier was refitted or T lost a row."""
         train, train_labels = checked(train, train_labels, self.points.shape[1])
         self.labels[:] = labels
-        self.same_radius[:] = self.other_radius[:] = np.inf
-        self._search.close_in(train, train_labels, lambda _, table: table.shrink(self))
+        self._search.find_radii(train, train_labels)
         for radius in self.same_radius, self.other_radius:
             radius[radius == np.inf] = self.cap
         self._search.refresh()

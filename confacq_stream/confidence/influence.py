@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Indices
 from confacq_stream._compiled import kernel
 
-if TYPE_CHECKING:
-    from confacq_stream.confidence.evaluation import EvaluationSet
+
+class Radii(Protocol):
+    """The labels and radii of an evaluation set."""
+
+    @property
+    def labels(self) -> Codes: ...
+    @property
+    def same_radius(self) -> Floats: ...
+    @property
+    def other_radius(self) -> Floats: ...
 
 
 class TooManyPairsError(Exception):
@@ -60,7 +68,7 @@ class InfluenceTable:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def cips(self, evaluation: "EvaluationSet") -> Floats:
+    def cips(self, evaluation: Radii) -> Floats:
         """Each sample's CIP under the radii as they are now."""
         cips = np.empty(len(self.labels))
         _fill_cips(
@@ -75,7 +83,7 @@ class InfluenceTable:
         )
         return cips
 
-    def shrink(self, evaluation: "EvaluationSet") -> None:
+    def shrink(self, evaluation: Radii) -> None:
         """Pull the radii in, as when every sample of the table joins T."""
         radii = evaluation.same_radius, evaluation.other_radius
         _shrink(self.starts, self.members, self.distances, self.labels, evaluation.labels, *radii)

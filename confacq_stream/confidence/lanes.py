@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from confacq_stream._arrays import Points
@@ -43,17 +44,48 @@ def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, order)
 
 
+def _load(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int) -> Any:
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+    vector = ir.VectorType(context.get_value_type(kind.dtype), count)
+    return builder.load(builder.bitcast(first, vector.as_pointer()), align=1, typ=vector)
+
+
 @_operation
 def load(_: Any, array: Any, start: Any) -> Any:
     """`array.ravel()[start : start + LANES]` of a contiguous array. Bounds are not checked."""
     lanes = _Lanes(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        first = builder.gep(context.make_array(array)(context, builder, given[0]).data, [given[1]])
-        vector = context.get_value_type(lanes)
-        return builder.load(builder.bitcast(first, vector.as_pointer()), align=4, typ=vector)
+        return _load(context, builder, array, given[0], given[1], LANES)
 
     return lanes(array, types.intp), emit
+
+
+@_operation
+def load_padded(_: Any, array: Any, start: Any) -> Any:
+    """`load` from a flat array that may end sooner. Its last number then fills the other lanes."""
+    lanes = _Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        held = context.make_array(array)(context, builder, given[0])
+        vector, number = ir.Constant(context.get_value_type(lanes), None), given[1].type
+        last = builder.sub(held.nitems, number(1))
+        for i in range(LANES):
+            place = builder.add(given[1], number(i))
+            place = builder.select(builder.icmp_signed("<", place, last), place, last)
+            element = builder.load(builder.gep(held.data, [place]), typ=vector.type.element)
+            vector = builder.insert_element(vector, element, number(i))
+        return vector
+
+    return lanes(array, types.intp), emit
+
+
+@_operation
+def lane(_: Any, lanes: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        return builder.extract_element(*given)
+
+    return lanes.dtype(lanes, types.intp), emit
 
 
 @_operation
@@ -83,13 +115,31 @@ def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes, by halves."""
 
     def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
-        vector = given[0]
+        vector, add = given[0], builder.fadd if lanes.dtype in types.real_domain else builder.add
         while half := vector.type.count // 2:
             low, high = list(range(half)), list(range(half, 2 * half))
-            vector = builder.fadd(_shuffle(builder, vector, low), _shuffle(builder, vector, high))
+            vector = add(_shuffle(builder, vector, low), _shuffle(builder, vector, high))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return lanes.dtype(lanes), emit
+
+
+@_operation
+def add_products(_: Any, sums: Any, left: Any, i: Any, right: Any, j: Any) -> Any:
+    """Multiply `2 * LANES` bytes from place `i` by those from `j`, and add two to each lane.
+
+    x86 has one instruction for this, which LLVM finds only when it is spelt this way.
+    """
+
+    def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), 2 * LANES)
+        one = builder.sext(_load(context, builder, left, given[1], given[2], wide.count), wide)
+        other = builder.sext(_load(context, builder, right, given[3], given[4], wide.count), wide)
+        products = builder.mul(one, other)
+        even, odd = (_shuffle(builder, products, [*range(k, wide.count, 2)]) for k in (0, 1))
+        return builder.add(given[0], builder.add(even, odd))
+
+    return sums(sums, left, types.intp, right, types.intp), emit
 
 
 @_operation
@@ -98,6 +148,24 @@ def larger(_: Any, left: Any, right: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *given), *given)
 
     return left(left, left), emit
+
+
+@_operation
+def smaller(_: Any, left: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *given), *given)
+
+    return left(left, left), emit
+
+
+@_operation
+def root(_: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, given: Any) -> Any:
+        shape = ir.FunctionType(given[0].type, [given[0].type])
+        name = f"llvm.sqrt.v{LANES}f{lanes.dtype.bitwidth}"
+        return builder.call(get_or_insert_function(builder.module, shape, name), given)
+
+    return lanes(lanes), emit
 
 
 @_operation

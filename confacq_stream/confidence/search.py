@@ -5,14 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from confacq_stream._arrays import Codes, Indices, Points
+from confacq_stream._arrays import Codes, Floats, Indices, Points
 from confacq_stream.confidence.cells import cell_candidates, sort_into_cells
-from confacq_stream.confidence.distance import Balls, keep_inside
+from confacq_stream.confidence.direct import measure_radii, sum_cips
+from confacq_stream.confidence.distance import NARROW, Balls, keep_inside
 from confacq_stream.confidence.influence import InfluenceTable
 from confacq_stream.confidence.sketches import SKETCH_WIDTH, Sketches, list_marks
 
@@ -28,7 +29,14 @@ _REFRESH_ROWS = 128
 _LEAST_WORK = 2**26
 # Early rounds of `close_in` would be all overhead with fewer multiplications than this.
 _FIRST_ROUND_WORK = 2**15
+# Narrow radii are measured directly while either set has fewer rows than this.
+FEWEST_TO_CLOSE_IN = 4096
+# A pair that passes a filter costs as much as this many columns summed directly, and a sample's
+# way through the filter as much as this many such pairs.
+_PAIR_COST, _PAIRS_A_ROW_COSTS = 250, 4
+_PROBE_ROWS = 32
 
+Block = TypeVar("Block")
 Take: TypeAlias = Callable[[Indices, InfluenceTable], None]
 
 
@@ -62,9 +70,7 @@ class Search:
         balls = self.balls
         count, width = balls.points.shape
         points, labels = checked(points, labels, width)
-        left_out = np.full(len(points), -1) if own is None else _plain(own, np.int64)
-        if left_out.shape != labels.shape:
-            raise ValueError(f"{len(points)} points came with {len(left_out)} own rows")
+        left_out = _checked_own(own, len(points))
         if len(points) >= _REFRESH_ROWS:
             self.refresh()
         sketches = self._sketches = self._sketches or Sketches(balls)
@@ -106,6 +112,49 @@ class Search:
         step = max(fewest, min(-(-len(rest) // _threads()), _BLOCK_ROWS))
         _for_each(search_block, [rest[first : first + step] for first in range(0, len(rest), step)])
 
+    def cips(self, points: Points, labels: Codes, own: Indices | None) -> Floats:
+        """Equation 4 for each sample. No table is kept."""
+        balls = self.balls
+        points, labels = checked(points, labels, balls.points.shape[1])
+        left_out, cips = _checked_own(own, len(points)), np.empty(len(points))
+
+        def take(rows: Indices, table: InfluenceTable) -> None:
+            cips[rows] = table.cips(balls)
+
+        def sum_block(rows: slice) -> None:
+            sum_cips(*balls, points[rows], labels[rows], left_out[rows], cips[rows])
+
+        if self._too_dense_to_filter(points, labels):
+            step = max(_BLOCK_ROWS, _LEAST_WORK // (balls.points.size + 1))
+            firsts = range(0, len(points), step)
+            _for_each(sum_block, [slice(first, first + step) for first in firsts])
+        else:
+            self.scan(points, labels, left_out, take)
+        return cips
+
+    def _too_dense_to_filter(self, points: Points, labels: Codes) -> bool:
+        if points.shape[1] > NARROW or len(points) < _BLOCK_ROWS:
+            return False
+        even = self.balls.points.size / _PAIR_COST - _PAIRS_A_ROW_COSTS
+        if even < 0:
+            return True
+        probe, pairs = slice(None, None, len(points) // _PROBE_ROWS), []
+        self.scan(points[probe], labels[probe], None, lambda _, t: pairs.append(len(t.members)))
+        return sum(pairs) > even * len(labels[probe])
+
+    def find_radii(self, train: Points, train_labels: Codes) -> None:
+        """Set each radius to the distance of the nearest row of T, or infinity if it has none.
+
+        T must have been `checked`.
+        """
+        balls = self.balls
+        count, width = balls.points.shape
+        if width <= NARROW and min(count, len(train)) < FEWEST_TO_CLOSE_IN:
+            measure_radii(*balls, train, train_labels)
+        else:
+            balls.same_radius[:] = balls.other_radius[:] = np.inf
+            self.close_in(train, train_labels, lambda _, table: table.shrink(balls))
+
     def close_in(self, points: Points, labels: Codes, shrink: Take) -> None:
         """Find nearest points by letting `shrink(rows, table)` pull the radii in on them.
 
@@ -133,6 +182,13 @@ def checked(points: Points, labels: Codes, width: int) -> tuple[Points, Codes]:
     return points, labels
 
 
+def _checked_own(own: Indices | None, count: int) -> Indices:
+    left_out: Indices = np.full(count, -1) if own is None else _plain(own, np.int64)
+    if left_out.shape != (count,):
+        raise ValueError(f"{count} points came with {left_out.size} own rows")
+    return left_out
+
+
 def _plain(array: Any, dtype: Any) -> Any:
     # numba would compile every kernel again for a read-only array.
     array = np.ascontiguousarray(array, dtype)
@@ -149,9 +205,8 @@ def _threads() -> int:
     return min((blas["num_threads"] for blas in _blas().info()), default=os.cpu_count() or 1)
 
 
-def _for_each(work: Callable[[Indices], None], blocks: list[Indices]) -> None:
-    threads = min(_threads(), len(blocks))
-    if threads <= 1:
+def _for_each(work: Callable[[Block], None], blocks: list[Block]) -> None:
+    if len(blocks) <= 1 or (threads := _threads()) == 1:
         for block in blocks:
             work(block)
         return

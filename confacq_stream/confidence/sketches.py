@@ -29,6 +29,8 @@ SKETCH_WIDTH = 64
 FEWEST_PROJECTED = 512
 # Pairs handled together, so that their wide rows are read again from the cache.
 _TILE = 2**19
+# BLAS copies the samples for each product, so products cover more at a time.
+_TILES_A_PRODUCT = 4
 # Squares outside this range would underflow or overflow float32 sums.
 _TINY, _HUGE = 1e-33, 1e36
 # The planes of a block's terms: r² for each kind of sample, and |b|² / 2.
@@ -92,15 +94,17 @@ class Sketches:
             _mark(sketches, self._lanes, 0, blocks, self._labels, self._terms, *samples)
         else:
             coarse = *self._coarse, *balls[1:], *Coarse.of(points), labels
-            words, prunes = _TILE // 64 // (len(points) + 1) + 1, True
-            for first in range(0, marks.shape[1], words):
-                stop = min(first + words, marks.shape[1])
+            words, first, prunes = _TILE // 64 // (len(points) + 1) + 1, 0, True
+            while first < marks.shape[1]:
+                stop = min(first + words * (1 if prunes else _TILES_A_PRODUCT), marks.shape[1])
                 tile = 4 * first, 4 * stop, self._labels, self._terms, *samples
                 if prunes:
                     _mark(sketches, self._lanes, *tile)
-                    prunes = thin_marks(*coarse, first, stop, marks)
-                if not prunes:
+                    if not (prunes := thin_marks(*coarse, first, stop, marks)):
+                        continue
+                else:
                     _mark_products(_products(points, balls.points[64 * first : 64 * stop]), *tile)
+                first = stop
         return marks
 
     def _sketch(self, points: Points) -> tuple[Points, Points]:
@@ -190,23 +194,28 @@ def _mark(
     labels: Codes,
     marks: NDArray[np.uint16],
 ) -> None:
-    """Mark pairs by their sketches. Four samples share each load; the last may repeat.
+    """Mark pairs by their sketches. Six samples share each load; the last may repeat.
 
+    Six sums keep the multipliers busy and still fit the registers of AVX2 and Arm.
     Comparisons are negated, so that the NaN of an overflow keeps its pair.
     """
     width, last = sketches.shape[1], len(sketches) - 1
-    for a in range(0, len(sketches), 4):
+    for a in range(0, len(sketches), 6):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        e, f = min(a + 4, last), min(a + 5, last)
         for block in range(first, stop):
-            with_a = with_b = with_c = with_d = spread(np.float32(0))
+            with_a = with_b = with_c = with_d = with_e = with_f = spread(np.float32(0))
             for k in range(width):
                 balls = load(lanes, (block * width + k) * LANES)
                 with_a = with_a + balls * spread(sketches[a, k])
                 with_b = with_b + balls * spread(sketches[b, k])
                 with_c = with_c + balls * spread(sketches[c, k])
                 with_d = with_d + balls * spread(sketches[d, k])
+                with_e = with_e + balls * spread(sketches[e, k])
+                with_f = with_f + balls * spread(sketches[f, k])
             codes, (same, other) = load(lane_labels, block * LANES), _floors(terms, block)
-            for i, products in (a, with_a), (b, with_b), (c, with_c), (d, with_d):
+            sums = (a, with_a), (b, with_b), (c, with_c), (d, with_d), (e, with_e), (f, with_f)
+            for i, products in sums:
                 floor = if_equal(codes, spread(labels[i]), same, other) + spread(halves[i])
                 marks[i, block] = ~(floor > products)
 

@@ -1,4 +1,7 @@
 import copy
+import os
+import subprocess
+import sys
 import tracemalloc
 from itertools import pairwise
 
@@ -11,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 from confacq_stream.confidence import search, sketches
-from confacq_stream.confidence.distance import distance
+from confacq_stream.confidence.distance import NARROW, distance
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsError
 from tests import reference
@@ -144,13 +147,53 @@ def test_batching_threads_and_the_kind_of_search_change_no_bit(shape, width, mon
 
 @every_shape
 @pytest.mark.parametrize("width", [1, 6])
-def test_cells_lose_no_pair(shape, width):
+def test_cells_lose_no_pair(shape, width, monkeypatch):
+    monkeypatch.setattr(search, "FEWEST_TO_CLOSE_IN", 1000)
     rows, train, pool = draw(shape, width, search.FEWEST_FOR_CELLS + 5, 1100, 1300, classes=2)
     pool.labels[::20] = 2
     evaluation = build(rows, train)
     assert_same_table(evaluation.influence(*pool), every_pair(evaluation, pool))
     some = rows.take(slice(50))
     assert_same_set(evaluation.subset(np.arange(50)), build(some, train), some)
+
+
+@every_shape
+@pytest.mark.parametrize("width", [1, 6, NARROW])
+@pytest.mark.parametrize("trained", [2, 150])
+def test_measuring_directly_changes_no_bit(shape, width, trained, monkeypatch):
+    rows, train, pool = draw(shape, width, 333, trained, 1003)
+    pool, own = rows.join(pool), np.r_[:333, [-1] * 1003]
+    evaluation = build(rows, train)
+    expected = evaluation.influence(*pool, own).cips(evaluation)
+    assert evaluation.cips(*pool, own).tobytes() == expected.tobytes()
+    monkeypatch.setattr(search, "FEWEST_TO_CLOSE_IN", 0)
+    assert_same_set(evaluation, build(rows, train), rows)
+
+
+def test_wide_radii_are_summed_without_listing_their_pairs(monkeypatch):
+    rows, train, pool = draw("isotropic", 6, 2000, 1500, 9000)
+    listed, keep_inside = [], search.keep_inside
+
+    def counted(*given):
+        listed.append(len(given[4]))
+        return keep_inside(*given)
+
+    monkeypatch.setattr(search, "keep_inside", counted)
+    dense, sparse = build(rows, train.take(slice(3))), build(rows, train)
+    with threadpool_limits(3):
+        cips = dense.cips(*pool)
+    assert sum(listed) < 100
+    sparse.cips(*pool)
+    assert sum(listed) >= 9000
+    assert_array_equal(cips, dense.influence(*pool).cips(dense))
+
+
+def test_the_kernels_hold_on_a_processor_with_no_wide_vectors():
+    chosen = "lose_no_pair or one_bit_inside or no_bit"
+    command = sys.executable, "-m", "pytest", "-qx", "-pno:cacheprovider", __file__, "-k", chosen
+    plain = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    done = subprocess.run(command, env=plain, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 @both_searches
@@ -210,15 +253,23 @@ def test_reset_equals_a_fresh_build(width, kept):
     assert_same_set(evaluation, build(rows, train, evaluation.cap), pool)
 
 
-def test_copies_share_nothing_with_their_source():
+def test_writing_to_a_copy_changes_neither_its_source_nor_the_given_rows():
     rows, train, pool = draw("smooth", 6, 100, 10, 20)
-    evaluation = build(rows, train)
+    evaluation, untouched = build(rows, train), copy.deepcopy(rows)
     radii = evaluation.same_radius, evaluation.other_radius
     resumed = EvaluationSet.with_radii(*rows, *radii, evaluation.cap)
     for twin in resumed, copy.deepcopy(evaluation), evaluation.subset(np.arange(100)):
         assert_same_set(twin, evaluation, pool)
         twin.put(np.arange(20), *pool, *train)
-    assert_same_set(evaluation, build(rows, train), pool)
+    assert_same_set(evaluation, build(untouched, train), pool)
+    assert_array_equal(rows.points, untouched.points)
+
+
+@pytest.mark.parametrize("farthest", [0, 700, 1299])
+def test_the_cap_is_twice_the_farthest_row_from_the_mean(farthest):
+    train = np.zeros((1300, 2), np.float32)
+    train[farthest] = 3, 4
+    assert radius_cap(train) == pytest.approx(2 * 5 * 1299 / 1300)
 
 
 def test_the_cap_stands_in_only_for_a_missing_label():
