@@ -12,13 +12,16 @@ from confacq_stream import Client, InputError, read_records
 READING = ("label", "id", "separator", "encoding", "sheet", "header_line")
 
 
-def answer_requests(client: Client, labels: dict[str, str | None], follow: bool) -> None:
+def answer_requests(client: Client, labels: dict[str, str | None], follow: bool) -> int:
+    answered = 0
     for request in client.requests(follow):
         if request.id in labels:
             client.answer(request.id, labels[request.id])  # an empty label is a skip
+            answered += 1
         else:
             # Not a skip: another labeller may know it.
             print(f"{request.id!r} is not in the file, and stays open", file=sys.stderr)
+    return answered
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -40,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not any(label is not None for label in labels.values()):
             raise InputError(f"{given.file} has no labels; name their column with --label")
         with suppress(KeyboardInterrupt), Client(given.brokers, given.prefix) as client:
-            answer_requests(client, labels, follow=not given.once)
+            print(f"answered {answer_requests(client, labels, not given.once):,} requests")
     except (InputError, OSError) as error:
         parser.exit(1 if isinstance(error, ConnectionError) else 2, f"Error: {error}\n")
 

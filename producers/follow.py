@@ -1,6 +1,7 @@
 """Follow a growing JSON Lines, CSV or TSV file, and send each new line as a sample."""
 
 import argparse
+import codecs
 import csv
 import hashlib
 import json
@@ -17,7 +18,7 @@ from confacq_stream import Client, InputError
 POLL_SECONDS = 0.2
 LONGEST_LINE = 2**20
 MARK_BYTES = 1024
-SEPARATORS = {".csv": ",", ".tsv": "\t"}
+SEPARATORS = ",;|\t"
 
 Line = tuple[int, bytes]  # with its place in the file
 
@@ -80,10 +81,9 @@ class Tail:
 
 def fields_of(line: bytes, header: bytes, separator: str | None) -> dict[str, Any]:
     if separator is None:
-        fields = json.loads(line)
-        if not isinstance(fields, dict):
-            raise ValueError("not a JSON object")
-        return fields
+        if not line.lstrip(codecs.BOM_UTF8 + b" \t").startswith(b"{"):
+            raise ValueError("not a JSON object; if the file is a table, give --separator")
+        return dict(json.loads(line))
     names, cells = (
         next(csv.reader([text.decode("utf-8-sig")], delimiter=separator, strict=True), [])
         for text in (header, line)
@@ -94,7 +94,9 @@ def fields_of(line: bytes, header: bytes, separator: str | None) -> dict[str, An
 
 
 def samples_of(lines: list[Line], header: bytes, given: argparse.Namespace) -> Iterator[Any]:
-    separator = given.separator or SEPARATORS.get(given.file.suffix.lower())
+    separator = given.separator
+    if separator is None and given.file.suffix.lower() in (".csv", ".tsv"):
+        separator = max(SEPARATORS, key=lambda each: header.count(each.encode()))
     for offset, line in lines:
         if not line.strip() or (separator and offset == 0):
             continue
@@ -131,17 +133,19 @@ def saved_place(path: Path | None) -> tuple[int, str]:
     raise InputError(f"{path} does not hold a position in version 1")
 
 
-def follow(client: Client, given: argparse.Namespace) -> None:
+def follow(client: Client, given: argparse.Namespace) -> int:
+    sent = 0
     with closing(Tail(given.file, *saved_place(given.position))) as tail:
         while (lines := tail.read()) or not given.once:
             if not lines:
                 time.sleep(POLL_SECONDS)
                 continue
-            client.send(samples_of(lines, tail.first_line, given))
+            sent += client.send(samples_of(lines, tail.first_line, given))
             if given.position:  # after sending, so a crash can repeat a line but not lose one
                 draft = given.position.with_name(f".{given.position.name}")
                 draft.write_text(f"1 {tail.offset} {tail.mark}\n")
                 draft.replace(given.position)
+    return sent
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -152,13 +156,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--id", default=os.environ.get("CONFACQ_ID", "id"), help="the id field")
     label = os.environ.get("CONFACQ_LABEL", "label")
     parser.add_argument("--label", default=label, help="the label field, which is never sent")
-    parser.add_argument("--separator", choices=list(",;|\t"), help="by default, from the extension")
+    parser.add_argument("--separator", choices=list(SEPARATORS), help="by default, from the header")
     parser.add_argument("--position", type=Path, metavar="FILE", help="where to keep its place")
     parser.add_argument("--once", action="store_true", help="exit at the end of the file")
     given = parser.parse_args(argv)
     try:
         with suppress(KeyboardInterrupt), Client(given.brokers, given.prefix) as client:
-            follow(client, given)
+            print(f"sent {follow(client, given):,} samples")
     except (InputError, OSError) as error:
         parser.exit(1 if isinstance(error, ConnectionError) else 2, f"Error: {error}\n")
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
 from types import NoneType
@@ -9,10 +10,11 @@ from typing import Any
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.options import TableOptions
+from confacq_stream.formats.roles import find_roles, insist, refuse_typos
 from confacq_stream.formats.sources import open_table
-from confacq_stream.formats.sources.table import Request
+from confacq_stream.formats.sources.table import Request, Table
 from confacq_stream.formats.tables import Record, read_records, read_training
-from confacq_stream.learning.columns import shown
+from confacq_stream.learning.columns import folded, shown
 from confacq_stream.runtime.client import Client
 from confacq_stream.runtime.kafka_settings import KafkaSettings
 
@@ -75,6 +77,7 @@ def _listed_columns(
     if path.is_file():
         with open_table(path, Request(reading)) as table:
             named = table.named
+            _refuse_near_misses(table, Request(reading))
     if train is None:
         return names if binary or not named else None
     space = read_training(train, reading, "none").space
@@ -82,3 +85,13 @@ def _listed_columns(
         return [names[place] for place in space.places(names, named)]
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _refuse_near_misses(table: Table, request: Request) -> None:
+    """A file may lack a column that is to be held back, but a typo must not publish one."""
+    roles, label = find_roles(table, request), request.options.label
+    refuse_typos(table, roles, request)
+    sent = [folded(table.names[place]) for place in roles.others]
+    chosen = label != TableOptions().label
+    if roles.label is None and chosen and get_close_matches(folded(label), sent, cutoff=0.8):
+        insist(table, label, "label")

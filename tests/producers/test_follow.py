@@ -59,6 +59,12 @@ async def test_csv_resumes_from_its_position_and_sends_no_label(run, tmp_path, c
     assert (await run(path, *position))[2:] == [{"id": "9", "features": {"y": "3"}}] * 20
 
 
+async def test_the_separator_is_the_one_in_the_header(run, tmp_path, capsys):
+    (tmp_path / "log.csv").write_text('id;"x, in m";y;label\n1;2;3;cat\n')
+    assert await run(tmp_path / "log.csv") == [{"id": "1", "features": {"x, in m": "2", "y": "3"}}]
+    assert capsys.readouterr().out == "sent 1 samples\n"
+
+
 async def test_json_lines_without_ids_get_the_same_ones_each_time(run, tmp_path):
     path = tmp_path / "log.jsonl"
     lines = ['{"x":1,"label":"a"}', "{oops", "[]", "", r'{"x":"\ud800"}', '{"x":1,"label":"a"}']

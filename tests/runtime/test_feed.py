@@ -65,6 +65,13 @@ async def test_a_rate_holds_samples_back_and_still_fills_every_partition(feed, b
     assert len({record.timestamp for record in records}) > 6
 
 
+@pytest.mark.parametrize("flag", ["--label", "--ignore"])
+async def test_a_typo_does_not_publish_the_column_it_meant(flag, feed, brokers, prefix):
+    assert "'species'" in feed("x,species\n1,cat\n", flag, "specie", code=2).err
+    assert await topics.read(brokers, f"{prefix}.samples") == []
+    assert feed("x\n1\n", flag, "species").json["sent"] == 1
+
+
 def test_mistakes_and_an_absent_broker_get_one_message(feed):
     assert "no rows" in feed("id,x\n", code=2).err
     assert "--rate" in feed("x\n1\n", "--rate", "nan", code=2).err
