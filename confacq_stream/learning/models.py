@@ -12,6 +12,7 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.learning.forest import CompiledForest
+from confacq_stream.learning.network import DirectNetwork
 
 
 class Model(Protocol):
@@ -60,12 +61,16 @@ def _resample(weights: Floats, seed: int) -> list[int]:
 class SklearnModel:
     def __init__(self, estimator: Any, space: FeatureSpace, own: bool, seed: int) -> None:
         from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+        from sklearn.neural_network import MLPClassifier
 
         self.estimator, self._space, self._own, self._seed = estimator, space, own, seed
         self._is_forest = type(estimator) in (ExtraTreesClassifier, RandomForestClassifier)
-        grown = self._is_forest and hasattr(estimator, "estimators_")
-        self._forest = CompiledForest(estimator) if grown else None
         self._classes = np.asarray(getattr(estimator, "classes_", [])).tolist()
+        self._shortcut: CompiledForest | DirectNetwork | None = None
+        if self._is_forest and self._classes:
+            self._shortcut = CompiledForest(estimator)
+        elif type(estimator) is MLPClassifier and len(self._classes) > 1:
+            self._shortcut = DirectNetwork(estimator)
         self._columns = self._columns_wanted()
 
     def _columns_wanted(self) -> list[str] | None:
@@ -113,8 +118,8 @@ class SklearnModel:
 
     def votes(self, values: Values, gaps: bool) -> tuple[Sequence[Any], Floats]:
         inputs = self._inputs(values)
-        if self._forest is not None:
-            return self._classes, self._forest.probabilities(inputs)
+        if self._shortcut is not None:
+            return self._classes, self._shortcut.probabilities(inputs)
         if gaps and hasattr(self.estimator, "predict_proba"):
             return self._classes, self.estimator.predict_proba(inputs)
         if gaps and hasattr(self.estimator, "decision_function"):

@@ -7,7 +7,11 @@ from confacq_stream.online.records import Purchase, State
 
 
 class Book:
-    def __init__(self, purchases: list[Purchase], held: list[list[int | str]]) -> None:
+    SAVED = ("period_start", "spent_before_period")
+
+    def __init__(self, budget: int, purchases: list[Purchase], held: list[list[int | str]]) -> None:
+        self._budget = budget
+        self.period_start = self.spent_before_period = 0  # in samples; in purchases
         self.purchases: list[Purchase] = []
         self.by_id: dict[str, Purchase] = {}
         self.pending: dict[int, Purchase] = {}  # oldest first
@@ -24,6 +28,13 @@ class Book:
     @property
     def spent(self) -> int:
         return len(self.purchases) - self.states["refunded"]
+
+    @property
+    def left(self) -> int:
+        return self._budget - self.spent + self.spent_before_period
+
+    def renew(self, sample: int) -> None:
+        self.period_start, self.spent_before_period = sample, self.spent
 
     def add(self, purchase: Purchase) -> None:
         self.purchases.append(purchase)

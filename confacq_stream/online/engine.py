@@ -5,7 +5,7 @@ never on how the events were batched or on a restart.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,12 @@ from confacq_stream.online import saving
 from confacq_stream.online.block import Block, numbered
 from confacq_stream.online.book import Book
 from confacq_stream.online.budget import BudgetManager, Verdict
+from confacq_stream.online.desk import LabelDesk
 from confacq_stream.online.pace import Horizon, Periods
 from confacq_stream.online.records import (
     Changes,
     Event,
+    EventKind,
     LabelOutcome,
     Purchase,
     Samples,
@@ -41,11 +43,10 @@ Oracle = Callable[[int], Any]
 
 _BLOCK_ROWS = 4096
 _BLOCK_PAIRS = 2**24  # bounds a block's influence table even if every pair is in it
-_IDLE_RATE = 1e-4  # steps are rare once nothing more can be bought
 
 
 class Engine:
-    SAVED = ("seen", "time", "axes", "repeated", "period_start", "spent_before_period", "total")
+    SAVED = ("seen", "time", "axes", "repeated", "total")
 
     def __init__(
         self,
@@ -63,7 +64,6 @@ class Engine:
         self.seen = self.repeated = 0
         self.time: float | None = None
         self.total = settings.budget  # the budget as last stored, to tell a top-up
-        self.period_start = self.spent_before_period = 0  # in samples; in purchases
         self._events: list[Event] = []
         self._number = 0  # the sample in hand
 
@@ -76,13 +76,19 @@ class Engine:
             self.axes = resume[0].arrays["engine.axes"].copy()
         self._pace = Horizon(settings) if settings.per is None else Periods(settings)
         self._budget = BudgetManager(settings)
-        self._book = Book([], [])
-        self._teacher = Teacher(settings, classifier, train, train_labels)
-        self._screener: Screener | None = None
-        if settings.uses_regressor:
-            self._screener = Screener(settings, sets, self.axes, lambda step: self.timed(step))
+        purchases, held = ([], []) if resume is None else (resume[1], resume[0].facts["held"])
+        self._book = book = Book(settings.budget, purchases, held)
+        screener = (
+            Screener(settings, sets, self.axes, self._timed) if settings.uses_regressor else None
+        )
+        self._screener = screener
         moving = evaluation is None or settings.grow_eval
-        self._stepper = Stepper(settings, classifier, sets, self._screener, self.axes, moving)
+        self._stepper = Stepper(settings, classifier, sets, screener, self.axes, moving)
+        stream_counts = self._stepper.history.predicted_counts
+        self._teacher = Teacher(settings, classifier, train, train_labels, stream_counts)
+        self._desk = LabelDesk(
+            settings, classifier, book, sets, self._teacher, screener, self._tell, self._timed
+        )
         if resume is not None:
             self._resume(*resume)
         elif self._screener:
@@ -106,7 +112,8 @@ class Engine:
             remaining = self._pace.remaining(block.numbers, block.times)
             row, scores = 0, None
             while row < len(block):
-                stop = self._catch_up(block, row)
+                self._number = int(block.numbers[row])
+                stop = self._desk.catch_up(block, row)
                 if not self._is_open():
                     self._budget.pass_over(int(block.numbers[stop - 1]))
                     row = stop
@@ -117,7 +124,9 @@ class Engine:
                     )
                     scores.screen()
                     scores.verify(row)
-                row, verdict = self._budget.decide(block, scores, remaining, row, stop, self._left)
+                row, verdict = self._budget.decide(
+                    block, scores, remaining, row, stop, self._book.left
+                )
                 if verdict is None:
                     continue
                 purchase = self._commit(samples.ids[offset + row], block, row, scores, verdict)
@@ -129,46 +138,15 @@ class Engine:
 
     def label(self, sample_id: str, label: Any) -> LabelOutcome:
         """Take a label, however late. A later one corrects an earlier one."""
-        purchase = self._book.by_id.get(sample_id)
-        if purchase is None:
-            return "unknown"
-        text = self.classifier.classes[self.classifier.code(label)]
-        if purchase.label == text:
-            return "repeated"
-        outcome: LabelOutcome = "taken" if purchase.label is None else "corrected"
-        if purchase.label is None and purchase.state != "pending":
-            values = purchase.values[None]
-            code = int(self.classifier.predict(values)[0])
-            self._sets.join(purchase, self.classifier.space.points(values)[0], code)
-            self._sets.version += 1
-        # A refund may have been spent again, so it stands even if the label comes after all.
-        self._book.settle(
-            purchase, "refunded" if purchase.state == "refunded" else "labelled", text
-        )
-        self._teacher.new_labels += 1
-        self._refit_if_due()
-        return outcome
+        return self._desk.label(sample_id, label)
 
     def skip(self, sample_id: str) -> LabelOutcome:
         """The labeller gave up on this sample. A label that has come is never taken away."""
-        purchase = self._book.by_id.get(sample_id)
-        if purchase is None:
-            return "unknown"
-        if purchase.state not in ("pending", "expired"):
-            return "repeated"
-        if purchase.state == "pending":
-            self._sets.leave([purchase])
-        self._book.settle(purchase, "refunded" if self.settings.refund_skips else "skipped")
-        if purchase.state == "refunded" and purchase.sample < self.period_start:
-            self.spent_before_period -= 1  # nothing carries over into this period
-        self._refit_if_due()
-        return "taken"
+        return self._desk.skip(sample_id)
 
-    def release_labels(self, before: float = np.inf) -> None:
-        """Deliver the oracle's held labels: all of them, at the end of a log."""
-        held = self._book.held
-        while held and held[0][0] <= before:
-            self.label(*held.popleft()[1:])
+    def release_labels(self) -> None:
+        """Deliver all the labels that the oracle still holds, at the end of a log."""
+        self._desk.release()
 
     def changes(self) -> Changes:
         events, self._events = self._events, []
@@ -183,12 +161,12 @@ class Engine:
         book, stepper, screener = self._book, self._stepper, self._screener
         state = "buying" if self._is_open() else "waiting"
         return {
-            "state": "stopped" if self._is_stopped() else state if self._left else "exhausted",
+            "state": "stopped" if self._is_stopped() else state if book.left else "exhausted",
             "seen": self.seen,
             "spent": book.spent,
             "budget": self.settings.budget,
-            "left": self._left,
-            "spent_in_period": self.settings.budget - self._left if self.settings.per else None,
+            "left": book.left,
+            "spent_in_period": self.settings.budget - book.left if self.settings.per else None,
             "planned": self._pace.planned(self.seen, self.time),
             "time": self.time,
             "closed": self._budget.closed,
@@ -223,17 +201,13 @@ class Engine:
         snapshot.facts["held"] = [list(entry) for entry in self._book.held]
         return snapshot
 
-    @property
-    def _left(self) -> int:
-        return self.settings.budget - self._book.spent + self.spent_before_period
-
     def _is_stopped(self) -> bool:
         return self.settings.on_shift == "stop" and self._stepper.monitor.alarmed
 
     def _is_open(self) -> bool:
         most = self.settings.max_pending
         crowded = most is not None and len(self._book.pending) >= most
-        return self._left > 0 and not crowded and not self._is_stopped()
+        return self._book.left > 0 and not crowded and not self._is_stopped()
 
     def _blocks(self, samples: Samples) -> Iterator[tuple[int, Block]]:
         """Cut the batch where a step or a period is due, and take the step."""
@@ -267,7 +241,7 @@ class Engine:
         pace = self._pace
         if isinstance(pace, Periods) and (pace.period_end is None or time >= pace.period_end):
             pace.open_period(time)
-            self.period_start, self.spent_before_period = number, self._book.spent
+            self._book.renew(number)
             self._budget.debt[0] = 0
             self._stepper.due = number
 
@@ -275,35 +249,13 @@ class Engine:
         rate = self._budget.rate = self._pace.rate(number)
         if self._stepper.history.is_due():
             self._stepper.history.add_moment(self._moment(number))
-        idle = self._is_stopped() or (not self._left and self.settings.per is None)
-        step_rate = min(rate, _IDLE_RATE) if idle else rate
-        self._events += self._stepper.step(number, step_rate, self.purchases)
+        idle = self._is_stopped() or (not self._book.left and self.settings.per is None)
+        self._events += self._stepper.step(number, rate, idle, self.purchases)
         if self._screener:
             self._screener.set_rate(rate)
 
     def _moment(self, seen: int) -> tuple[int, int, float, float | None]:
         return seen, self._book.spent, self._pace.planned(seen, self.time), self._sets.confidence()
-
-    def _catch_up(self, block: Block, row: int) -> int:
-        """Deal with the labels and timeouts due before this row; return where the next one is."""
-        book, timeout, stop = self._book, self.settings.pending_timeout, len(block)
-        self._number = int(block.numbers[row])
-        self.release_labels(self._number)
-        if book.held:
-            stop = int(block.numbers.searchsorted(book.held[0][0]))
-        if timeout is not None and block.times is not None:
-            self._expire(book.overdue(float(block.times[row]), timeout))
-            if book.pending:
-                stop = min(stop, int(block.times.searchsorted(book.first_deadline(timeout))))
-        return stop
-
-    def _expire(self, overdue: list[Purchase]) -> None:
-        if overdue:
-            self._sets.leave(overdue)
-            for purchase in overdue:
-                self._book.settle(purchase, "expired")
-            self._tell("expired", f"{len(overdue)} request(s) timed out; they stay spent")
-            self._refit_if_due()
 
     def _commit(
         self, sample_id: str, block: Block, row: int, scores: Scores, verdict: Verdict
@@ -339,40 +291,26 @@ class Engine:
         self._budget.spend()
         self._sets.join(purchase, block.points[row], code)
         scores.reprice()
-        if not self._left:
+        if not self._book.left:
             self._tell("exhausted", "the budget is spent; labels are still taken")
         return purchase
 
     def _retrain(self, purchase: Purchase, label: Any, label_delay: int) -> None:
         if self._screener:
             self._screener.after_purchase()
-        if label is not None and label_delay:
-            text = self.classifier.classes[self.classifier.code(label)]
-            self._book.held.append((purchase.sample + 1 + label_delay, purchase.id, text))
-        elif label is not None:
-            self.label(purchase.id, label)
+        if label is not None:
+            self._desk.label_after(purchase, label, label_delay)
 
-    def _refit_if_due(self) -> None:
-        last_label = not self._left and not self._book.pending
-        if not self._teacher.is_due(last_label):
-            return
-        with self.timed("refit"):
-            refitted = self._teacher.refit(self.purchases)
-            if refitted:
-                self._sets.predict_again(self.purchases)
-        if not refitted:
-            self._tell("refit_failed", f"the last model is kept: {self._teacher.error}")
-            return
-        self._tell("refit", f"the model was refitted with {self._book.labelled:,} bought labels")
-        if self._screener:
-            self._screener.retrain()
+    def _timed(self, step: str) -> AbstractContextManager[object]:
+        return self.timed(step)  # looked up late, as a runtime sets it after construction
 
-    def _tell(self, kind: Any, message: str) -> None:
+    def _tell(self, kind: EventKind, message: str) -> None:
         self._events.append(Event(kind, max(self.seen, self._number), message))
 
     def _parts(self) -> dict[str, saving.Part]:
         parts: dict[str, saving.Part] = {
             "engine": self,
+            "book": self._book,
             "sets": self._sets,
             "pace": self._pace,
             "budget": self._budget,
@@ -387,7 +325,6 @@ class Engine:
         saving.restore(self._parts(), snapshot)
         if self.settings.budget < self.total:
             raise InputError(f"`budget` cannot go down: it is {self.total:,} in this state")
-        self._book = Book(purchases, snapshot.facts["held"])
         self.classifier.restore_classes(snapshot.facts["classes"])
         self._teacher.rebuild(purchases)
         self._sets.resume(saving.group(snapshot, "radii"), purchases)

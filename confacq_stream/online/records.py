@@ -65,11 +65,16 @@ class Purchase:
     label: str | None = None
 
 
+EventKind = Literal[
+    "drift", "shift", "refit", "refit_failed", "expired", "exhausted", "window_full"
+]
+
+
 @dataclass(frozen=True, slots=True)
 class Event:
     """Something an operator should hear of."""
 
-    kind: Literal["drift", "shift", "refit", "refit_failed", "expired", "exhausted", "window_full"]
+    kind: EventKind
     sample: int
     message: str
 

@@ -40,7 +40,7 @@ class Settings(AcquisitionSettings):
         description="Labels between refits of the classifier; 0 freezes it. "
         "By default 25, or 0 for a model that is already fitted.",
     )
-    refit_weights: Literal["none", "inverse", "surrogate"] = Field(
+    refit_weights: Literal["none", "inverse", "post-stratified", "surrogate"] = Field(
         "none", description="Weigh bought rows in refits, to correct their skew."
     )
     pending_timeout: Duration | None = Field(

@@ -23,13 +23,14 @@ from confacq_stream.online.settings import Settings
 _ROWS_PER_STEP = 25
 _PURCHASES_PER_STEP = 2.0
 _PURCHASES_PER_WINDOW_STEP = 0.5
+_IDLE_RATE = 1e-4  # steps are rare once nothing more can be bought
 _LEAST_WINDOW = 1000
 # With no drift the window grows to this many times T: most CIPs are zero once T outgrows E.
 _WINDOW_PER_TRAINING_ROW = 8
 
 
 class Stepper:
-    SAVED = ("due", "share", "kept", "kept_draws", "paired", "window_full")
+    SAVED = ("due", "share", "kept", "kept_draws", "paired", "idle", "window_full")
 
     def __init__(
         self,
@@ -49,7 +50,7 @@ class Stepper:
         self.share = 1.0  # of the stream that is kept
         self.kept, self.kept_draws = sets.window[:0].copy(), np.empty(0)
         self.paired = 0  # purchases that the monitor has dealt with
-        self.window_full = False
+        self.idle = self.window_full = False
 
     def keep(self, block: Block) -> None:
         """Keep a uniform draw from the block for the next step."""
@@ -62,22 +63,23 @@ class Stepper:
             self.kept = np.concatenate([self.kept, block.values[rows]])
             self.kept_draws = np.concatenate([self.kept_draws, drawn[rows]])
 
-    def step(self, number: int, rate: float, purchases: list[Purchase]) -> list[Event]:
+    def step(self, number: int, rate: float, idle: bool, purchases: list[Purchase]) -> list[Event]:
         events = []
         if len(self.kept):
             points = self._points(self.kept)
-            regressor = self._screener.regressor if self._screener else None
-            kept = self.kept, self.kept_draws, self.share
-            self.history.add_samples(*kept, self._sets.evaluation, regressor)
+            if not self.idle:
+                regressor = self._screener.regressor if self._screener else None
+                kept = self.kept, self.kept_draws, self.share
+                self.history.add_samples(*kept, self._sets.evaluation, regressor)
             events += self._watch_skew(number, points, purchases[self.paired :])
             drifted = self.drift.has_drifted(points)
             if drifted:
                 events.append(Event("drift", number, self._drift_message()))
             if self.moving:
                 events += self._move_window(number, drifted)
-        self.paired = len(purchases)
+        self.paired, self.idle = len(purchases), idle
         self.kept, self.kept_draws = self.kept[:0], self.kept_draws[:0]
-        self._schedule(number, rate)
+        self._schedule(number, min(rate, _IDLE_RATE) if idle else rate)
         return events
 
     def _schedule(self, number: int, rate: float) -> None:

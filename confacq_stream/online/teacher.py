@@ -1,10 +1,11 @@
 """Refits M on the training rows and the labels that have come."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from confacq_stream._arrays import Floats, Values
+from confacq_stream.bias.weights import shares_by_prediction
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.online.records import Purchase
 from confacq_stream.online.settings import Settings
@@ -13,18 +14,24 @@ _DEFAULT_REFIT_EVERY = 25
 
 
 class Teacher:
-    SAVED = ("taught", "taught_codes", "new_labels", "refits", "error")
+    SAVED = ("taught", "taught_codes", "taught_weights", "new_labels", "refits", "error")
 
     def __init__(
-        self, settings: Settings, classifier: Classifier, train: Values, labels: Sequence[str]
+        self,
+        settings: Settings,
+        classifier: Classifier,
+        train: Values,
+        labels: Sequence[str],
+        stream_counts: Callable[[], Mapping[str, int]],
     ) -> None:
         self._classifier, self._train, self._labels = classifier, train, list(labels)
-        self._weighing = settings.refit_weights
+        self._weighing, self._stream_counts = settings.refit_weights, stream_counts
         default = 0 if classifier.prefitted else _DEFAULT_REFIT_EVERY
         self.every = default if settings.refit_every is None else settings.refit_every
         # What the current model learnt from, so that it can be rebuilt rather than stored.
         self.taught = np.empty(0, np.int64)
         self.taught_codes = np.empty(0, np.int32)
+        self.taught_weights = np.empty(0)
         self.new_labels = self.refits = 0
         self.error: str | None = None
 
@@ -36,13 +43,15 @@ class Teacher:
         self.new_labels = 0
         labelled = [purchase for purchase in purchases if purchase.label is not None]
         labels = [purchase.label for purchase in labelled]
+        weights = self._weights(labelled)
         try:
-            self._fit(labelled, labels)
+            self._fit(labelled, labels, weights)
         except Exception as error:  # The user's model may raise anything.
             self.error = f"{type(error).__name__}: {error}"
             return False
         self.taught = np.array([purchase.number for purchase in labelled], np.int64)
         self.taught_codes = np.array([self._classifier.code(label) for label in labels], np.int32)
+        self.taught_weights = weights
         self.refits += 1
         self.error = None
         return True
@@ -50,19 +59,23 @@ class Teacher:
     def rebuild(self, purchases: list[Purchase]) -> None:
         if len(self.taught):
             labels = [self._classifier.classes[code] for code in self.taught_codes]
-            self._fit([purchases[number] for number in self.taught], labels)
+            self._fit([purchases[number] for number in self.taught], labels, self.taught_weights)
 
-    def _fit(self, bought: list[Purchase], labels: Sequence[str | None]) -> None:
+    def _fit(self, bought: list[Purchase], labels: Sequence[str | None], weights: Floats) -> None:
         values = np.vstack([self._train, *(purchase.values for purchase in bought)])
-        self._classifier.refit(values, [*self._labels, *labels], self._weights(bought))
+        with_given = np.concatenate([np.ones(len(self._train)), weights])
+        self._classifier.refit(
+            values, [*self._labels, *labels], None if self._weighing == "none" else with_given
+        )
 
-    def _weights(self, bought: list[Purchase]) -> Floats | None:
+    def _weights(self, bought: list[Purchase]) -> Floats:
         """A given row weighs 1. Inverse weights average 1, or they would drown the given rows."""
         if self._weighing == "none":
-            return None
+            return np.ones(len(bought))
         if self._weighing == "surrogate":
-            weights = np.array([purchase.sed for purchase in bought], np.float64)
-        else:
-            weights = np.array([1 / purchase.probability for purchase in bought])
-            weights /= weights.mean()
-        return np.concatenate([np.ones(len(self._train)), weights])
+            return np.array([purchase.sed for purchase in bought], np.float64)
+        weights = np.array([1 / purchase.probability for purchase in bought])
+        if self._weighing == "post-stratified":
+            predicted = [purchase.predicted for purchase in bought]
+            weights = shares_by_prediction(predicted, self._stream_counts(), weights)
+        return weights / float(weights.mean())

@@ -127,6 +127,20 @@ def test_refits_can_weigh_what_was_bought(weighing):
     assert expected != 1
 
 
+def test_post_stratified_refits_give_each_predicted_class_its_share_of_the_stream():
+    world = blobs()
+    engine, ids = waiting(world, refit_every=10, refit_weights="post-stratified", explore=0.5)
+    for purchase in engine.purchases:
+        engine.label(purchase.id, f"was {purchase.predicted}")
+    model, counts = engine.classifier.estimator, engine.status()["predicted_counts"]
+    weights = dict(zip(model.classes_, model.class_count_, strict=True))
+    bought = {purchase.predicted for purchase in engine.purchases}
+    assert len(bought) > 1
+    for name in bought:
+        share = counts[name] / sum(counts[other] for other in bought)
+        assert weights[f"was {name}"] == pytest.approx(len(ids) * share)
+
+
 def test_an_empty_batch_is_harmless():
     world = blobs()
     engine = world.engine(budget=10)
