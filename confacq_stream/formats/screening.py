@@ -1,7 +1,8 @@
 """What passes between the decider and its workers: orders one way, stretches the other."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -60,7 +61,8 @@ class Forwarded(BaseModel):
     value: bytes
 
 
-class Restored(NamedTuple):
+@dataclass(slots=True)
+class Restored:
     """A forwarded sample as a record of the samples topic again."""
 
     topic: str

@@ -71,7 +71,10 @@ def _columns(offers: list[_Offer], reading: TableOptions) -> dict[str, list[Any]
     features = {name: [offer.features[name] for offer in offers] for name in offers[0].features}
     if any(offer.label is not None for offer in offers):
         features[reading.label] = [offer.label for offer in offers]
-    ours = {"row": [-each.precedence for each in offers], "gain": [each.gain for each in offers]}
+    ours: dict[str, list[Any]] = {
+        "row": [-offer.precedence for offer in offers],
+        "gain": [offer.gain for offer in offers],
+    }
     # The seller's columns keep their names, and names match whatever their case.
     theirs = {name.strip().casefold() for name in (*columns, *features)}
     columns |= {f"confacq_{n}" if n in theirs else n: cells for n, cells in ours.items()}

@@ -85,7 +85,7 @@ def exchange(tmp_path_factory):
 def test_redelivery_and_overlap_change_nothing(exchange):
     # Offsets have gaps, as after transactions, and every hundredth message is bad.
     records = [
-        record._replace(offset=n + n // 7, value=record.value if n % 100 else b"bad")
+        replace(record, offset=n + n // 7, value=record.value if n % 100 else b"bad")
         for n, record in enumerate(stream(4000))
     ]
     outcomes = []
@@ -177,7 +177,7 @@ def test_the_cutoff_follows_a_new_regressor_at_once(scale, exchange):
 
 def test_samples_without_a_timestamp_are_forwarded(exchange):
     with exchange() as both:
-        both.work([record._replace(timestamp=-1) for record in stream(500)], now=5.0)
+        both.work([replace(record, timestamp=-1) for record in stream(500)], now=5.0)
         assert (both.engine.seen, both.engine.time) == (500, 5.0)
 
 
