@@ -183,6 +183,12 @@ class FeatureSpace:
         frame = pd.DataFrame(self._given_cells(values))
         return frame if self.named else frame.to_numpy(object)
 
+    def as_array(self, values: Values) -> NDArray[Any]:
+        """`as_given` without names, sparing the cost of a frame where all are numbers."""
+        if self._all_numbers:
+            return self._without_new_gaps(values)
+        return np.asarray(self.as_given(values))
+
     def records(self, values: Values) -> list[dict[str, Any]]:
         """`as_given` for river, which takes a dict a sample and has no key for a gap."""
         if self._all_numbers:

@@ -82,9 +82,9 @@ class SklearnModel:
     def _inputs(self, values: Values) -> Any:
         if not self._own:
             return self._space.points(values)
-        given = self._space.as_given(values)
         if self._columns is None or not self._space.named:
-            return np.asarray(given)
+            return self._space.as_array(values)
+        given = self._space.as_given(values)
         return given if self._columns == list(self._space.columns) else given[self._columns]
 
     def is_fitted(self, example: Values) -> bool:
