@@ -88,7 +88,7 @@ class Batch:
     def doubts(self, told: set[object]) -> Iterator[str]:
         """What was read without fault but may not be as meant. `told` keeps each to once."""
         gaps, words = [], []
-        has_gaps = np.isnan(self.values).any(axis=0).tolist()
+        has_gaps = np.asarray(np.isnan(self.values).any(axis=0))
         for place, name in enumerate(self._space.columns):
             if has_gaps[place] and ("gap", name) not in told:
                 told.add(("gap", name))

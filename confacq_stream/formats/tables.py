@@ -125,10 +125,7 @@ def read_rows(path: str | Path, space: FeatureSpace, options: TableOptions) -> B
 def read_values(path: str | Path, space: FeatureSpace, options: TableOptions) -> Values:
     """The features of a file that needs neither ids nor labels, and may have no bad row."""
     batches = _batches(path, space, Request(options, space.columns), with_ids=False)
-    values = joined(list(batches), space).values
-    if not len(values):
-        raise InputError(f"{path} has no rows")
-    return values
+    return joined(list(batches), space).values
 
 
 def read_records(

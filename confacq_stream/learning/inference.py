@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -209,10 +210,10 @@ def notes_on(fitted: Iterable[tuple[Column, Floats]]) -> list[str]:
 
 
 def spelled_alike(words: Iterable[str]) -> str:
-    """Those that differ only in case or spaces. They are not merged, as m and M may well differ."""
+    """Those alike but for case, spaces or a full stop. They stay apart, as m and M may differ."""
     groups = defaultdict(list)
     for word in words:
-        groups[folded(word)].append(shown(word))
+        groups[folded(normalize("NFKC", word)).rstrip(".,;")].append(shown(word))
     return _some([" and ".join(group) for group in groups.values() if len(group) > 1])
 
 

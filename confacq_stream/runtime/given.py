@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from confacq_stream._arrays import Values
+from confacq_stream._errors import InputError
 from confacq_stream._settings import AcquisitionSettings
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.learning.features import FeatureSpace
@@ -38,6 +39,8 @@ def read_given(
     training = read_training(train, options, scale, time_column)
     space = training.space
     values = None if evaluation is None else read_values(evaluation, space, options)
+    if values is not None and not len(values):
+        raise InputError(f"{evaluation} has no rows")
     return Given(space, training.values, training.labels, values, training.notes, options.label)
 
 

@@ -175,9 +175,12 @@ def test_progress_shows_on_a_terminal(monkeypatch):
         patch.setattr(sys, "stderr", stream)
         with progress("[red]Working", 4) as advance:
             advance(3)
-        shown = os.read(screen, 65536).decode()
+        print("end", file=stream, flush=True)
+        shown = b""
+        while b"end" not in shown:  # a terminal passes its text on in pieces
+            shown += os.read(screen, 65536)
     os.close(screen)
-    assert "[red]Working" in shown
+    assert b"[red]Working" in shown
 
 
 def test_a_closed_pipe_is_quiet():

@@ -10,6 +10,7 @@ from confacq_stream.formats.options import TableOptions
 from confacq_stream.formats.output import write_table
 from confacq_stream.formats.sources import text
 from confacq_stream.formats.tables import read_rows, read_values
+from confacq_stream.runtime.given import read_given
 from tests.formats.files import TRAIN, bad, good, log, saved, training
 
 MOMENT = datetime(2024, 1, 31, tzinfo=UTC).timestamp()
@@ -91,6 +92,7 @@ def test_labels(tmp_path):
     ("rows", "note"),
     [
         ("x,Spam\nx,spam\nx,ham", "separate classes: 'Spam' and 'spam'"),
+        ("x,oak\nx,oak.\nx,ｏａｋ", "separate classes: 'oak' and 'oak.' and 'ｏａｋ'"),
         ("m,p\nM,q", "column 'c' has separate categories that are spelled alike: 'M' and 'm'"),
         ("x,p\nx,p", "there is one class"),
     ],
@@ -178,6 +180,12 @@ def test_evaluation_rows_need_no_id_but_must_all_be_good(tmp_path):
     assert read_values(saved(tmp_path, "a,b\n1,2\n"), space, options).tolist() == [[1, 2]]
     with pytest.raises(InputError, match=r"table\.csv: line 3: column 'b': 'x' is not a number"):
         read_values(saved(tmp_path, "a,b\n1,2\n3,x\n"), space, options)
+
+
+def test_an_empty_evaluation_file_is_named(tmp_path):
+    files = saved(tmp_path, TRAIN), saved(tmp_path, "a,b\n", "eval.csv")
+    with pytest.raises(InputError, match=r"eval\.csv has no rows"):
+        read_given(*files, TableOptions(), "standard")
 
 
 def test_a_rejected_row_keeps_its_number(tmp_path):
