@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import multiprocessing
 import threading
 import time
@@ -31,10 +32,14 @@ REPEATS = 3
 TICK = 0.005  # seconds between the paced producer's batches
 
 
-class Pauses(Metrics):
+class Timings(Metrics):
     def __init__(self):
         super().__init__()
-        self.regrows = []
+        self.regrows, self.first_fetch = [], None
+
+    def heard(self, lag):
+        self.first_fetch = self.first_fetch or time.perf_counter()
+        super().heard(lag)
 
     @contextmanager
     def timed(self, step):
@@ -49,12 +54,13 @@ def fresh_name():
 
 
 async def bare(brokers, topic, count, decode):
-    """Samples a second, connecting included."""
-    began, done = time.perf_counter(), 0
+    """Samples a second, from the first fetch's return."""
+    began, done = None, 0
     options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
     async with AIOKafkaConsumer(topic, bootstrap_servers=brokers, **options) as consumer:
         while done < count:
             for records in (await consumer.getmany(timeout_ms=100)).values():
+                began = began or time.perf_counter()
                 decode(records)
                 done += len(records)
         return count / (time.perf_counter() - began)
@@ -72,18 +78,18 @@ def plain_decode(records):
 
 
 async def daemon(folder, given, kafka, count, metrics, on_connect=lambda: None):
-    """Samples a second, connecting included, until the engine has seen them all."""
+    """Samples a second, from the first fetch's return until the engine has seen them all."""
     settings = Settings(budget=BUDGET, horizon=count, refit_every=0)
     fixed = {"command": "run"} | message_columns(TableOptions())
     with State(folder / kafka.prefix, given, settings, fixed) as state:
-        stop, began = threading.Event(), time.perf_counter()
+        stop = threading.Event()
         task = asyncio.create_task(Daemon(state, kafka, DaemonSettings(), metrics).run(stop))
         while not (metrics.connected or task.done()):
             await asyncio.sleep(0.02)
         on_connect()
         while state.engine.seen < count and not task.done():
             await asyncio.sleep(0.02)
-        seconds = time.perf_counter() - began
+        seconds = time.perf_counter() - metrics.first_fetch
         stop.set()
         await task
         assert state.engine.status()["spent"] >= 0.95 * BUDGET
@@ -100,7 +106,7 @@ async def rates(folder, brokers, given, messages):
         kafka = KafkaSettings(brokers=brokers, prefix=fresh_name(), samples_topic=topic)
         plain = await bare(brokers, topic, count, plain_decode)
         tuned = await bare(brokers, topic, count, SampleDecoder(given.space).decode)
-        runs.append((plain, tuned, await daemon(folder, given, kafka, count, Metrics())))
+        runs.append((plain, tuned, await daemon(folder, given, kafka, count, Timings())))
     return [median(side) for side in zip(*runs, strict=True)]
 
 
@@ -123,7 +129,7 @@ def paced_producer(brokers, topic, stream, rate, pipe):
 
 
 async def delays(folder, brokers, given, stream, rate):
-    kafka, pauses = KafkaSettings(brokers=brokers, prefix=fresh_name()), Pauses()
+    kafka, pauses = KafkaSettings(brokers=brokers, prefix=fresh_name()), Timings()
     await topics.create(brokers, kafka.topics.samples, PARTITIONS)
     stamped = {"message.timestamp.type": "LogAppendTime"}
     await topics.create(brokers, kafka.topics.requests, **stamped)
@@ -158,6 +164,7 @@ async def delays(folder, brokers, given, stream, rate):
 
 async def main():
     arguments = parser(__doc__).parse_args()
+    logging.disable(logging.WARNING)
     with bench(arguments.data) as (folder, brokers, stream), rare_collections():
         given = read_given(stream.train, stream.evaluation, TableOptions(), "none")
         rows, top = [], {}

@@ -194,5 +194,6 @@ class Daemon:
         # A job outlives a cancelled wait for it. If it then fails, nothing more may be committed.
         if self._job is not None:
             await asyncio.shield(self._job)
-        self._job = asyncio.get_running_loop().run_in_executor(self._thread, job, *arguments)
-        return await asyncio.shield(self._job)
+        running = asyncio.get_running_loop().run_in_executor(self._thread, job, *arguments)
+        self._job = running
+        return await asyncio.shield(running)

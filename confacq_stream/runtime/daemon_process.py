@@ -1,6 +1,7 @@
 """The daemon as a process: its signals, its state and its metrics server."""
 
 import asyncio
+import atexit
 import gc
 import logging
 import os
@@ -37,6 +38,7 @@ def stop_signals() -> Iterator[threading.Event]:
         if not stop.is_set():
             stop.set()
             deadline.start()
+            atexit.register(gc.freeze)  # a last search for cycles would be most of the exit's time
 
     before = {kind: signal.signal(kind, on_signal) for kind in (signal.SIGTERM, signal.SIGINT)}
     try:

@@ -1,6 +1,7 @@
 """Kill daemons and restart their broker in mid-stream, then audit the topics against the ledger."""
 
 import asyncio
+import json
 import random
 from collections import defaultdict
 from contextlib import ExitStack
@@ -68,6 +69,7 @@ class Victim:
         await setup.reaches(lambda status: _labels_read(status) >= self.label_messages)
         process.terminate()
         assert (await process.ends())[0] == 0, process.log()
+        assert json.loads(process.stdout.read())["unsent"] == 0
 
     async def audit(self):
         """Figures, and what must hold of them."""
@@ -129,7 +131,9 @@ async def chaos(broker, stream, folder, budget, kills, restarts):
     outages = set(random.Random(0).sample(range(kills), restarts))
     for life in range(kills + 1):
         with ExitStack() as stack:
-            pairs = [(victim, stack.enter_context(victim.setup.start())) for victim in victims]
+            pairs = [
+                (victim, stack.enter_context(victim.setup.start(json=True))) for victim in victims
+            ]
             if life in outages:
                 await _restart_under(pairs, broker, rows, crash=sorted(outages).index(life) % 2)
             await asyncio.gather(

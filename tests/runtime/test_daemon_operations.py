@@ -59,7 +59,7 @@ async def test_it_outlasts_a_missing_broker_and_stops_without_one(
     with closing(new_broker()) as broker:
         settings = {"budget": 30, "horizon": 1500, "metrics_port": port, "log_format": "json"}
         daemon = Setup(digit_stream, broker.address, "p", tmp_path / "state", settings)
-        with daemon.start(json=True) as process:
+        with daemon.start() as process:
             await process.logs("cannot reach Kafka")
             code, health = get(port, "/health")
             assert (code, json.loads(health)["health"]) == (503, "outage")
@@ -74,7 +74,7 @@ async def test_it_outlasts_a_missing_broker_and_stops_without_one(
             code, seconds = await process.ends()
             assert code == 0
             assert seconds < 10
-            assert json.loads(process.stdout.read())["seen"] == 500
+            assert daemon.status()["seen"] == 500
             events = [json.loads(line)["event"] for line in process.log().splitlines()]
             assert events.index("outage") < events.index("connected")
 
