@@ -22,7 +22,7 @@ class CompiledForest:
         self._width = forest.n_features_in_
 
     def probabilities(self, inputs: Any) -> Floats:
-        rows = np.require(inputs, np.float32, "CW")
+        rows = np.require(inputs, np.float32, ["C", "W"])
         if rows.shape[1] != self._width:
             raise ValueError(f"it takes {self._width} features, not {rows.shape[1]}")
         votes = np.zeros((len(rows), self._votes.shape[1]))

@@ -54,8 +54,9 @@ class LabelDesk:
             return "repeated"
         if purchase.state == "pending":
             self.sets.leave([purchase])
-        self.book.settle(purchase, "refunded" if self.settings.refund_skips else "skipped")
-        if purchase.state == "refunded" and purchase.sample < self.book.period_start:
+        refunded = self.settings.refund_skips
+        self.book.settle(purchase, "refunded" if refunded else "skipped")
+        if refunded and purchase.sample < self.book.period_start:
             self.book.spent_before_period -= 1  # nothing carries over into this period
         self._refit_if_due()
         return "taken"

@@ -319,7 +319,9 @@ class Engine:
             "drift": self._stepper.drift,
             "history": self._stepper.history,
         }
-        return parts | {"screener": self._screener} if self._screener else parts
+        if self._screener:
+            parts["screener"] = self._screener
+        return parts
 
     def _resume(self, snapshot: Snapshot, purchases: list[Purchase]) -> None:
         saving.restore(self._parts(), snapshot)

@@ -58,7 +58,8 @@ class Regressor:
     def standard_errors(self, points: Points) -> Floats:
         """How far the trees disagree."""
         reached = _reach(project(points, self.axes), self.features, self.thresholds)
-        errors: Floats = np.take_along_axis(self.leaves, reached, 1).std(axis=0, dtype=np.float64)
+        votes = self.leaves[np.arange(len(reached))[:, None], reached]
+        errors: Floats = votes.std(axis=0, dtype=np.float64)
         return errors
 
     def arrays(self) -> Arrays:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from confacq_stream.online.records import Snapshot
 
 
 class Part(Protocol):
-    SAVED: ClassVar[tuple[str, ...]]  # attributes that hold an array or something fit for JSON
+    @property
+    def SAVED(self) -> tuple[str, ...]:
+        """Attributes that hold an array or something fit for JSON."""
 
 
 def save(parts: Mapping[str, Part], groups: Mapping[str, Arrays]) -> Snapshot:

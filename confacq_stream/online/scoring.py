@@ -63,7 +63,7 @@ class Scores:
 
     def reprice(self) -> None:
         for rows, table, factors in self._exact:
-            self.scores[rows] = table.cips(self._sets.evaluation) * factors
+            self.scores[rows] = self._sets.scores(table) * factors
 
     def remember(self, start: int, stop: int) -> None:
         """These rows have been decided on: their estimates now inform the cut-off."""
@@ -81,7 +81,8 @@ class Scores:
         code, settings = int(self._codes[row]), self._settings
         if self.estimates is not None and settings.scorer == "da":
             return code, float(self.estimates[row])
-        if settings.policy == "cip" and settings.objective == "confidence":
+        ranks_by_cip = settings.policy == "cip" and settings.objective == "confidence"
+        if ranks_by_cip and not self._sets.entries_at_drift:
             return code, float(self.scores[row])
         cips = self._sets.evaluation.cips(self._block.points[rows], self._codes[rows])
         return code, float(cips[0])
@@ -117,7 +118,7 @@ class Scores:
                 codes = self._codes[rows] = self._classifier.predict(self._block.values[rows])
             table = self._sets.evaluation.influence(self._block.points[rows], codes)
             self._exact.append((rows, table, factors))
-            self.scores[rows] = table.cips(self._sets.evaluation) * factors
+            self.scores[rows] = self._sets.scores(table) * factors
 
     def _predict_with_gap(self, rows: Indices) -> tuple[Codes, Floats]:
         codes, gaps = self._classifier.predict_with_gap(self._block.values[rows])

@@ -1,8 +1,11 @@
 """T and E as they stand: their rows, M's predictions for them, and the radii between them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from confacq_stream._arrays import Arrays, Floats, Points, Values
+from confacq_stream.confidence.distance import Balls
 from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.confidence.influence import InfluenceTable, TooManyPairsError
 from confacq_stream.learning.classifier import Classifier
@@ -10,12 +13,13 @@ from confacq_stream.online.records import Purchase
 
 _MOST_TARGETS = 8192
 _MOST_KEPT_PAIRS = 2_000_000
+_HALF_WEIGHT_AGE = 50  # rows of the window, which is one expected purchase
 
 
 class Sets:
     """E is the given rows, if any, followed by the window's. T is the given rows and purchases."""
 
-    SAVED = ("window", "entered", "entries", "train_codes", "joined")
+    SAVED = ("window", "entered", "entries", "entries_at_drift", "train_codes", "joined")
 
     def __init__(self, classifier: Classifier, train: Values, evaluation: Values | None) -> None:
         self._classifier, self._points = classifier, classifier.space.points
@@ -26,11 +30,12 @@ class Sets:
         self.joined = np.empty(0, np.int64)  # the purchases in T, by number
         self.window = np.empty((0, train.shape[1]))
         self.entered = np.empty(0, np.int64)  # for each row of the window, its turn to enter
-        self.entries = 0
+        self.entries = self.entries_at_drift = 0
         self.version = 0  # changes whenever earlier influence tables go stale
         self._cap = radius_cap(self.train_points)
         self._storage = self.train_points
         self._own_table: tuple[int, InfluenceTable | None] = (-1, None)
+        self._weights: tuple[int, Floats | None] = (-1, None)
         self.evaluation: EvaluationSet
 
     def start(self) -> None:
@@ -41,7 +46,7 @@ class Sets:
     def resume(self, radii: Arrays, purchases: list[Purchase]) -> None:
         self._hold(self._points(self._train_values(purchases)))
         points = np.concatenate([self._points(self._given), self._points(self.window)])
-        self.evaluation = EvaluationSet.with_radii(points, **radii, cap=self._cap)  # type: ignore[arg-type]
+        self.evaluation = EvaluationSet.with_radii(points, **radii, cap=self._cap)
 
     def radii(self) -> Arrays:
         names = ("labels", "same_radius", "other_radius")
@@ -49,6 +54,26 @@ class Sets:
 
     def confidence(self) -> float | None:
         return float(self.evaluation.confidences().mean()) if len(self.evaluation) else None
+
+    def scores(self, table: InfluenceTable) -> Floats:
+        """CIPs in which a row of the window counts for less the longer before a drift it came."""
+        if self._weights[0] != self.version:
+            self._weights = (self.version, self._recency())
+        weights, rows = self._weights[1], self.evaluation
+        if weights is None:
+            return table.cips(rows)
+        # A term is a radius less a distance, so scaling both weighs it.
+        radii = rows.same_radius * weights, rows.other_radius * weights
+        scaled = replace(table, distances=table.distances * weights[table.members])
+        return scaled.cips(Balls(rows.points, rows.labels, *radii))
+
+    def _recency(self) -> Floats | None:
+        ages = np.maximum(0, self.entries_at_drift - self.entered)
+        if not ages.any():
+            return None
+        weights = 1 / (1 + ages / _HALF_WEIGHT_AGE)
+        # They average 1, so that a score can be ranked among those from before the drift.
+        return np.concatenate([np.ones(len(self._given)), weights / weights.mean()])
 
     def join(self, purchase: Purchase, point: Points, code: int) -> None:
         size = len(self.train_points)
@@ -91,14 +116,15 @@ class Sets:
         self.evaluation.put(slots + len(self._given), *rows, self.train_points, self.train_codes)
         self.version += 1
 
-    def cut_window(self, size: int) -> None:
-        """Keep only the newest rows."""
+    def after_drift(self, size: int) -> None:
+        """Keep only the newest rows of the window."""
+        self.entries_at_drift = self.entries
+        self.version += 1
         kept = self.entered >= self.entries - size
         if not kept.all():
             self.window, self.entered = self.window[kept], self.entered[kept]
             rows = np.concatenate([np.ones(len(self._given), np.bool_), kept])
             self.evaluation = self.evaluation.subset(np.flatnonzero(rows))
-            self.version += 1
 
     def targets(self) -> tuple[Points, Floats]:
         """Rows of E with the CIP that each would have as a sample, leaving out its own term."""
@@ -113,7 +139,7 @@ class Sets:
                 table = None
             self._own_table = (self.version, table)
         table = self._own_table[1]
-        return rows[0], evaluation.cips(*rows, own) if table is None else table.cips(evaluation)
+        return rows[0], evaluation.cips(*rows, own) if table is None else self.scores(table)
 
     def _hold(self, points: Points) -> None:
         self._storage = self.train_points = points

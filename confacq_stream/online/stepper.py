@@ -114,7 +114,7 @@ class Stepper:
     def _move_window(self, number: int, drifted: bool) -> list[Event]:
         most, train = self._settings.window, len(self._sets.train_points)
         if drifted:
-            self._sets.cut_window(min(most, max(_LEAST_WINDOW, train)))
+            self._sets.after_drift(min(most, max(_LEAST_WINDOW, train)))
         size = min(most, max(_LEAST_WINDOW, _WINDOW_PER_TRAINING_ROW * train))
         self._sets.move_window(self.kept, size)
         if self._screener:
@@ -132,5 +132,5 @@ class Stepper:
 
     def _drift_message(self) -> str:
         if self.moving:
-            return "the stream has drifted; the window now holds only recent samples"
+            return "the stream has drifted; the window now favours recent samples"
         return "the stream has drifted, and the evaluation set is fixed; `grow_eval` would follow"

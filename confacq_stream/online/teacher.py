@@ -74,7 +74,7 @@ class Teacher:
             return np.ones(len(bought))
         if self._weighing == "surrogate":
             return np.array([purchase.sed for purchase in bought], np.float64)
-        weights = np.array([1 / purchase.probability for purchase in bought])
+        weights: Floats = np.array([1 / purchase.probability for purchase in bought])
         if self._weighing == "post-stratified":
             predicted = [purchase.predicted for purchase in bought]
             weights = shares_by_prediction(predicted, self._stream_counts(), weights)

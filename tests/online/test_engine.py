@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from confacq_stream import InputError
@@ -178,6 +179,37 @@ def test_drift_is_reported_when_it_happens_and_the_window_follows(drift):
     assert bool(drifts) == bool(drift)
     window = engine.snapshot().arrays["sets.window"]
     assert window.mean() == pytest.approx(world.stream[-1000:].mean(), abs=0.2)
+
+
+def test_after_drift_older_rows_count_less_in_the_score_but_not_in_the_gain():
+    world = blobs(samples=6000, evaluation=0, drift=3)
+    engine = world.engine(budget=120, scorer="exact", explore=0)
+    space, model, checked = engine.classifier.space, engine.classifier.estimator, 0
+    world.offer(engine, stop=3300)
+    for row in range(3300, 3700):
+        world.offer(engine, row, row + 1)
+        if engine.purchases[-1].sample != row:
+            continue
+        *earlier, purchase = engine.purchases
+        stored = engine.snapshot()
+        train, window = (
+            np.vstack([world.train, *(p.values for p in earlier)]),
+            stored.arrays["sets.window"],
+        )
+        distances = cdist(space.points(window), space.points(np.vstack([train, purchase.values])))
+        same = model.predict(window)[:, None] == model.predict(np.vstack([train, purchase.values]))
+        margins = [
+            np.where(same, np.inf, distances)[:, :stop].min(1)
+            - np.where(same, distances, np.inf)[:, :stop].min(1)
+            for stop in (-1, None)
+        ]
+        terms = (margins[1] - margins[0]) / 2
+        ages = np.maximum(0, stored.facts["sets.entries_at_drift"] - stored.arrays["sets.entered"])
+        weights = 1 / (1 + ages / 50)
+        assert purchase.gain == pytest.approx(terms.sum(), rel=1e-4)
+        assert purchase.score == pytest.approx(terms @ weights / weights.mean(), rel=1e-4)
+        checked += purchase.score > 1.1 * purchase.gain
+    assert checked
 
 
 def test_the_evaluation_set_grows_only_when_asked():
