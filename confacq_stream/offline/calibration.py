@@ -89,6 +89,8 @@ def calibrate(
             f"Exact scoring is the cheaper choice here: {median(exact.seconds):.2g} s, against "
             f"{median(verified.seconds):.2g} s with the regressor, which screen workers need."
         )
+        if best.settings["scorer"] != "exact":
+            notes.append("The recommended settings gain more than it, or cost about as little.")
     if fmean(best.gains) <= fmean(bench.pool("random").gains):
         notes.append("No setting gained more than buying at random: the log may be too small.")
     return {
