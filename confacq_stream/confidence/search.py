@@ -151,19 +151,26 @@ class Search:
         count, width = balls.points.shape
         if width <= NARROW and min(count, len(train)) < FEWEST_TO_CLOSE_IN:
             measure_radii(*balls, train, train_labels)
+            return
+        # The first rounds have few points and as many pairs as any, so they are not worth a filter.
+        done = FEWEST_TO_CLOSE_IN // 4 if width <= NARROW else 0
+        if done:
+            first = _shuffled(len(train))[:done]
+            measure_radii(*balls, train[first], train_labels[first])
         else:
             balls.same_radius[:] = balls.other_radius[:] = np.inf
-            self.close_in(train, train_labels, lambda _, table: table.shrink(balls))
+        self.close_in(train, train_labels, lambda _, table: table.shrink(balls), done)
 
-    def close_in(self, points: Points, labels: Codes, shrink: Take) -> None:
+    def close_in(self, points: Points, labels: Codes, shrink: Take, done: int = 0) -> None:
         """Find nearest points by letting `shrink(rows, table)` pull the radii in on them.
 
         Points come shuffled, in rounds that double. Each round then has about as many points inside
         a ball as the ball is meant to hold, so the pairs grow with the logarithm of the points.
+        The radii already allow for the first `done` points in that order.
         """
         points, labels = checked(points, labels, self.balls.points.shape[1])
         order = _shuffled(len(points))
-        start, size = 0, 1 + _FIRST_ROUND_WORK // (self.balls.points.size + 256)
+        start, size = done, done or 1 + _FIRST_ROUND_WORK // (self.balls.points.size + 256)
 
         def take(rows: Indices, table: InfluenceTable) -> None:
             shrink(drawn[rows], table)

@@ -153,8 +153,8 @@ def test_cells_lose_no_pair(shape, width, monkeypatch):
     pool.labels[::20] = 2
     evaluation = build(rows, train)
     assert_same_table(evaluation.influence(*pool), every_pair(evaluation, pool))
-    some = rows.take(slice(50))
-    assert_same_set(evaluation.subset(np.arange(50)), build(some, train), some)
+    some = rows.take(slice(300))
+    assert_same_set(evaluation.subset(np.arange(300)), build(some, train), some)
 
 
 @every_shape
