@@ -11,7 +11,7 @@ import joblib
 import numpy as np
 
 from benchmarks import judge, peers, protocol
-from confacq_stream import Acquirer
+from confacq_stream import Acquirer, Selector
 
 SEEDS = range(5)
 
@@ -20,6 +20,11 @@ def parser(description):
     arguments = protocol.parser(description)
     arguments.add_argument("--cache", help="a folder that keeps peers' runs and fitted models")
     return arguments
+
+
+def with_spread(values, digits=2):
+    """The mean over seeds, and their standard deviation."""
+    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
 
 
 @lru_cache(maxsize=1)
@@ -68,17 +73,17 @@ class Trial:
         return judge.Run([p.row for p in bought], len(bought), time.process_time() - began)
 
     def exact_sa(self):
-        from confacq_stream import Selector
-
         split, began = self.split, time.process_time()
         selector = Selector(split.budget, method="sa", model=self.model, scale="none")
         selector.fit(split.train.x, split.train.y, evaluation=split.evaluation.x)
         rows = [int(row) for row in selector.select(split.pool.x).rows]
         return judge.Run(rows, len(rows), time.process_time() - began)
 
-    def random(self):
+    def random(self, draw=0):
         split, began = self.split, time.process_time()
-        drawn = np.random.default_rng(self.seed).choice(len(split.pool), split.budget, False)
+        drawn = np.random.default_rng([self.seed, draw]).permutation(len(split.pool))[
+            : split.budget
+        ]
         return judge.Run(sorted(drawn.tolist()), split.budget, time.process_time() - began)
 
     def peer(self, name):

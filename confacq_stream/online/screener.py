@@ -11,7 +11,7 @@ from confacq_stream.online.sets import Sets
 from confacq_stream.online.settings import Settings
 
 # By default this many samples are verified for each one bought, up to a share of the stream.
-_VERIFIED_PER_PURCHASE = 15
+_VERIFIED_PER_PURCHASE = 25
 _MOST_VERIFIED = 0.5
 _RANDOM_PER_BEST = 0.4  # a tenth of the rest beside the best quarter
 _UNIFORM_PER_PURCHASE = 15  # what workers forward at random

@@ -207,7 +207,8 @@ def _labelled_file(
             f"`probability` cannot be {shown(probability_column)}: that column has another role"
         )
     if place is not None:
-        probabilities, values = values[:, place], np.delete(values, place, axis=1)
+        probabilities = values[:, place].astype(np.float64)
+        values = np.delete(values, place, axis=1)
         column = space.fitted[place]
         usable = (probabilities > 0) & (probabilities <= 1) & (column.kind == "number")
         if not usable.all():
