@@ -78,7 +78,8 @@ class Scattered:
 
     def __getitem__(self, rows: Indices) -> Values:
         places, parts = zip(*self.view(rows).map(np.asarray), strict=True)
-        return _in_order(places, parts)
+        values: Values = _in_order(places, parts)
+        return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Values:
         return np.asarray(self._whole, dtype, copy=copy)
@@ -188,8 +189,9 @@ def _influence(
     points: Points, labels: Codes, own: Indices, evaluation: EvaluationSet, a_row: float | None
 ) -> InfluenceTable | None:
     """None rather than an error, which the worker would log as a failure."""
+    limit = None if a_row is None else int(a_row * len(points))
     try:
-        return evaluation.influence(points, labels, own, a_row and int(a_row * len(points)))
+        return evaluation.influence(points, labels, own, limit)
     except TooManyPairsError:
         return None
 

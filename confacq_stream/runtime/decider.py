@@ -7,6 +7,7 @@ from confacq_stream._errors import InputError
 from confacq_stream.formats.decoding import SampleDecoder
 from confacq_stream.formats.messages import Record, dead_letter, read_label, request_message
 from confacq_stream.formats.options import TableOptions
+from confacq_stream.online.records import Ids
 from confacq_stream.runtime.candidates import Candidates
 from confacq_stream.runtime.intake import Arrivals, read_samples
 from confacq_stream.runtime.kafka_settings import Topics
@@ -73,7 +74,7 @@ class Decider:
             # Time is a running maximum, so one wrong clock would end every period to come.
             if samples.times is not None and (samples.times > now).any():
                 samples, clamped = replace(samples, times=samples.times.clip(max=now)), True
-            by_position = oracle and (lambda position, ids=samples.ids: oracle(ids[position]))
+            by_position = _by_position(oracle, samples.ids) if oracle else None
             for position, purchase in self.state.engine.offer(samples, by_position, label_delay):
                 source = self.progress.sources[purchase.number] = source_of(position)
                 self.progress.messages.append(
@@ -143,3 +144,7 @@ class Decider:
             self.refuse(record, f"unknown id: {answer.id!r} was not bought", "labels.unknown")
         else:
             self.progress.counts[f"labels.{outcome}"] += 1
+
+
+def _by_position(oracle: Callable[[str], str | None], ids: Ids) -> Callable[[int], str | None]:
+    return lambda position: oracle(ids[position])
