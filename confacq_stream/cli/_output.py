@@ -107,7 +107,9 @@ def progress(doing: str, total: float | None = None) -> Iterator[Progress]:
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        note(self.format(record))
+        # Some libraries turn their own routine logging on.
+        if record.levelno >= logging.WARNING or record.name.startswith("confacq_stream"):
+            note(self.format(record))
 
 
 @contextmanager

@@ -155,6 +155,9 @@ def test_only_the_result_is_on_stdout_and_it_is_strict_json(as_replay):
             for _ in range(2):
                 warnings.warn("from a library", stacklevel=1)
             logging.getLogger("confacq_stream").warning("row \x07")
+            chatty = logging.getLogger("chatty")
+            chatty.setLevel(logging.INFO)
+            chatty.info("connected")
         emit({"a": np.array([1, np.nan]), "b": {3: np.inf}, "c": np.int64(2)}, as_json, "")
 
     outcome = confacq("replay", "--json")

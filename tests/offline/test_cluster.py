@@ -12,7 +12,7 @@ from confacq_stream.formats.sources import table
 from confacq_stream.offline import cluster, prices
 from tests.cli.invoke import confacq
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 
 @pytest.fixture(scope="module")
