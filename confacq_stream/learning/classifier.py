@@ -17,8 +17,11 @@ _BLOCK_ROWS = 16_384
 
 
 def balanced_factor(gap: Floats) -> Floats:
-    """What the balanced objective multiplies a CIP by."""
-    return 1.1 - gap
+    """What the balanced objective multiplies a CIP by.
+
+    A floor of a tenth lets in so many sure predictions that it buys less accuracy than the peers.
+    """
+    return 1.01 - gap
 
 
 class Classifier:

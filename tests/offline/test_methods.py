@@ -78,7 +78,7 @@ class TestAgainstTheLiteralReading:
         differs = 0
         for case in list(cases())[:4]:
             top = np.sort(case.model.predict_proba(case.pool), axis=1)
-            factors = 0.1 + 1 - (top[:, -1] - top[:, -2])
+            factors = 0.01 + 1 - (top[:, -1] - top[:, -2])
             rows = getattr(literal, method)(case, 6, factors=factors)
             selection = case.select(6, method=method, objective="balanced")
             check(case, selection, rows[0] if method == "sa" else rows)
