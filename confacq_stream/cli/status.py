@@ -31,7 +31,7 @@ def status(state: Path, as_json: bool) -> None:
     decider = {
         "decider": "running" if result["running"] else "not running",
         "last commit": moment(result["committed_at"]),
-        "lag": result.get("lag"),
+        "lag": result["lag"],
         "unsent messages": result["unsent"] or None,
     }
     parts = [summary(result, decider), _estimates(result["estimates"]), _events(result["events"])]
@@ -60,14 +60,13 @@ def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
 
 def _state(status: Mapping[str, Any]) -> str:
     state: str = status["state"]
-    logs = status.get("logs", {}).values()
-    if state == "buying" and logs and all(log["finished"] for log in logs):
+    if state == "buying" and status["log_ended"]:
         return "the log has ended with budget to spare"
     return _STATES.get(state, state)
 
 
 def _rejected(status: Mapping[str, Any]) -> object:
-    if not status.get("rejections"):
+    if not status["rejections"]:
         return status["rejected"]
     return "{rejected:,}, the first at {unit} {line}".format_map(
         {**status["rejections"][0], **status}

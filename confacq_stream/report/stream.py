@@ -42,7 +42,7 @@ def stream_page(ledger: LedgerView) -> Page:
     warnings = [_sentence(warning) for warning in status["warnings"]]
     if status["refit_error"]:
         warnings.append(f"The last refit failed, so the model stayed: {status['refit_error']}")
-    if rejections := status.get("rejections"):
+    if rejections := status["rejections"]:
         warnings.append(
             "The first row rejected was {unit} {line}: {cause}".format_map(rejections[0])
         )

@@ -21,9 +21,12 @@ def read_status(ledger: LedgerView) -> dict[str, Any]:
     warnings = [*engine["warnings"], *facts.get("warnings", [])]
     if future := counts["future_times"]:
         warnings.append(f"{future:,} rows had a time in the future, which was taken as now")
+    logs = facts.get("logs", {}).values()
     return {
-        **facts,
         **engine,
+        **{name: facts.get(name) for name in ("lag", "outage", "group")},
+        "log_ended": bool(logs) and all(log["finished"] for log in logs),
+        "rejections": facts.get("rejections", []),
         "rejected": counts["rejected"],
         "running": is_locked(ledger.folder),
         "command": ledger.fixed().get("command"),

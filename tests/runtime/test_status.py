@@ -1,7 +1,9 @@
 """`status` and `explain`."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -31,6 +33,13 @@ def test_status_estimates_the_streams_accuracy_from_weighted_labels(used):
     text = confacq("status", "--state", used.state).out
     for part in ("20 of 20", "not running", f"{accuracy:.1%}", "share of benign", "'area'"):
         assert part in text
+
+
+def test_the_json_has_just_the_keys_that_the_manual_promises(used):
+    manual = (Path(__file__).parents[2] / "docs" / "replay.md").read_text("utf-8")
+    rows = manual.partition("| Keys |")[2].partition("\n\n")[0].splitlines()[2:]
+    promised = {key for row in rows for key in re.findall(r"`(\w+)`", row.split("|")[1])}
+    assert set(confacq("status", "--state", used.state, "--json").json) == promised
 
 
 def test_without_exploration_status_gives_no_estimate(tmp_path):
