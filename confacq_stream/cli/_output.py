@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     """Print a result."""
-    encoding = sys.stdout.encoding
+    encoding = sys.stdout.encoding or "utf-8"  # a StringIO has none
     click.echo(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 

@@ -3,9 +3,12 @@
 import numpy as np
 
 from confacq_stream._arrays import Points
+from confacq_stream._compiled import vector_kernel
+from confacq_stream.confidence.lanes import LANES, load, spread, total
 
 _SAMPLE_ROWS = 1024
 _POWER_STEPS = 2
+_TILE_ROWS = 64
 
 
 def principal_axes(points: Points, count: int) -> Points:
@@ -28,3 +31,41 @@ def leading_axes(points: Points, count: int) -> Points:
 
 def _sample(points: Points) -> Points:
     return points[:: max(1, -(-len(points) // _SAMPLE_ROWS))]
+
+
+def project(points: Points, axes: Points) -> Points:
+    """Not a BLAS product, which would round differently for one row and for many."""
+    if not len(axes):
+        return points
+    return _project(np.ascontiguousarray(points), np.ascontiguousarray(axes))
+
+
+@vector_kernel
+def _project(points: Points, axes: Points) -> Points:
+    coordinates = np.empty((len(points), len(axes)), np.float32)
+    for start in range(0, len(points), _TILE_ROWS):
+        tile = slice(start, start + _TILE_ROWS)
+        for first in range(0, len(axes), 4):
+            _project_on_four(points[tile], axes, first, coordinates[tile])
+    return coordinates
+
+
+@vector_kernel
+def _project_on_four(points: Points, axes: Points, a: int, coordinates: Points) -> None:
+    """Four axes share each load of a point, and stay in the cache. The last may repeat."""
+    width, last = points.shape[1], len(axes) - 1
+    whole = width - width % LANES
+    b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+    for row in range(len(points)):
+        on_a = on_b = on_c = on_d = spread(np.float32(0))
+        for k in range(0, whole, LANES):
+            part = load(points, row * width + k)
+            on_a = on_a + part * load(axes, a * width + k)
+            on_b = on_b + part * load(axes, b * width + k)
+            on_c = on_c + part * load(axes, c * width + k)
+            on_d = on_d + part * load(axes, d * width + k)
+        for axis, sums in (a, on_a), (b, on_b), (c, on_c), (d, on_d):
+            coordinate = total(sums)
+            for k in range(whole, width):
+                coordinate += points[row, k] * axes[axis, k]
+            coordinates[row, axis] = coordinate

@@ -20,6 +20,8 @@ from confacq_stream.online.settings import Settings
 
 _log = logging.getLogger("confacq_stream")
 
+_MOST_PASSED = 256
+
 
 @dataclass(frozen=True, slots=True)
 class Purchase:
@@ -64,6 +66,7 @@ class Acquirer:
         if evaluation is not None:
             evaluation = np.array(self._space.values(evaluation))
         self._engine = Engine(checked, classifier, np.array(train), labels, evaluation)
+        self._passed: list[Values] = []  # single samples that the engine has yet to be told of
 
     def offer(
         self,
@@ -82,6 +85,7 @@ class Acquirer:
         if label_delay < 0:
             raise InputError(f"`label_delay` cannot be {label_delay}")
         values = self._space.values(X)
+        self._catch_up()
         named = _Ids(_one_each("ids", ids, values), self._engine.seen)
         moments, answers = _one_each("times", times, values), _one_each("labels", labels, values)
         samples = records.Samples(values, named, None if moments is None else _seconds(moments))
@@ -93,20 +97,27 @@ class Acquirer:
 
     def offer_one(self, x: Any, *, id: Any = None, time: Any = None) -> Purchase | None:
         """Decide on one sample: a dict, as in river, or a sequence of features."""
-        named = _Ids(None if id is None else [id], self._engine.seen)
+        values, ahead = self._space.row_values(x)[None], len(self._passed)
         times = None if time is None else _seconds([time])
-        samples = records.Samples(self._space.row_values(x)[None], named, times)
-        bought = self._decided(self._engine.offer(samples))
+        # Most samples are plainly not worth buying, and those are far cheaper in a batch.
+        if times is None and ahead < _MOST_PASSED and self._engine.will_pass(values, ahead):
+            self._passed.append(values)
+            return None
+        self._catch_up()
+        named = _Ids(None if id is None else [id], self._engine.seen)
+        bought = self._decided(self._engine.offer(records.Samples(values, named, times)))
         return bought[0] if bought else None
 
     def label(self, id: Any, y: Any) -> None:
         """Give the label of a purchase. A later label corrects an earlier one."""
         if is_missing(y):
             raise InputError(f"the label of {id!r} is missing; `skip` gives up on a purchase")
+        self._catch_up()
         self._answered(id, self._engine.label(as_text(id), y))
 
     def skip(self, id: Any) -> None:
         """Say that a purchase will get no label."""
+        self._catch_up()
         self._answered(id, self._engine.skip(as_text(id)))
 
     @property
@@ -120,7 +131,13 @@ class Acquirer:
 
     def status(self) -> dict[str, Any]:
         """Counts of samples, spend and labels, with confidence, drift and skew."""
+        self._catch_up()
         return self._engine.status()
+
+    def _catch_up(self) -> None:
+        if self._passed:
+            values, self._passed = np.concatenate(self._passed), []
+            self._engine.offer(records.Samples(values, _Ids(None, self._engine.seen)))
 
     def _decided(self, bought: list[tuple[int, records.Purchase]]) -> list[Purchase]:
         self._log_events()

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from confacq_stream._arrays import Floats, Indices, Mask, Points, Values
+from confacq_stream._arrays import Floats, Indices, Mask, Points, Values, filled
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.online.records import Samples
 
@@ -44,7 +44,7 @@ class Block:
         values, screened = samples.values[rows], samples.screened
         placed = values, space.points(values), numbers[rows], None if times is None else times[rows]
         if screened is None:
-            return cls(*placed, np.ones(len(values), np.bool_), 1.0, None)
+            return cls(*placed, filled(len(values), True, np.bool_), 1.0, None)
         uniform = screened.uniform[rows].copy()
         return cls(*placed, uniform, screened.uniform_share, screened.candidate[rows])
 

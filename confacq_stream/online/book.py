@@ -27,7 +27,7 @@ class Book:
 
     @property
     def spent(self) -> int:
-        return len(self.purchases) - self.states["refunded"]
+        return len(self.purchases) - self.states.get("refunded", 0)
 
     @property
     def left(self) -> int:
@@ -57,6 +57,8 @@ class Book:
         return list(takewhile(lambda p: (p.time or 0.0) + timeout <= time, self.pending.values()))
 
     def take_changed(self) -> list[Purchase]:
+        if not self._changed:
+            return []
         changed = [self.purchases[number] for number in sorted(self._changed)]
         self._changed.clear()
         return changed

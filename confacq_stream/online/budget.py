@@ -13,6 +13,7 @@ from confacq_stream.online.settings import Settings
 
 # This many purchases behind plan doubles the rate, and this many ahead stops buying on score.
 _SLACK = 6.0
+_MOST_DEBT = 2 * _SLACK
 # A score is ranked among those of the last so many expected purchases.
 _MEMORY_PURCHASES = 30
 _RECENT_SCORES = 8192
@@ -82,6 +83,13 @@ class BudgetManager:
         explored, urgent, *chances = self._found.tolist()
         return row, Verdict(explored > 0, urgent > 0, *chances)
 
+    def ignores(self, number: int, remaining: float, left: int, verified_share: float) -> bool:
+        """Whether `decide` would pass over this sample unless verified, whatever the debt."""
+        even_rate = left / remaining if remaining > 0 else self.rate
+        if even_rate * (1 + _MOST_DEBT / _SLACK) >= verified_share:
+            return False
+        return draw(self._seed, EXPLORE, number) >= self._explore * even_rate
+
     def spend(self) -> None:
         self.debt[0] = max(self.debt[0] - 1, -_SLACK)
 
@@ -132,7 +140,7 @@ def _decide(
         gap = number - counters[_LAST_NUMBER]
         counters[_LAST_NUMBER] = number
         counters[_CLOCK] += gap
-        debt[0] = min(debt[0] + even_rate * gap, 2 * _SLACK)
+        debt[0] = min(debt[0] + even_rate * gap, _MOST_DEBT)
         if not (ranked or explored):
             continue
 

@@ -9,7 +9,7 @@ import numpy as np
 from river.drift import ADWIN
 
 from confacq_stream._arrays import Points
-from confacq_stream.online.regressor import project
+from confacq_stream.confidence.projection import project
 
 _AXES_WATCHED = 3
 _FALSE_ALARM_LEVEL = 0.001

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from confacq_stream._arrays import Values
+from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream.confidence.projection import principal_axes
 from confacq_stream.learning.classifier import Classifier
@@ -32,7 +32,7 @@ from confacq_stream.online.records import (
 )
 from confacq_stream.online.regressor import MAX_AXES, Regressor
 from confacq_stream.online.scoring import Scores
-from confacq_stream.online.screen import Screen
+from confacq_stream.online.screen import Screen, untied
 from confacq_stream.online.screener import Screener
 from confacq_stream.online.sets import Sets
 from confacq_stream.online.settings import Settings
@@ -110,8 +110,8 @@ class Engine:
         bought = []
         for offset, block in self._blocks(samples):
             remaining = self._pace.remaining(block.numbers, block.times)
-            row, scores = 0, None
-            while row < len(block):
+            row, rows, scores = 0, len(block), None
+            while row < rows:
                 self._number = int(block.numbers[row])
                 stop = self._desk.catch_up(block, row)
                 if not self._is_open():
@@ -135,6 +135,23 @@ class Engine:
                     self._retrain(purchase, oracle(offset + row) if oracle else None, label_delay)
                 row += 1
         return bought
+
+    def will_pass(self, values: Values, ahead: int) -> bool:
+        """Whether one sample with no time is sure to go unbought, after `ahead` more like it.
+
+        Nothing changes, and the samples must still be offered. False means that it may be bought.
+        """
+        number, screener, settings = self.seen + ahead, self._screener, self.settings
+        if screener is None or settings.scorer != "verified" or settings.per is not None:
+            return False
+        if self._book.held or number >= self._stepper.due:  # F or its cut-off may be about to move
+            return False
+        numbers = np.array([number])
+        estimates = screener.regressor.estimate(self.classifier.space.points(values))
+        if screener.sift(untied(estimates, settings.seed, numbers), numbers)[0]:
+            return False
+        remaining = float(self._pace.remaining(numbers, None)[0])
+        return self._budget.ignores(number, remaining, self._book.left, screener.verified_share)
 
     def label(self, sample_id: str, label: Any) -> LabelOutcome:
         """Take a label, however late. A later one corrects an earlier one."""
@@ -226,16 +243,22 @@ class Engine:
                 self._renew_if_due(number, self.time)
             if number >= self._stepper.due:
                 self._step(number)
-            rows = min(_BLOCK_ROWS, _BLOCK_PAIRS // (len(self._sets.evaluation) + 1) + 1)
-            stop = min(start + rows, int(numbers.searchsorted(self._stepper.due)))
-            if times is not None and self._pace.period_end is not None:
-                stop = min(stop, int(times.searchsorted(self._pace.period_end)))
+            stop = start + 1
+            if stop < len(numbers):
+                stop = self._block_end(start, numbers, times)
             block = Block.of(samples, slice(start, stop), numbers, times, self.classifier.space)
             yield start, block
             self._stepper.keep(block)
             self.time = self.time if times is None else float(times[stop - 1])
             start = stop
         self.seen = first + total
+
+    def _block_end(self, start: int, numbers: Indices, times: Floats | None) -> int:
+        rows = min(_BLOCK_ROWS, _BLOCK_PAIRS // (len(self._sets.evaluation) + 1) + 1)
+        stop = min(start + rows, int(numbers.searchsorted(self._stepper.due)))
+        if times is not None and self._pace.period_end is not None:
+            stop = min(stop, int(times.searchsorted(self._pace.period_end)))
+        return stop
 
     def _renew_if_due(self, number: int, time: float) -> None:
         pace = self._pace

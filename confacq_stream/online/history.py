@@ -6,8 +6,9 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Points, Values
 from confacq_stream.confidence.evaluation import EvaluationSet
+from confacq_stream.confidence.projection import project
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.online.regressor import Regressor, project
+from confacq_stream.online.regressor import Regressor
 
 _MOST_MOMENTS = 512
 _MOST_SAMPLES = 1024

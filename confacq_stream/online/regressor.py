@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confacq_stream._arrays import Arrays, Floats, Points
-from confacq_stream._compiled import kernel, vector_kernel
-from confacq_stream.confidence.projection import principal_axes
+from confacq_stream._compiled import kernel
+from confacq_stream.confidence.projection import principal_axes, project
 from confacq_stream.online.draws import GROW, draw
 
 MAX_AXES = 16
@@ -69,23 +69,6 @@ class Regressor:
         leaves = np.empty_like(self.thresholds)
         _fit_leaves(_reach(coordinates, self.features, self.thresholds), targets, leaves)
         return replace(self, leaves=leaves)
-
-
-def project(points: Points, axes: Points) -> Points:
-    return _project(points, axes) if len(axes) else points
-
-
-@vector_kernel
-def _project(points: Points, axes: Points) -> Points:
-    """Not a BLAS product, which would round differently for one row and for many."""
-    coordinates = np.empty((len(points), len(axes)), np.float32)
-    for row in range(len(points)):
-        for axis in range(len(axes)):
-            total = np.float32(0)
-            for column in range(points.shape[1]):
-                total += points[row, column] * axes[axis, column]
-            coordinates[row, axis] = total
-    return coordinates
 
 
 @kernel

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Indices
+from confacq_stream._arrays import Codes, Floats, Indices, filled
 from confacq_stream.confidence.influence import InfluenceTable
 from confacq_stream.learning.classifier import Classifier, balanced_factor
 from confacq_stream.online.block import Block
-from confacq_stream.online.draws import VERIFY, draws
 from confacq_stream.online.screen import untied
 from confacq_stream.online.screener import Screener
 from confacq_stream.online.sets import Sets
@@ -27,11 +26,13 @@ class Scores:
         self._block, self._settings, self._classifier = block, settings, classifier
         self._sets, self._screener = sets, screener
         self._versions = self._current_versions()
-        self.scores = np.full(len(block), np.nan)  # NaN until worked out
-        self.verified = self._best = np.ones(len(block), np.bool_)
+        count = len(block.numbers)
+        self.scores = filled(count, np.nan, np.float64)  # NaN until worked out
+        self.verified = filled(count, True, np.bool_)
         self.verified_share = 1.0
         self.estimates: Floats | None = None
-        self._codes = np.full(len(block), -1, np.int32)
+        self._cutoff = -np.inf  # of the screen that was used here
+        self._codes = filled(count, -1, np.int32)
         self._exact: list[tuple[Indices, InfluenceTable, Floats | float]] = []
 
     def is_stale(self) -> bool:
@@ -48,15 +49,13 @@ class Scores:
         self.estimates = screener.regressor.estimate(block.points)
         self._untied = untied(self.estimates, seed, block.numbers)
         if block.candidate is None and self._settings.scorer == "verified":
-            self._best = self._untied > screener.cutoff
-            lucky = draws(seed, VERIFY, block.numbers) < screener.random_share
-            self.verified = self._best | lucky
-            best = screener.best_share
-            self.verified_share = best + (1 - best) * screener.random_share
+            self.verified = screener.sift(self._untied, block.numbers)
+            self._cutoff, self.verified_share = screener.cutoff, screener.verified_share
 
     def verify(self, start: int) -> None:
         rows = self.verified.nonzero()[0]
-        self._score(rows[rows >= start] if start else rows)
+        if len(rows):
+            self._score(rows[rows >= start] if start else rows)
 
     def verify_one(self, row: int) -> None:
         self._score(np.array([row]))
@@ -93,7 +92,7 @@ class Scores:
         if block.candidate is not None and not block.candidate[row] and explore_chance < 1:
             # Only the worker's random draw brought it here, and exploration shares that draw.
             return (block.uniform_share - explore_chance) / (1 - explore_chance)
-        if self._screener is None or self._best[row] or verified_anyway:
+        if self._screener is None or self._untied[row] > self._cutoff or verified_anyway:
             return 1.0
         return self._screener.random_share
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from confacq_stream._arrays import Floats, Points
+from confacq_stream._arrays import Floats, Indices, Mask, Points
+from confacq_stream._compiled import kernel
 from confacq_stream.bias.weights import sed
+from confacq_stream.online.draws import VERIFY, draw
 from confacq_stream.online.records import Timer
 from confacq_stream.online.regressor import MAX_AXES, Regressor
 from confacq_stream.online.screen import Screen, untied
@@ -52,6 +54,14 @@ class Screener:
     @property
     def random_share(self) -> float:
         return _RANDOM_PER_BEST * self.best_share
+
+    @property
+    def verified_share(self) -> float:
+        return self.best_share + (1 - self.best_share) * self.random_share
+
+    def sift(self, estimates: Floats, numbers: Indices) -> Mask:
+        """The samples worth an exact score, from their untied estimates."""
+        return _sift(estimates, self.cutoff, self.random_share, self._settings.seed, numbers)
 
     def start(self) -> None:
         self.retrain(regrow=True)
@@ -117,3 +127,11 @@ class Screener:
     def screen(self) -> Screen:
         shares = self.cutoff, self.uniform_share
         return Screen(self.retrains, self.regressor, *shares, self._settings.seed)
+
+
+@kernel
+def _sift(estimates: Floats, cutoff: float, lucky: float, seed: int, numbers: Indices) -> Mask:
+    verified = np.empty(len(numbers), np.bool_)
+    for row in range(len(numbers)):
+        verified[row] = estimates[row] > cutoff or draw(seed, VERIFY, numbers[row]) < lucky
+    return verified

@@ -1,11 +1,13 @@
 """What all commands share, tried on a command that prints the settings it was given."""
 
 import errno
+import io
 import logging
 import os
 import subprocess
 import sys
 import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -17,7 +19,7 @@ from confacq_stream import InputError
 from confacq_stream.cli import COMMANDS
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import json_option, settings_options
-from confacq_stream.cli._output import emit, facts, progress
+from confacq_stream.cli._output import emit, facts, progress, say
 from confacq_stream.formats.options import TableOptions
 from confacq_stream.online.settings import Settings
 from tests.cli.invoke import confacq
@@ -192,6 +194,12 @@ def test_a_closed_pipe_is_quiet():
     ended = subprocess.run([*MODULE, "--help"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (ended.returncode, ended.stderr) == (1, b"")
+
+
+def test_a_caller_can_catch_the_output_in_a_string():
+    with redirect_stdout(io.StringIO()) as caught:
+        say("café")
+    assert caught.getvalue() == "café\n"
 
 
 def test_version():

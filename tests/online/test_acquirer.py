@@ -89,3 +89,41 @@ def test_a_bad_batch_is_refused_whole():
         with pytest.raises(InputError):
             buyer.offer(**bad)
     assert buyer.status()["seen"] == 0
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"evaluation": None},
+        {"explore": 0.9, "objective": "balanced"},
+        {"horizon": 4000, "max_pending": 2, "refund_skips": True},
+        {"verify_share": 0.004},
+    ],
+)
+def test_single_samples_at_a_low_rate_match_batches_around_every_other_call(settings):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(6400, 3))
+    labels = (rows[:, 0] > 0).astype(int)
+    usual = {"budget": 15, "horizon": 6000, "evaluation": rows[100:400], "refit_every": 3}
+    batched, singly = (
+        Acquirer(rows[:100], labels[:100], model="naive-bayes", **usual | settings) for _ in "ab"
+    )
+    for turn, start in enumerate(range(400, 6400, 300)):
+        part, answers = rows[start : start + 300], labels[start : start + 300]
+        if turn % 5 == 4:
+            for buyer in batched, singly:
+                buyer.offer(part, labels=answers, label_delay=400)
+            continue
+        bought = batched.offer(part)
+        assert [p for row in part if (p := singly.offer_one(row))] == bought
+        for purchase in bought:
+            for buyer in batched, singly:
+                if purchase.row % 4:
+                    buyer.label(purchase.id, labels[400 + purchase.row])
+                else:
+                    buyer.skip(purchase.id)
+        if turn % 2:
+            assert singly.status() == batched.status()
+    assert singly.purchases == batched.purchases
+    assert len(singly.purchases) >= 8

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import r2_score
 
 from confacq_stream import InputError
+from confacq_stream.confidence.projection import project
 from confacq_stream.online.draws import EXPLORE, TIE, draws
 from confacq_stream.online.regressor import Regressor
 from confacq_stream.online.screen import Screen
@@ -91,3 +92,12 @@ def test_draws_are_uniform_and_unrelated():
     streams.append(np.roll(streams[0], 1))
     assert np.abs(np.corrcoef(streams) - np.eye(5)).max() < 0.015
     assert np.abs(np.sort(streams[0]) - numbers / 100_000).max() < 0.006
+
+
+@pytest.mark.parametrize(("width", "axes"), [(1, 1), (15, 2), (16, 4), (37, 5), (200, 16)])
+def test_projection_is_the_product_and_the_same_for_one_row(width, axes):
+    random = np.random.default_rng(width)
+    points, onto = (random.normal(size=(rows, width)).astype(np.float32) for rows in (150, axes))
+    found = project(points, onto)
+    np.testing.assert_allclose(found, points @ onto.T, atol=1e-4)
+    assert (found == np.concatenate([project(point[None], onto) for point in points])).all()
