@@ -21,6 +21,7 @@ from confacq_stream import Acquirer
 REPEATS = 3
 TRAIN, EVALUATION = 1000, 4000
 PEER_BATCH = 100
+ROW_GROUPS = (100_000, 600_000)
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 # The command itself, with its peak memory told at exit.
@@ -44,9 +45,11 @@ class Files:
         for part in "train", "evaluation", "stream":
             self.write(part, getattr(self, part))
 
-    def write(self, name, rows):
+    def write(self, name, rows, group=None):
         frame = pl.DataFrame(rows.x).with_columns(label=rows.y)
-        frame.write_parquet(self.folder / f"{name}.parquet", row_group_size=2**22 // frame.width)
+        frame.write_parquet(
+            self.folder / f"{name}.parquet", row_group_size=group or 2**22 // frame.width
+        )
 
     def replay(self, budget, *flags, log="stream"):
         """Seconds of acquisition, seconds in all, and peak megabytes."""
@@ -144,19 +147,23 @@ def hapt_table(files):
         (f"VariableUncertainty, batches of {PEER_BATCH}", skactiveml_rate(files, 1000), 5),
         ("EntropySampler", river_rate(files), 100),
     ]:
-        rows.append([name, f"{rate:,.0f}", "", "", f"replay {target}× as fast: {ours / rate:.0f}×"])
+        rows.append([name, f"{rate:,.0f}", "", "", f"replay {target}× as fast: {ours / rate:.1f}×"])
     header = ["", "Samples a second", "Whole command, s", "Peak MB", "Target"]
     return protocol.table(header, rows)
 
 
 def length_table(files):
-    stream, rows, found = files.stream, [], []
-    for name, repeats in {"stream": 1, "long": 10}.items():
-        files.write(name, stream[np.tile(np.arange(len(stream)), repeats)])
-        found.append(np.array(files.replay(1000, "--eval", "evaluation.parquet", log=name)))
-        rows.append([f"{repeats * len(stream):,}", *(f"{figure:.2f}" for figure in found[-1])])
-    rows.append(["ratio", *(f"{ratio:.2f}" for ratio in found[1] / found[0])])
-    return protocol.table(["Samples", "Acquisition, s", "Whole command, s", "Peak MB"], rows)
+    stream, rows = files.stream, []
+    for group in ROW_GROUPS:
+        found = []
+        for repeats in 1, 10:
+            files.write("long", stream[np.tile(np.arange(len(stream)), repeats)], group)
+            found.append(np.array(files.replay(1000, "--eval", "evaluation.parquet", log="long")))
+            figures = (f"{figure:.2f}" for figure in found[-1])
+            rows.append([f"{group:,}", f"{repeats * len(stream):,}", *figures])
+        rows.append(["", "ratio", *(f"{ratio:.2f}" for ratio in found[1] / found[0])])
+    header = ["Rows to a group", "Samples", "Acquisition, s", "Whole command, s", "Peak MB"]
+    return protocol.table(header, rows)
 
 
 def mnist_table(files):

@@ -34,7 +34,7 @@ class State:
         resume: bool = True,
     ) -> None:
         self.folder = folder
-        self.stopwatch = Stopwatch()  # all the work here but the first fit of M
+        self.stopwatch = Stopwatch()  # leaves out the first fit of M and the first commit
         self._worth_keeping = True
         self._history_at = -_HISTORY_EVERY
         fixed = fixed | {"model_digest": differences.model_digest(settings.model)}
