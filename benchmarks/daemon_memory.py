@@ -28,13 +28,13 @@ def ledger_sizes(daemon):
     return [size / 1e6 for size in (*pages, sum(f.stat().st_size for f in daemon.state.iterdir()))]
 
 
-async def stream_through(daemon, process):
+async def stream_through(daemon, process, size):
     """The same rows again and again under new ids. Each request is answered after its stage."""
-    messages, answered, marks = encoded(daemon.stream, "float32")[:STAGE], 0, []
+    messages, answered, marks = encoded(daemon.stream, "float32")[:size], 0, []
     for stage in range(1, STAGES + 1):
         renamed = [(topic, b"%d-%s" % (stage, key), *rest) for topic, key, *rest in messages]
         await produce(daemon.brokers, daemon.topic("samples"), at_once(renamed))
-        await daemon.reaches(seen=stage * STAGE)
+        await daemon.reaches(seen=stage * size)
         ids = [purchase.id for purchase in daemon.purchases()]
         labels = [daemon.stream.label(id.split("-")[1]) | {"id": id} for id in ids[answered:]]
         await daemon.send("labels", labels)
@@ -42,18 +42,21 @@ async def stream_through(daemon, process):
         if stage % 4 == 0:
             await daemon.reaches(labelled=answered)
             memory = psutil.Process(process.pid).memory_info().rss / 1e6
-            marks.append((stage * STAGE, answered, memory, *ledger_sizes(daemon)))
+            marks.append((stage * size, answered, memory, *ledger_sizes(daemon)))
     return marks
 
 
 async def main():
     arguments = parser(__doc__).parse_args()
     with bench(arguments.data) as (folder, brokers, stream):
-        settings = {"budget": BUDGET, "horizon": STAGES * STAGE, "partitions": PARTITIONS}
-        daemon = Setup(stream, brokers, f"bench-{uuid.uuid4().hex[:8]}", folder / "state", settings)
-        with daemon.start() as process:
-            await daemon.connects()
-            marks = await stream_through(daemon, process)
+        runs = []
+        for size in STAGE // 10, STAGE:
+            name = f"bench-{uuid.uuid4().hex[:8]}"
+            settings = {"budget": BUDGET, "horizon": STAGES * size, "partitions": PARTITIONS}
+            daemon = Setup(stream, brokers, name, folder / name, settings)
+            with daemon.start() as process:
+                await daemon.connects()
+                runs.append(await stream_through(daemon, process, size))
         began = time.perf_counter()
         with daemon.start() as process:
             await process.logs("reading ")
@@ -63,13 +66,14 @@ async def main():
     imports = time.perf_counter() - began
 
     header = ["Samples", "Purchases", "Memory, MB", "Ledger, MB", "Journal, MB", "Folder, MB"]
+    marks = runs[0] + runs[1]
     rows = [[f"{n:,}", f"{b:,}", *(f"{size:.2f}" for size in sizes)] for n, b, *sizes in marks]
-    first, last = marks[0], marks[-1]
+    first, last = runs[0][-1], runs[1][-1]
     growth = [1e6 * (last[place] - first[place]) / (last[0] - first[0]) for place in (2, 3)]
     text = (
-        f"{table(header, rows)}\n\nFrom the first row to the last, memory grew by {growth[0]:.2f} "
-        f"bytes a sample and the ledger by {growth[1]:.2f}. Target, under 4 bytes, less than one "
-        f"number kept for each sample: {verdict(max(growth) < 4)}.\n\n"
+        f"{table(header, rows)}\n\nBetween the ends of the two runs, memory differs by "
+        f"{growth[0]:.2f} bytes for each extra sample, and the ledger by {growth[1]:.2f}. Target, "
+        f"under 4 bytes, less than one number kept for each sample: {verdict(max(growth) < 4)}.\n\n"
         f"After `kill -9` it was reading again in {restart:.1f} s, of which imports take "
         f"{imports:.1f} s; the rest includes fitting M. Target, under 5 s beyond imports: "
         f"{verdict(restart - imports < 5)}."

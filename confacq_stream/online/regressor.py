@@ -58,9 +58,7 @@ class Regressor:
     def standard_errors(self, points: Points) -> Floats:
         """How far the trees disagree."""
         reached = _reach(project(points, self.axes), self.features, self.thresholds)
-        votes = self.leaves[np.arange(len(reached))[:, None], reached]
-        errors: Floats = votes.std(axis=0, dtype=np.float64)
-        return errors
+        return _spread(reached, self.leaves)
 
     def arrays(self) -> Arrays:
         return {name: getattr(self, name) for name in self.__slots__}
@@ -105,6 +103,16 @@ def _estimate(
                 total += leaves[tree, reached[tree, row]]
             estimates[start + row] = total / len(leaves)
     return estimates
+
+
+@kernel
+def _spread(reached: NDArray[np.uint32], leaves: Points) -> Floats:
+    spreads, votes = np.empty(reached.shape[1]), np.empty(len(leaves))
+    for row in range(len(spreads)):
+        for tree in range(len(leaves)):
+            votes[tree] = leaves[tree, reached[tree, row]]
+        spreads[row] = votes.std()
+    return spreads
 
 
 @kernel
