@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from confacq_stream._arrays import Floats
 
@@ -32,6 +32,5 @@ class DirectNetwork:
         margins = signal @ last_weights + last_offsets
         if margins.shape[1] == 1:
             margins = np.column_stack([np.zeros_like(margins), margins])
-        probabilities: Floats = np.exp(margins - margins.max(axis=1, keepdims=True))
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        probabilities: Floats = softmax(margins, axis=1)
         return probabilities

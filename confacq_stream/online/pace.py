@@ -29,8 +29,7 @@ class Horizon:
         return min(1.0, (self._budget - self.planned_at_origin) / self._horizon)
 
     def remaining(self, numbers: Indices, times: Floats | None) -> Floats:
-        remaining: Floats = np.float64(self.origin + self._horizon) - numbers
-        return remaining
+        return (self.origin + self._horizon - numbers).astype(np.float64)
 
     def planned(self, seen: int, time: float | None) -> float:
         return min(self._budget, self.planned_at_origin + self.rate(seen) * (seen - self.origin))

@@ -54,8 +54,7 @@ class Scores:
 
     def verify(self, start: int) -> None:
         rows = self.verified.nonzero()[0]
-        if len(rows):
-            self._score(rows[rows >= start] if start else rows)
+        self._score(rows[rows >= start] if start else rows)
 
     def verify_one(self, row: int) -> None:
         self._score(np.array([row]))

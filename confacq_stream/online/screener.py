@@ -4,6 +4,7 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Indices, Mask, Points
 from confacq_stream._compiled import kernel
+from confacq_stream.bias.weights import sed
 from confacq_stream.online.draws import VERIFY, draw
 from confacq_stream.online.records import Timer
 from confacq_stream.online.regressor import MAX_AXES, Regressor
@@ -119,9 +120,9 @@ class Screener:
             self.errors = self.regressor.standard_errors(some)
 
     def sed(self, point: Points) -> float:
-        """As `bias.sed`, but never zero, so that no paid label is left without weight."""
-        error = self.regressor.standard_errors(point[None])[0]
-        return max(int(np.count_nonzero(self.errors <= error)), 1) / len(self.errors)
+        """Never zero, so that no paid label is left without weight."""
+        share = sed(self.regressor.standard_errors(point[None]), self.errors)[0]
+        return max(float(share), 1 / len(self.errors))
 
     def screen(self) -> Screen:
         shares = self.cutoff, self.uniform_share
