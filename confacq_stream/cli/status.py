@@ -61,7 +61,7 @@ def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
         "annotators agree": wording.agreement(agreement)
         if agreement and agreement["shared"]
         else None,
-        "classifier": f"{status['settings']['model']}, {status['refits']:,} refits",
+        "classifier": _classifier(status),
         **_trust(status["estimates"]),
         "confidence": status["confidence"],
     }
@@ -82,6 +82,12 @@ def _state(status: Mapping[str, Any]) -> str:
     return _STATES.get(status["state"], str(status["state"]))
 
 
+def _classifier(status: Mapping[str, Any]) -> str:
+    if (model := status["settings"]["model"]) is None:
+        return "your own, by the probabilities that come with each row"
+    return f"{model}, {status['refits']:,} refits"
+
+
 def _trust(estimates: Mapping[str, Any]) -> dict[str, object]:
     now, test = estimates["current_accuracy"], estimates["test"]
     lines: dict[str, object] = {
@@ -90,10 +96,18 @@ def _trust(estimates: Mapping[str, Any]) -> dict[str, object]:
     if now and not now["rough"]:
         lines["can go unchecked"] = f"{estimates['unchecked']:.0%} at 95% accuracy, by estimate"
     if test:
-        added = f"; {wording.latest_labels(test['added'])}" if test["added"] else ""
-        accuracy = f"{test['accuracy']['estimate']:.1%}"
-        lines["on the test rows"] = f"{accuracy} right, macro-F1 {test['macro_f1']:.1%}{added}"
+        lines["on the test rows"] = "; ".join(filter(None, _test_figures(test)))
     return lines
+
+
+def _test_figures(test: Mapping[str, Any]) -> Iterator[str]:
+    if test["accuracy"]:
+        yield f"{test['accuracy']['estimate']:.1%} right, macro-F1 {test['macro_f1']:.1%}"
+    else:
+        yield "cannot tell"
+    if test["added"]:
+        yield wording.latest_labels(test["added"])
+    yield wording.left_out(test["learnt"], test["copies"])
 
 
 def _rejected(status: Mapping[str, Any]) -> str:

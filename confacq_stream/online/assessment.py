@@ -79,7 +79,7 @@ class Assessment(Part):
         super().restore(stored)
         self._restore_parts(stored, *self._parts())
         if self._curve and not self._curve.is_begun:
-            self._curve.judge(self.evidence.taught)
+            self._judge_test()
 
     def take_over(self, stored: Stored) -> None:
         """Keep what holds under another model: the record of the stream so far."""
@@ -94,8 +94,7 @@ class Assessment(Part):
         """Assess M afresh. If `refitted`, it has learnt the labels that were bought."""
         self.evidence.start(refitted)
         self._refresh()
-        if self._curve:
-            self._curve.judge(self.evidence.taught)
+        self._judge_test()
 
     def chances(self, values: Values) -> tuple[Codes, Floats]:
         """Predictions, and the best f that there is for them."""
@@ -132,8 +131,7 @@ class Assessment(Part):
         self.evidence.take_labels(refitted=True)
         self.evidence.fold_if_due()
         self._refresh()
-        if self._curve:
-            self._curve.judge(self.evidence.taught)
+        self._judge_test()
 
     def on_step(
         self, _: int, values: Values, draws: Floats, share: float, drifted: bool, was_open: bool
@@ -185,6 +183,7 @@ class Assessment(Part):
             "stream": {"totals": list(totals), "by_class": shares} if known else None,
             "periods": self._auditing.periods(totals) if self._auditing else [],
             "test": self._curve and self._curve.status(),
+            "remote_model": bool(self._classifier.space.remote_classes),
         }
 
     def history(self) -> dict[str, Any]:
@@ -218,10 +217,17 @@ class Assessment(Part):
         self._new_labels, self._judged_at = 0, self._stream.entered
         self._judge(fitted, recent)
 
+    def _recent_rows(self) -> Values:
+        """The latest samples, or before any, the given evaluation rows."""
+        return self._stream.recent if len(self._stream.recent) else self._given
+
     def _recent(self) -> Floats:
-        """The signals of the latest samples, or before any, of the given evaluation rows."""
-        values = self._stream.recent if len(self._stream.recent) else self._given
-        return self.evidence.as_if_unbought(values)
+        return self.evidence.as_if_unbought(self._recent_rows())
+
+    def _judge_test(self) -> None:
+        if self._curve:
+            fair = self.evidence.fair_among(self._curve.values, self._recent_rows())
+            self._curve.judge(self.evidence.taught, fair)
 
     def _note_change(self, cause: str) -> None:
         self.evidence.note_change()

@@ -7,7 +7,7 @@ import numpy as np
 from confacq_stream._arrays import Floats
 from confacq_stream.online.records import EventKind, Purchase
 from confacq_stream.online.snapshot import Part, Stored
-from confacq_stream.trust.alarm import FALSE_ALARMS, LEAST_MULTIPLIER, FallAlarm
+from confacq_stream.trust.alarm import LEAST_MULTIPLIER, FallAlarm, locate_fall
 from confacq_stream.trust.estimates import Totals
 from confacq_stream.trust.summary import COLUMNS, accuracy_of
 from confacq_stream.trust.wording import in_full
@@ -30,17 +30,18 @@ class Auditing(Part):
 
     def has_fallen(self, purchase: Purchase) -> bool:
         """Take a purchase's first label. After an alarm, a new watch starts from the new level."""
-        multiplier = purchase.probability / purchase.rate if purchase.rate else 0
-        if multiplier < LEAST_MULTIPLIER or purchase.probability_correct is None:
-            return False  # not bought by the audit, or before there was a model
-        if not self._alarm.update(purchase.label == purchase.predicted, multiplier):
+        if not _is_watched(purchase):
             return False
-        before, lately = self._alarm.levels()
+        if not self._alarm.update(purchase.label == purchase.predicted, _multiplier(purchase)):
+            return False
+        watched = list(filter(_is_watched, self._bought))[-self._alarm.labels :]
+        right = np.array([each.label == each.predicted for each in watched])
+        fall = locate_fall(right, 1 / np.array([_multiplier(each) for each in watched]))
         self._alarm = FallAlarm()
         self._tell(
             "accuracy_fell",
-            f"accuracy has fallen, to about {lately:.0%} from {before:.0%}; a steady model sets "
-            f"off this alarm in at most {FALSE_ALARMS:.0%} of audits, however long they run",
+            f"accuracy has fallen, to about {fall.after:.0%} from {fall.before:.0%}, "
+            f"near sample {watched[fall.first].sample:,}",
         )
         return True
 
@@ -62,3 +63,14 @@ class Auditing(Part):
         own: Floats = np.diff(np.vstack([self._periods[:, 2:], totals]), axis=0)
         found: list[list[float]] = np.hstack([self._periods[:, :2], own]).tolist()
         return found
+
+
+def _multiplier(purchase: Purchase) -> float:
+    """Its chance of being bought, as a multiple of a uniform draw's."""
+    return purchase.probability / purchase.rate if purchase.rate else 0
+
+
+def _is_watched(purchase: Purchase) -> bool:
+    """Whether it has a label, and the audit bought it while there was a model to judge."""
+    judged = purchase.label is not None and purchase.probability_correct is not None
+    return judged and _multiplier(purchase) >= LEAST_MULTIPLIER

@@ -3,6 +3,7 @@
 Between refreshes f is one fixed function of a row, so batching cannot change it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from confacq_stream.online.snapshot import Part, Stored
 from confacq_stream.trust import cases, current
 from confacq_stream.trust.cases import LEARNT, NUMBER, PREDICTED, Fitted
 from confacq_stream.trust.chance import NEAREST, RIGHT, Chance
+from confacq_stream.trust.fair import FairRows, fair_rows, row_keys
 from confacq_stream.trust.folds import FOLDS, coded, fair_cases
 from confacq_stream.trust.signals import Labelled, signals, strangeness
 
@@ -168,6 +170,19 @@ class Evidence(Part):
             shares = _STILL_HARD * ((again[:, LEARNT] + 1) / (self.learnt + 1)) ** 2
             again = again[np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0]
         return np.vstack([np.delete(found, list(own), axis=0), again[:, :RIGHT]])
+
+    def fair_among(self, values: Values, recent: Values) -> FairRows:
+        """Which of these rows are a fair test of the classifier on a stream like `recent`."""
+        points = self._classifier.space.points
+        taught = [self._bought[number].values for number in self._numbers[: self.taught]]
+        keys = row_keys(points(np.vstack([self._train, *taught])))
+        learnt = set(keys)
+        rows, stream = points(values), points(recent)
+        known = np.array([key in learnt for key in row_keys(rows)])
+        # A purchase is among the recent rows because it was one of them, which is no repeat.
+        repeats = Counter(key for key in row_keys(stream) if key in learnt)
+        repeats -= Counter(keys[len(self._train) :])
+        return fair_rows(rows, known, stream, repeats.total() / max(len(stream), 1))
 
     def _fold(self, wanted: int) -> Floats:
         values, codes = self._values, self._labelled.codes

@@ -49,7 +49,11 @@ def _bought(status: Facts) -> Figure:
 
 def _accuracy(estimates: Facts) -> Figure:
     name, now, test = "Accuracy now", estimates["current_accuracy"], estimates["test"]
-    tested = f" On the test rows it is {wording.point(test['accuracy'])}." if test else ""
+    tested = ""
+    if test and test["accuracy"]:
+        tested = f" On the test rows it is {wording.point(test['accuracy'])}."
+    if test and (words := wording.left_out(test["learnt"], test["copies"])):
+        tested += f" Of the test rows, {words}."
     if now is None:
         return Figure(name, _UNKNOWN, sentence(estimates["cannot_tell"]) + tested)
     if now["rough"]:
@@ -134,7 +138,7 @@ def _learning(status: Facts, curves: Facts) -> Section | None:
 
     if (test := curves.get("test")) and len(test["labels"]) > 1:
         rows = counted(status["estimates"]["test"]["rows"], "test row")
-        text = f"Measured at each refit on {rows}, which are never learnt from."
+        text = f"Measured at each refit on {rows} that the model has not learnt."
         series = [
             line("accuracy", "line", "accent", test, "accuracy"),
             line("macro-F1", "line", "c2", test, "macro_f1"),

@@ -22,6 +22,7 @@ def page_for(folder: Path) -> Page:
         status, curves = read_status(ledger), ledger.history().get("assessment", {})
         if status["command"] == "select" and has_record:
             page = selection_page(SelectionRecord.read(folder))
+            page.settings = {**page.settings, "model": status["settings"]["model"]}
         else:
             page = stream_page(ledger, status)
         page.figures = answers.figures(status, curves)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from confacq_stream._arrays import Floats, Mask
+from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
 from confacq_stream._settings import ModelSettings
 from confacq_stream.formats.tables.options import TableOptions
@@ -22,7 +22,9 @@ from confacq_stream.trust import current
 from confacq_stream.trust.accept import RISK, certify, fewest_labels
 from confacq_stream.trust.cases import Fitted
 from confacq_stream.trust.chance import NEAREST, RIGHT
+from confacq_stream.trust.fair import fair_rows
 from confacq_stream.trust.summary import is_rough
+from confacq_stream.trust.wording import left_out
 
 _WILD = 100  # times the usual distance to the labelled rows
 
@@ -36,6 +38,7 @@ class Basis:
     fitted: Fitted
     fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # unseen by M and f
     like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # what f was fitted on
+    drawn: list[Purchase] = field(default_factory=list)  # at random, to certify on
     scarcity: float = 0.0
     cannot_tell: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -82,16 +85,30 @@ class Basis:
         else:
             held = [purchase.number for purchase in fair]
             basis = cls(given, scorer_without(fair, None), evidence.fit(without=held))
-        if accept is not None and fair:
-            values = np.array([purchase.values for purchase in fair])
-            basis.fair = basis.scorer.cases(values, [purchase.label for purchase in fair])
+        basis.drawn = fair if accept is not None else []
         basis.scarcity = evidence.scarcity
         basis.cannot_tell = engine.assessment.lacking(basis.fitted.cases)
         basis.like = evidence.folds if evidence.changed_at is None else evidence.arrivals(since)
         return basis
 
+    def fair_cases(
+        self, values: Values, labels: list[Any], scored: Values, signals: Floats
+    ) -> Floats:
+        """The cases of those labelled rows that are a fair test for the `scored` ones."""
+        cases, points = self.scorer.cases(values, labels), self.scorer.classifier.space.points
+        learnt, share_learnt = cases[:, NEAREST] == 0, (signals[:, NEAREST] == 0).mean()
+        found = fair_rows(points(values), learnt, points(scored), share_learnt)
+        if words := left_out(found.learnt, found.copies):
+            self.notes.append(f"Of {len(cases):,} labelled rows, {words}.")
+        return np.asarray(cases[found.kept])
+
     def take_labelled(self, cases: Floats, to_certify: bool) -> None:
         """f learns from them, unless they are to test it. If it has no others, a few are spared."""
+        if len(cases) < FEWEST_LABELLED:
+            raise InputError(
+                f"a probability needs at least {FEWEST_LABELLED} labelled rows, but only "
+                f"{len(cases)} are neither training rows nor copies of each other"
+            )
         self.like, self.cannot_tell = cases, None
         if to_certify:
             spared = np.zeros(len(cases), np.bool_)
@@ -109,7 +126,12 @@ def score_file(
     batch, scorer = read_usable(path, basis.given, reading), basis.scorer
     codes, signals = scorer.signals(batch.values)
     if labelled is not None:
-        basis.take_labelled(_read_cases(labelled, basis, reading, signals), accept is not None)
+        cases = basis.fair_cases(*_read_labelled(labelled, basis, reading), batch.values, signals)
+        basis.take_labelled(cases, accept is not None)
+    elif basis.drawn:
+        values = np.array([purchase.values for purchase in basis.drawn])
+        labels = [purchase.label for purchase in basis.drawn]
+        basis.fair = basis.fair_cases(values, labels, batch.values, signals)
     chances, confidences = (
         basis.fitted.chance.of(signals),
         scorer.measure(batch.values).confidences(),
@@ -136,17 +158,16 @@ def score_file(
     return columns, summary | {"notes": [*basis.given.notes, *basis.notes]}
 
 
-def _read_cases(path: Path, basis: Basis, reading: TableOptions, scored: Floats) -> Floats:
+def _read_labelled(path: Path, basis: Basis, reading: TableOptions) -> tuple[Values, list[Any]]:
     known = read_usable(path, basis.given, reading)
     if not known.has_labels:
         raise InputError(f"{path} has no column {reading.label!r}: name it with `label`")
-    cases = basis.scorer.checked_cases(known.values, [known.label(n) for n in range(len(known))])
-    # Some repeats are fair, if the scored rows have as many.
-    repeats, usual = cases[:, NEAREST] == 0, len(cases) * (scored[:, NEAREST] == 0).mean()
-    if repeats.sum() <= usual + 3 * usual**0.5:
-        return cases
-    basis.notes.append(f"Labelled rows left out for being training rows too: {repeats.sum():,}.")
-    return np.asarray(cases[~repeats])
+    rows = np.flatnonzero([known.label(row) is not None for row in range(len(known))])
+    if len(rows) < FEWEST_LABELLED:
+        raise InputError(
+            f"a probability needs at least {FEWEST_LABELLED} labelled rows, not {len(rows)}"
+        )
+    return known.values[rows], [known.label(row) for row in rows.tolist()]
 
 
 def _accuracy(basis: Basis, signals: Floats) -> dict[str, Any]:

@@ -7,9 +7,12 @@ their wealth ever reaches 1 / `FALSE_ALARMS` is at most `FALSE_ALARMS`. After a 
 every value grow rich. The alarm waits for the poorest.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from confacq_stream._arrays import Arrays, Floats
+import numpy as np
+from scipy.special import entr
+
+from confacq_stream._arrays import Arrays, Floats, Mask
 
 FALSE_ALARMS = 0.05
 LEAST_MULTIPLIER = 0.5
@@ -21,23 +24,27 @@ _ABOVE = np.array([0, 0.05, 0.15, 0.4, 0.9]) * LEAST_MULTIPLIER / _HIGH
 _BELOW = np.array([0.05, 0.15, 0.35, 0.7]) * LEAST_MULTIPLIER / (1 - _LOW)
 _PATIENCE = 500  # half the capital has changed sides after this many labels
 _MOST_WEALTH = 1e100
-_KEPT = np.array([1, 1, 1, 0.97, 0.97])
+
+
+class Fall(NamedTuple):
+    first: int  # the place of the first label after the fall
+    before: float
+    after: float
 
 
 class FallAlarm:
     def __init__(self) -> None:
         self._above: Floats = np.ones(_ABOVE.shape)
         self._below: Floats = np.zeros(_BELOW.shape)
-        # Labels; then the weight of the right ones and of all, ever and lately.
-        self._tally = np.zeros(5)
+        self.labels = 0
 
     def update(self, right: bool, multiplier: float) -> bool:
         """Whether accuracy has fallen, after one more label.
 
         Its sample was bought with `multiplier` times the chance of a uniform draw.
         """
-        earlier, weights = self._reserve(), [right / multiplier, 1 / multiplier]
-        self._tally = self._tally * _KEPT + [1, *weights, *weights]
+        earlier = self._reserve()
+        self.labels += 1
         reserve = self._reserve()
         fresh = (earlier - reserve) * self._above.mean(axis=1, keepdims=True) / _BELOW.shape[1]
         self._below = (self._below + fresh) * (1 - _BELOW * (right - _LOW) / multiplier)
@@ -47,16 +54,26 @@ class FallAlarm:
         poorest = (reserve * self._above.mean(axis=1) + self._below.sum(axis=1)).min()
         return bool(poorest >= 1 / FALSE_ALARMS)
 
-    def levels(self) -> tuple[float, float]:
-        """The accuracy before the latest few dozen labels, and in them."""
-        _, right, weight, right_lately, weight_lately = self._tally.tolist()
-        return (right - right_lately) / (weight - weight_lately), right_lately / weight_lately
-
     def state(self) -> Arrays:
-        return {"above": self._above, "below": self._below, "tally": self._tally}
+        return {"above": self._above, "below": self._below, "tally": np.array([self.labels])}
 
     def restore(self, state: Arrays) -> None:
-        self._above, self._below, self._tally = state["above"], state["below"], state["tally"]
+        self._above, self._below = state["above"], state["below"]
+        self.labels = int(state["tally"][0])
 
     def _reserve(self) -> float:
-        return float(_PATIENCE / (_PATIENCE + self._tally[0]))
+        return _PATIENCE / (_PATIENCE + self.labels)
+
+
+def locate_fall(right: Mask, weights: Floats) -> Fall:
+    """Split the labels where two levels of accuracy, the later one lower, are likeliest."""
+    hits, totals = np.cumsum(right * weights), np.cumsum(weights)
+    before = (hits[:-1] / totals[:-1]).clip(0, 1)
+    after = ((hits[-1] - hits[:-1]) / (totals[-1] - totals[:-1])).clip(0, 1)
+    misfit = totals[:-1] * _entropy(before) + (totals[-1] - totals[:-1]) * _entropy(after)
+    last = int(np.where(after < before, misfit, np.inf).argmin())
+    return Fall(last + 1, float(before[last]), float(after[last]))
+
+
+def _entropy(share: Floats) -> Floats:
+    return np.asarray(entr(share) + entr(1 - share))

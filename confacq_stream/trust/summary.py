@@ -37,7 +37,8 @@ def summarise(status: Mapping[str, Any], bought: Columns, explored: bool) -> dic
         "cannot_tell": assessed.get("cannot_tell", _NOT_ASSESSED),
         "accuracy_by_share": curve,
         "unchecked": curve and sum(accuracy >= PROMISED for accuracy in curve) / len(curve),
-        "test": assessed.get("test"),
+        # A run that was stored before rows were left out has no counts of them.
+        "test": (test := assessed.get("test")) and {"learnt": 0, "copies": 0} | test,
         "periods": _periods(assessed.get("periods", []), bought),
     }
 

@@ -36,6 +36,13 @@ def latest_labels(added: Mapping[str, Any]) -> str:
     return f"the latest {added['labels']:,} labels {verb} {abs(change):.1f} ± {reach:.1f} points"
 
 
+def left_out(learnt: int, copies: int) -> str:
+    """The labelled rows that were no fair test, or "" if there were none."""
+    counts = {"that the model has learnt": learnt, "that repeat another": copies}
+    parts = [f"{count:,} {which}" for which, count in counts.items() if count]
+    return f"left out {' and '.join(parts)}" if parts else ""
+
+
 def _digits(estimate: Mapping[str, Any]) -> int:
     return int(estimate["high"] - estimate["low"] < _TENTHS_UNDER and not estimate.get("rough"))
 

@@ -20,7 +20,9 @@ def read_status(ledger: LedgerView) -> dict[str, Any]:
     estimates = summarise(
         engine, ledger.purchase_columns(*COLUMNS), settings.explores and not rounds
     )
-    engine.pop("assessment", None)  # raw sums, whose meaning is in the estimates
+    assessed = engine.pop("assessment", {})  # raw sums, whose meaning is in the estimates
+    # Where probabilities come with each row, the default model was never used.
+    unused = {"model": None} if assessed.get("remote_model") else {}
     warnings = [*engine["warnings"], *facts.get("warnings", [])]
     if future := counts["future_times"]:
         warnings.append(f"{future:,} rows had a time in the future, which was taken as now")
@@ -46,7 +48,7 @@ def read_status(ledger: LedgerView) -> dict[str, Any]:
         "events": [event._asdict() for event in ledger.events(_EVENTS_SHOWN)],
         "agreement": agreement(ledger.answers()),
         "estimates": estimates,
-        "settings": settings.model_dump(),
+        "settings": settings.model_dump() | unused,
         **rounds,
     }
 
