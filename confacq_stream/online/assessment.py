@@ -19,14 +19,18 @@ from confacq_stream.online.settings import Settings
 from confacq_stream.online.snapshot import Part, Stored
 from confacq_stream.online.stream_sample import RECENT_ROWS, StreamSample, Sums
 from confacq_stream.trust import current
-from confacq_stream.trust.cases import NUMBER, Fitted, fading
+from confacq_stream.trust.cases import LEARNT, NUMBER, Fitted, fading
 from confacq_stream.trust.estimates import Sample
+from confacq_stream.trust.wording import TOO_SCARCE
 
 _FEWEST_ROWS = 25
 _FEWEST_CASES, _FEWEST_AFTER_A_CHANGE = 20, 50
 _SHARE_DRAWN = 0.2  # of the fair draw, once there are enough recent rows
 _LABELS_PER_REFRESH, _LABELS_PER_LOOK = 25, 5
+# It is no surprise that a model was often wrong while it had under this share of its labels.
+_LIKE_MODEL = 2 / 3
 
+_UNCHECKED = "too few labels have been checked against it"
 _DRIFTED = "the stream has drifted"
 _FOREIGN = "the stream is unlike the training rows"
 _MEANING = "new labels disagree with those of similar rows"
@@ -167,7 +171,8 @@ class Assessment(Part):
     def lacking(self, cases: float) -> str:
         """Why so many cases are too few to judge by, if they are."""
         if self.evidence.changed_at is None:
-            return "too few labels have been checked against it" if cases < _FEWEST_CASES else ""
+            reason = TOO_SCARCE if self.evidence.too_scarce else _UNCHECKED
+            return reason if cases < _FEWEST_CASES else ""
         if (short := _FEWEST_AFTER_A_CHANGE - int(cases)) > 0:
             return f"{self._cause}, and it takes about {short} more labels to judge it again"
         return ""
@@ -208,7 +213,9 @@ class Assessment(Part):
         if evidence.changed_at is None and current.is_foreign(recent, evidence.folds):
             self._note_change(_FOREIGN)
         fitted = evidence.fit()
-        if current.is_surprising(fitted.chance, evidence.arrivals(evidence.changed_at)):
+        cases = evidence.arrivals(evidence.changed_at)
+        alike = cases[:, LEARNT] >= _LIKE_MODEL * evidence.learnt
+        if current.is_surprising(fitted.chance, cases[alike]):
             self._note_change(_SURPRISING)
             fitted = evidence.fit()
         evidence.chance, self._cases = fitted

@@ -12,11 +12,12 @@ from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.online.records import Purchase
 from confacq_stream.online.snapshot import Part, Stored
-from confacq_stream.trust import cases, current
+from confacq_stream.trust import cases
 from confacq_stream.trust.cases import LEARNT, NUMBER, PREDICTED, Fitted
 from confacq_stream.trust.chance import NEAREST, RIGHT, Chance
 from confacq_stream.trust.fair import FairRows, fair_rows, row_keys
 from confacq_stream.trust.folds import FOLDS, coded, fair_cases
+from confacq_stream.trust.scarcity import Scarcity, too_scarce
 from confacq_stream.trust.signals import Labelled, signals, strangeness
 
 # These bound the cost of a purchase, however many labels there are.
@@ -73,11 +74,21 @@ class Evidence(Part):
         return len(self._train) + len(self._numbers)
 
     @property
-    def scarcity(self) -> float:
-        """From 0 to 1: how much better M is than the lesser models whose cases f learns from."""
+    def scarcity(self) -> Scarcity:
+        """How the classifier differs from the lesser models that made the cases."""
         if not len(self.folds) and not self.taught:
-            return 0.0
-        return current.scarcity(self.learnt, len(self._classifier.classes))
+            return Scarcity()
+        taught = (self._bought[number] for number in self._numbers[: self.taught])
+        cold = sum(purchase.probability_correct is None for purchase in taught)
+        return Scarcity.of(self._learnt_codes, len(self._classifier.classes), cold)
+
+    @property
+    def too_scarce(self) -> bool:
+        return self._classifier.can_refit and too_scarce(self._learnt_codes)
+
+    @property
+    def _learnt_codes(self) -> Codes:
+        return self._labelled.codes[: self._given + self.taught]
 
     def state(self) -> Stored:
         return super().state() | self.chance._asdict()

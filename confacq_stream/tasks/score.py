@@ -23,8 +23,10 @@ from confacq_stream.trust.accept import RISK, certify, fewest_labels
 from confacq_stream.trust.cases import Fitted
 from confacq_stream.trust.chance import NEAREST, RIGHT
 from confacq_stream.trust.fair import fair_rows
+from confacq_stream.trust.folds import coded
+from confacq_stream.trust.scarcity import Scarcity, too_scarce
 from confacq_stream.trust.summary import is_rough
-from confacq_stream.trust.wording import left_out
+from confacq_stream.trust.wording import TOO_SCARCE, left_out
 
 _WILD = 100  # times the usual distance to the labelled rows
 
@@ -39,7 +41,7 @@ class Basis:
     fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # unseen by M and f
     like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # what f was fitted on
     drawn: list[Purchase] = field(default_factory=list)  # at random, to certify on
-    scarcity: float = 0.0
+    scarcity: Scarcity = field(default_factory=Scarcity)
     cannot_tell: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -47,8 +49,12 @@ class Basis:
     def of_training(cls, given: Given, settings: ModelSettings) -> Self:
         classifier = start_classifier(given, settings)
         scorer = Scorer(classifier, given.train, given.labels, settings.seed)
-        scarcity = current.scarcity(len(given.labels), len(classifier.classes))
-        return cls(given, scorer, scorer.by_folds(), like=scorer.folds, scarcity=scarcity)
+        codes = coded(classifier, given.labels)
+        basis = cls(given, scorer, scorer.by_folds(), like=scorer.folds)
+        basis.scarcity = Scarcity.of(codes, len(classifier.classes))
+        if classifier.can_refit and too_scarce(codes):
+            basis.cannot_tell = TOO_SCARCE
+        return basis
 
     @classmethod
     def of_state(cls, folder: Path, model: str | None, accept: float | None) -> Self:
@@ -116,7 +122,7 @@ class Basis:
             self.fair = self.like = cases[~spared]
             cases = cases[spared]
         if len(cases):
-            self.fitted, self.scarcity = refined(self.fitted, cases), 0.0
+            self.fitted, self.scarcity = refined(self.fitted, cases), Scarcity()
 
 
 def score_file(
@@ -173,7 +179,7 @@ def _read_labelled(path: Path, basis: Basis, reading: TableOptions) -> tuple[Val
 def _accuracy(basis: Basis, signals: Floats) -> dict[str, Any]:
     fitted, scarcity, reason = basis.fitted, basis.scarcity, basis.cannot_tell
     if len(basis.fair) >= FEWEST_LABELLED and basis.like is basis.fair:
-        fitted, scarcity = refined(fitted, basis.fair), 0.0
+        fitted, scarcity = refined(fitted, basis.fair), Scarcity()
     if fitted.cases < FEWEST_LABELLED:
         reason = reason or "too few labelled rows are new to the model; `labelled` gives more"
     elif current.is_foreign(signals, basis.like):

@@ -14,6 +14,7 @@ from confacq_stream.runtime.ledger.view import LedgerView
 from confacq_stream.runtime.state.given import Given, read_given, start_classifier, stored_settings
 from confacq_stream.tasks.export import LabelledRows
 from confacq_stream.tasks.sheets import write_for, write_sheet
+from confacq_stream.trust.scarcity import too_scarce
 
 _FEWEST = 10
 _FEW_A_CLASS = 10
@@ -74,6 +75,8 @@ def _judge(
     classes = len(set(labels))
     if len(labels) < _FEWEST or classes < 2:
         raise InputError(f"judging labels takes at least {_FEWEST} of them, in two or more classes")
+    if too_scarce(np.unique(labels, return_inverse=True)[1].astype(np.int32)):
+        raise InputError("most classes have only one or two labels, so every one would look wrong")
     shares, rivals = suspicion(start_classifier(given, settings), values, labels, settings.seed)
     found = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > 1 / 2)].tolist()
     judged: dict[str, Any] = {"labelled_as": labels, "suggested": rivals, "suspicion": shares}

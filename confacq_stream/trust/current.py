@@ -6,14 +6,12 @@ from confacq_stream._arrays import Floats
 from confacq_stream.trust.cases import Fitted
 from confacq_stream.trust.chance import NEAREST, RIGHT, Chance
 from confacq_stream.trust.estimates import Sample, interval
+from confacq_stream.trust.scarcity import Scarcity
 
 # Folds share their training rows, so their cases tell less than as many fresh ones would.
 _OVERLAP = 2.0
 # f has four coefficients and cannot be quite right. This is its error, in units of √(p (1 − p)).
 _MISFIT = 0.025
-# With a few labels a class, a model that lacks a fifth of them makes about a tenth more errors,
-# beyond what its signals show.
-_FEW_A_CLASS, _FOLDS_HANDICAP = 4, 0.1
 _CLEAR_ERROR = 2.5  # in standard errors
 _STRETCHES = (25, 50, 100, 200, 400)
 _SURPRISING = 3.5  # in standard errors
@@ -24,13 +22,8 @@ _LEAST_SPREAD = 0.25  # or a few errors in a row would be news where most labels
 _CURVE_STEPS = 50
 
 
-def scarcity(labels: int, classes: int) -> float:
-    """1 where a class has only a few labels, and falling to 0."""
-    return min(1.0, _FEW_A_CLASS * classes / max(labels, 1))
-
-
 def current_accuracy(
-    fitted: Fitted, recent: Floats, scarcity: float, bought: tuple[Floats, Sample] | None = None
+    fitted: Fitted, recent: Floats, scarcity: Scarcity, bought: tuple[Floats, Sample] | None = None
 ) -> dict[str, float]:
     """From the signals of `recent` samples.
 
@@ -38,10 +31,10 @@ def current_accuracy(
     """
     (chance, cases), chances = fitted, fitted.chance.of(recent)
     mean = float(chances.mean())
-    unseen_gain = _FOLDS_HANDICAP * scarcity * min(mean, 1 - mean)
+    unseen_gain, its_variance = scarcity.correction(mean, cases)
     mean += unseen_gain
     variance = _OVERLAP * chance.variance_of_mean(recent) + chances.var() / len(chances)
-    variance += _MISFIT**2 * mean * (1 - mean) + unseen_gain**2 + cases**-2
+    variance += _MISFIT**2 * mean * (1 - mean) + its_variance + cases**-2
     if bought is not None:
         checked, sample = bought
         error, noise = sample.error(checked[:, RIGHT], chance.of(checked))

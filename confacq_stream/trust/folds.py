@@ -10,6 +10,7 @@ from confacq_stream._arrays import Codes, Floats, Mask, Values
 from confacq_stream._errors import InputError
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.trust.chance import RIGHT
+from confacq_stream.trust.scarcity import too_scarce
 from confacq_stream.trust.signals import Labelled, signals
 
 FOLDS = 5
@@ -19,9 +20,9 @@ _MOST_CASES = 2000
 def fair_cases(
     classifier: Classifier, values: Values, codes: Codes, seed: int, wanted: int = _MOST_CASES
 ) -> Floats:
-    """Cases from as few folds as give `wanted` of them. None, if the model cannot be fitted."""
+    """Cases from as few folds as give `wanted` of them. None, if folds cannot judge it."""
     found = [np.empty((0, RIGHT + 1))]
-    if not classifier.can_refit or len(codes) < FOLDS or wanted < 1:
+    if not classifier.can_refit or len(codes) < FOLDS or wanted < 1 or too_scarce(codes):
         return found[0]
     points = classifier.space.points(values)
     for held in _folds(len(codes), seed)[: ceil(wanted * FOLDS / len(codes))]:

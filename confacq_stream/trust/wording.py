@@ -6,6 +6,8 @@ from typing import Any
 
 from confacq_stream._text import listed
 
+TOO_SCARCE = "most classes have only one or two labels, and it takes more to test the model"
+
 _TENTHS_UNDER = 0.03  # the width of an interval
 
 

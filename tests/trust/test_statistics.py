@@ -12,6 +12,7 @@ from confacq_stream.trust.cases import Fitted
 from confacq_stream.trust.chance import Chance
 from confacq_stream.trust.current import accuracy_by_share, current_accuracy, is_surprising
 from confacq_stream.trust.estimates import Sample, Totals
+from confacq_stream.trust.scarcity import Scarcity
 
 TRUTH = Chance(np.array([1.0, 0.8, 0.2, 6.0]))
 
@@ -38,7 +39,7 @@ def test_a_model_that_is_always_or_never_right_gets_a_true_interval(right):
     rows = cases(200)
     rows[:, 4] = right
     fitted = Fitted(Chance().updated(rows), len(rows))
-    found = current_accuracy(fitted, rows, scarcity=0)
+    found = current_accuracy(fitted, rows, Scarcity())
     assert 0 <= found["low"] <= found["estimate"] <= found["high"] <= 1
     assert abs(found["estimate"] - right) < 0.005
     assert 0.01 < found["high"] - found["low"] < 0.05
