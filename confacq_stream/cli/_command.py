@@ -13,7 +13,7 @@ from click.core import ParameterSource
 
 from confacq_stream._errors import InputError
 from confacq_stream.cli._config import options_by_key, read_config
-from confacq_stream.cli._output import note, with_flags
+from confacq_stream.cli._output import with_flags
 
 _CONFIG_PATH = "confacq.config"
 # Help lists these first, in this order, for commands that have many more.
@@ -58,7 +58,7 @@ class Command(click.Command):
         self.params.append(config)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        self._warn_of_passed_over_files(args)
+        self._refuse_repeated_files(args)
         try:
             return super().parse_args(ctx, args)
         except click.BadParameter as error:
@@ -78,13 +78,13 @@ class Command(click.Command):
                 f"there is not enough memory{cause}; give fewer rows or columns, or more memory"
             ) from None
 
-    def _warn_of_passed_over_files(self, args: list[str]) -> None:
-        """The last of a repeated flag wins, which with files looks as if all had been read."""
+    def _refuse_repeated_files(self, args: list[str]) -> None:
+        """Otherwise the last would win, and it would look as if all had been read."""
         flags = [argument.partition("=")[0] for argument in args]
         for key, option in options_by_key(self).items():
             is_input = isinstance(option.type, click.Path) and option.type.exists
             if is_input and not option.multiple and flags.count(f"--{key}") > 1:
-                note(f"Warning: --{key} takes one file, so only the last is read")
+                raise InputError(f"--{key} takes one file, and is given more than once")
 
     def sections(self, ctx: click.Context) -> dict[str, list[tuple[str, str]]]:
         """Each option's flags and description, by heading."""

@@ -12,6 +12,7 @@ import click
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from confacq_stream._errors import InputError
 from confacq_stream._settings import BaseSettings, Duration, first_fault
 from confacq_stream.cli._command import SectionOption
 
@@ -74,6 +75,39 @@ class Given(Generic[Model]):
     def build(self, **fallbacks: Any) -> Model:
         """The whole model. `fallbacks` stand in for settings that were not given."""
         return self.model.checked(**(fallbacks | self.values))
+
+
+unset_option = click.option(
+    "--unset",
+    metavar="FLAG",
+    multiple=True,
+    help="A flag, such as max-pending, to put back to its default. "
+    "Any other that is left out keeps the value that --state has. May be repeated.",
+)
+
+
+def fill_from_state(
+    folder: Path, command: str | None, unset: Collection[str], *groups: Given[Any]
+) -> None:
+    """Add to each group what the user left out and the state has."""
+    from confacq_stream.runtime.state.remembered import left_out
+
+    given = {name: value for group in groups for name, value in group.values.items()}
+    names = [flag.lstrip("-").replace("-", "_") for flag in unset]
+    for flag, name in zip(unset, names, strict=True):
+        if not any(name in group.model.model_fields for group in groups):
+            raise InputError(f"`unset` takes a setting, such as keep, and {flag!r} is not one")
+        if name in given:
+            raise InputError(f"`{name}` is both given and named by `unset`")
+    for name, value in left_out(folder, command, given, names).items():
+        for group in groups:
+            if name in group.model.model_fields:
+                group.values[name] = value
+
+
+def require_budget(settings: Given[Any]) -> None:
+    if "budget" not in settings.values:
+        raise InputError("`budget` is required")
 
 
 def settings_options(

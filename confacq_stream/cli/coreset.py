@@ -52,7 +52,7 @@ def coreset(
     out: Path,
     probability: str | None,
     weight_column: str,
-    spreadsheet: bool,
+    spreadsheet: bool | None,
     as_json: bool,
     settings: Given[CoresetSettings],
     scaling: Given[SpaceSettings],
@@ -76,7 +76,7 @@ def coreset(
         columns, result = draw_coreset(
             source, reading.build(), scale, probability, weight_column, chosen, advance
         )
-        write_table(out, columns, spreadsheet)
+        write_table(out, columns, bool(spreadsheet))  # they are rows to train on
     lines = {
         "kept": f"{result['size']:,} of {result['rows']:,} rows",
         "method": result["method"],

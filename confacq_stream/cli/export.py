@@ -27,9 +27,11 @@ _SHOWN = "judged rows weights effective_sample_size bought labelled confidence"
 _file_option = partial(click.option, cls=SectionOption, section=_FROM_FILES, type=IN_FILE)
 
 spreadsheet_option = click.option(
-    "--spreadsheet",
-    is_flag=True,
-    help="In CSV and TSV, put ' before text that a spreadsheet would run as a formula.",
+    "--spreadsheet/--no-spreadsheet",
+    default=None,
+    help="In CSV and TSV, text that a spreadsheet would run as a formula gets a ' before it, "
+    "except in rows to train on or pick from. --spreadsheet guards those too, and marks the file "
+    "as UTF-8 for Excel. --no-spreadsheet writes all text as it is, for programs.",
 )
 
 
@@ -77,7 +79,7 @@ def export(
     out: Path,
     what: str,
     weights: Any,
-    spreadsheet: bool,
+    spreadsheet: bool | None,
     model: str | None,
     as_json: bool,
     train: tuple[Path, ...] | None,
@@ -113,7 +115,7 @@ def export(
         from confacq_stream.tasks.suspects import suspects_in_files
 
         chosen = settings.build(**{"model": model} if model else {})
-        result |= suspects_in_files(train, reading.build(), chosen, out, spreadsheet)
+        result |= suspects_in_files(train, reading.build(), chosen, out, spreadsheet is not False)
     else:
         raise InputError(
             "give `state`; or `train` for `what` suspects, and `train` and `eval` for the regressor"
@@ -125,7 +127,7 @@ def export(
 
 
 def _from_state(
-    state: Path, what: str, out: Path, weights: Any, spreadsheet: bool, model: str | None
+    state: Path, what: str, out: Path, weights: Any, spreadsheet: bool | None, model: str | None
 ) -> dict[str, Any]:
     from confacq_stream.runtime.ledger.view import LedgerView
     from confacq_stream.runtime.state.status import read_totals
@@ -136,8 +138,10 @@ def _from_state(
         "purchases": partial(exports.export_purchases, weights=weights, spreadsheet=spreadsheet),
         "pending": partial(exports.export_pending, spreadsheet=spreadsheet),
         "answers": partial(exports.export_answers, spreadsheet=spreadsheet),
-        "suspects": partial(suspects_in_state, model=model, spreadsheet=spreadsheet),
-        "training": partial(exports.export_training, weights=weights, spreadsheet=spreadsheet),
+        "suspects": partial(suspects_in_state, model=model, spreadsheet=spreadsheet is not False),
+        "training": partial(
+            exports.export_training, weights=weights, spreadsheet=bool(spreadsheet)
+        ),
         "model": partial(exports.export_model, model=model),
         "pipeline": partial(exports.export_pipeline, model=model),
         "regressor": partial(exports.export_regressor, model=model),

@@ -8,6 +8,7 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Given,
+    fill_from_state,
     json_option,
     settings_options,
     state_option,
@@ -51,6 +52,12 @@ kafka_options = settings_options(
     default="",
     help="Who filled it in, if it has no annotator column. With names, the majority decides.",
 )
+@click.option(
+    "--correct",
+    is_flag=True,
+    help="Its labels replace those of other sheets. Without it, two sheets with no name that "
+    "disagree leave the row open.",
+)
 @model_option
 @json_option()
 @settings_options(
@@ -64,6 +71,7 @@ def label(
     file: Path,
     state: Path | None,
     annotator: str,
+    correct: bool,
     model: str | None,
     as_json: bool,
     reading: Given[TableOptions],
@@ -84,9 +92,13 @@ def label(
         for name, value in reading.values.items()
         if source(f"reading_{name}") is ParameterSource.COMMANDLINE
     }
-    readings = list(dict.fromkeys([TableOptions.checked(**typed), reading.build()]))
+    readings = [TableOptions.checked(**typed), reading.build()]
+    if state is not None:  # the file may be a copy of the pool, with its names for id and label
+        fill_from_state(state, None, (), reading)
+        names = reading.build().model_dump(include={"id", "label"})
+        readings.append(readings[1].model_copy(update=names))
     with open_queue(state, model, kafka.values) as queue:
-        result = hand_in(file, readings, annotator.strip(), queue)
+        result = hand_in(file, list(dict.fromkeys(readings)), annotator.strip(), queue, correct)
         result = queue.totals() | result
     lines = {text: result[name] for name, text in _LINES.items() if result.get(name)}
     if result["corrected_ids"]:

@@ -10,11 +10,14 @@ from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Given,
     eval_option,
+    fill_from_state,
     json_option,
     out_option,
+    require_budget,
     settings_options,
     state_option,
     train_option,
+    unset_option,
 )
 from confacq_stream.cli._output import emit, note, progress, with_flags
 from confacq_stream.cli.export import spreadsheet_option
@@ -45,6 +48,7 @@ test_option = click.option(
 @test_option
 @state_option()
 @carry_over_option
+@unset_option
 @out_option("Where to write the purchases, in the format of its extension.", required=False)
 @spreadsheet_option
 @json_option()
@@ -78,8 +82,9 @@ def replay(
     test: Path | None,
     state: Path,
     carry_over: bool,
+    unset: tuple[str, ...],
     out: Path | None,
-    spreadsheet: bool,
+    spreadsheet: bool | None,
     as_json: bool,
     recorded: Path | None,
     recorded_model: tuple[Path, ...],
@@ -101,8 +106,10 @@ def replay(
         raise InputError("give LOG, a file to replay, or `brokers` and `prefix` to replay a topic")
     if log is not None and recorded is not None:
         raise InputError("give LOG or `recorded`, not both")
-    if recorded is None and "budget" not in settings.values:
-        raise InputError("`budget` is required")
+    if log is not None and replaying.values.get("resume"):
+        fill_from_state(state, "replay", unset, settings, reading, replaying)
+    if recorded is None:
+        require_budget(settings)
     options = replaying.build(carry_over=carry_over)
     if log is None and (options.resume or options.time):
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")

@@ -7,10 +7,13 @@ from confacq_stream.cli._logs import service_log
 from confacq_stream.cli._options import (
     Given,
     eval_option,
+    fill_from_state,
     json_option,
+    require_budget,
     settings_options,
     state_option,
     train_option,
+    unset_option,
 )
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.replay import carry_over_option, test_option
@@ -33,11 +36,12 @@ from confacq_stream.runtime.registry.settings import MessageSettings
 @test_option
 @state_option()
 @carry_over_option
+@unset_option
 @json_option()
 @settings_options(KafkaSettings, "kafka", "Kafka")
 @settings_options(MessageSettings, "messages", "Messages")
 @settings_options(DaemonSettings, "daemon", "Running")
-@settings_options(Settings, "settings", "Buying")
+@settings_options(Settings, "settings", "Buying", optional=["budget"])
 @settings_options(TableOptions, "reading", "Reading files")
 def run(
     train: tuple[Path, ...] | None,
@@ -45,6 +49,7 @@ def run(
     test: Path | None,
     state: Path,
     carry_over: bool,
+    unset: tuple[str, ...],
     as_json: bool,
     kafka: Given[KafkaSettings],
     messages: Given[MessageSettings],
@@ -55,13 +60,15 @@ def run(
     """Read samples and labels from Kafka, and send a request for each label worth buying.
 
     It runs until SIGTERM or Ctrl-C. Start it again with the same --state to carry on, after a
-    crash too, and with another --budget, --model or other settings if you like.
+    crash too. It keeps the settings that you leave out, and takes those that you give.
 
     Without --train it starts from no labels, or goes on with the rows that the state holds.
     """
-    groups = reading.build(), settings.build(), kafka.build(), messages.build(), daemon.build()
-    job = Job(state, *groups, train, evaluation, test, carry_over)
-    with service_log(job.daemon.log_format), stop_signals() as stop:
+    with service_log(daemon.build().log_format), stop_signals() as stop:
+        fill_from_state(state, "run", unset, reading, settings, kafka, messages, daemon)
+        require_budget(settings)
+        groups = reading.build(), settings.build(), kafka.build(), messages.build(), daemon.build()
+        job = Job(state, *groups, train, evaluation, test, carry_over)
         # Imported late, so that signals are handled during the seconds that this takes.
         from confacq_stream.runtime.daemon.startup import run_daemon
 

@@ -11,11 +11,13 @@ from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
     Given,
+    fill_from_state,
     json_option,
     out_option,
     settings_options,
     state_option,
     train_option,
+    unset_option,
 )
 from confacq_stream.cli._output import emit, facts, progress
 from confacq_stream.cli.export import spreadsheet_option
@@ -33,6 +35,7 @@ from confacq_stream.trust.wording import in_full
 @click.argument("rows", type=IN_FILE_OR_STDIN)
 @train_option(required=False)
 @state_option(required=False)
+@unset_option
 @click.option(
     "--labelled",
     type=IN_FILE,
@@ -54,10 +57,11 @@ def score(
     rows: Path,
     train: tuple[Path, ...] | None,
     state: Path | None,
+    unset: tuple[str, ...],
     labelled: Path | None,
     accept: float | None,
     out: Path,
-    spreadsheet: bool,
+    spreadsheet: bool | None,
     as_json: bool,
     settings: Given[ModelSettings],
     reading: Given[TableOptions],
@@ -74,13 +78,15 @@ def score(
 
     if accept != accept:
         raise InputError("`accept` must be a number between 0 and 1")
-    chosen, options = settings.build(), reading.build()
     # A config file may name both. Then --train wins, as it did before there was --state.
     source = click.get_current_context().get_parameter_source
     if state and source("state") is click.core.ParameterSource.COMMANDLINE:
         if source("train") is click.core.ParameterSource.COMMANDLINE:
             raise InputError("give `train` or `state`, not both")
         train = None
+    if state and not train:
+        fill_from_state(state, None, unset, reading)
+    chosen, options = settings.build(), reading.build()
     inputs = [rows, *(train or ()), labelled]
     check_target(out, state, inputs=inputs) if state else check_output(out, inputs=inputs)
     with progress("Scoring"):

@@ -13,10 +13,13 @@ from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Given,
     eval_option,
+    fill_from_state,
     json_option,
     out_option,
+    require_budget,
     settings_options,
     train_option,
+    unset_option,
 )
 from confacq_stream.cli._output import cell, emit, facts, progress
 from confacq_stream.cli.export import spreadsheet_option
@@ -46,9 +49,10 @@ from confacq_stream.offline.settings import SelectSettings
     "--resume",
     is_flag=True,
     help="Pick another --budget rows, having learnt from the labels in --state. "
-    "The training rows, columns, model and objective need not be given again.",
+    "The training rows, columns, budget, model and objective need not be given again.",
 )
 @carry_over_option
+@unset_option
 @test_option
 @click.option(
     "--candidates",
@@ -62,7 +66,7 @@ from confacq_stream.offline.settings import SelectSettings
 )
 @spreadsheet_option
 @json_option()
-@settings_options(SelectSettings, "settings", "Selecting")
+@settings_options(SelectSettings, "settings", "Selecting", optional=["budget"])
 @settings_options(TableOptions, "reading", "Reading files")
 def select(
     pool: Path,
@@ -72,10 +76,11 @@ def select(
     state: Path | None,
     resume: bool,
     carry_over: bool,
+    unset: tuple[str, ...],
     test: Path | None,
     candidates: bool,
     dask: str | None,
-    spreadsheet: bool,
+    spreadsheet: bool | None,
     as_json: bool,
     settings: Given[SelectSettings],
     reading: Given[TableOptions],
@@ -95,17 +100,23 @@ def select(
     from confacq_stream.tasks.cluster import connect
     from confacq_stream.tasks.export import check_target
     from confacq_stream.tasks.select import Job, select_once, write_candidates
-    from confacq_stream.tasks.select_rounds import Keeping, earlier_flags, select_round
-    from confacq_stream.tasks.selection_record import made_by
+    from confacq_stream.tasks.select_rounds import Keeping, select_round
+    from confacq_stream.tasks.selection_record import made_by, settings_without_ledger
 
     if "resume" not in typed and (state is None or made_by(state) not in (None, "select")):
         resume = False  # a config file's `resume` is meant for the replay that shares it
-    lasting, columns = earlier_flags(state, settings.values) if state and resume else ({}, {})
-    chosen = settings.build(**lasting)
+    if state and resume:
+        fill_from_state(state, "select", unset, settings, reading)
+    elif state and made_by(state) not in (None, "select") and not candidates:
+        if source("state") is ParameterSource.COMMANDLINE:
+            raise InputError(f"the state in {state} was made by confacq {made_by(state)}")
+        state = None  # a config file may name one state for all commands
+    require_budget(settings)
+    chosen = settings.build(**settings_without_ledger(state) if state and resume else {})
     check_target(out, state, inputs=(pool, *(train or ()), evaluation, test))
     with connect(dask) if dask else nullcontext() as cluster, progress("Reading") as advance:
         files = pool, train or (), evaluation, out, spreadsheet
-        job = Job(*files, chosen, reading.build(**columns), cluster, advance)
+        job = Job(*files, chosen, reading.build(), cluster, advance)
         if candidates:
             result = write_candidates(job)
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}

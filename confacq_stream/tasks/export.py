@@ -37,7 +37,7 @@ def check_target(
 
 
 def export_purchases(
-    ledger: LedgerView, out: Path, weights: Weights | None = None, spreadsheet: bool = False
+    ledger: LedgerView, out: Path, weights: Weights | None = None, spreadsheet: bool | None = None
 ) -> dict[str, Any]:
     columns, payloads = _purchases(ledger)
     summary = {"rows": len(payloads), "notes": []}
@@ -48,7 +48,15 @@ def export_purchases(
     return summary
 
 
-def export_pending(ledger: LedgerView, out: Path, spreadsheet: bool) -> dict[str, Any]:
+def export_round(ledger: LedgerView, out: Path, first: int, spreadsheet: bool | None) -> None:
+    """The sheet of a selection's last round, whose purchases are numbered from `first`."""
+    columns, payloads = _purchases(ledger)
+    del columns["probability"], columns["reason"]
+    columns = {name: cells[first:] for name, cells in columns.items()}
+    write_for(ledger, out, columns, payloads[first:], spreadsheet)
+
+
+def export_pending(ledger: LedgerView, out: Path, spreadsheet: bool | None) -> dict[str, Any]:
     """A sheet of the requests that are still open, ties included."""
     columns, payloads = _purchases(ledger)
     is_open = [state == "pending" for state in ledger.purchase_columns("state")["state"]]
@@ -57,7 +65,7 @@ def export_pending(ledger: LedgerView, out: Path, spreadsheet: bool) -> dict[str
     return {"rows": sum(is_open)}
 
 
-def export_answers(ledger: LedgerView, out: Path, spreadsheet: bool) -> dict[str, Any]:
+def export_answers(ledger: LedgerView, out: Path, spreadsheet: bool | None) -> dict[str, Any]:
     """Every answer in the order in which it came, whether or not it stands."""
     answers, ids = ledger.answers(), ledger.purchase_columns("id")["id"]
     columns = {

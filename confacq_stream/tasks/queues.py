@@ -1,12 +1,14 @@
 """The two places where requests wait for answers: a state folder, and a daemon's topics."""
 
 import hashlib
+import json
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +16,12 @@ from confacq_stream._errors import InputError
 from confacq_stream.formats.wire.messages import Label, validated
 from confacq_stream.learning.labels import RefusedLabel
 from confacq_stream.runtime.kafka.settings import KafkaSettings
+from confacq_stream.runtime.labelling.answers import NAMELESS, Ballot, ballots
 from confacq_stream.runtime.labelling.queue import Question, Queue, Receipt, Reply
 from confacq_stream.runtime.ledger.lock import is_locked
-from confacq_stream.runtime.ledger.records import Checkpoint
+from confacq_stream.runtime.ledger.records import Checkpoint, Source
 from confacq_stream.runtime.ledger.view import LedgerView
+from confacq_stream.runtime.state.carrying import cells_of
 from confacq_stream.runtime.state.folder import State
 from confacq_stream.tasks.selection_record import FILE_NAME, holds_ledger, made_by
 from confacq_stream.tasks.sheets import known_classes
@@ -62,8 +66,8 @@ class StateQueue:
         self.name = folder.resolve().name
         if (folder / FILE_NAME).exists() and not holds_ledger(folder):
             raise InputError(
-                f"{folder} is from an earlier release, which kept no ledger. The select command "
-                "that made it picks the same rows again, and now keeps one"
+                f"{folder} is from an earlier release, which kept no ledger. Another round, by "
+                "confacq select with `resume`, makes one"
             )
         with LedgerView.open(folder) as ledger:
             if ledger.fixed().get("command") == "run" and is_locked(folder):
@@ -102,17 +106,45 @@ class StateQueue:
                 for p, s in filter(None, map(ledger.find, ids))
             ]
 
-    def answer(self, replies: Sequence[Reply]) -> Receipt:
+    def sent(self, id: str) -> Mapping[str, Any]:
+        features, payload = map(json.loads, self._received[id])
+        return cells_of(Source(features=features, payload=payload))
+
+    @cached_property
+    def _received(self) -> dict[str, list[str]]:
+        with LedgerView.open(self._folder) as ledger:
+            columns = ledger.purchase_columns("id", "features", "payload").values()
+        return {id: texts for id, *texts in zip(*columns, strict=True)}
+
+    def ballots(self, but_from: str | None) -> Mapping[str, Ballot]:
+        with LedgerView.open(self._folder) as ledger:
+            ids, cast = ledger.purchase_columns("id")["id"], ballots(ledger.answers())
+            sheets = ledger.facts().get("sheets", {})
+        own = {id for id, sheet in sheets.items() if but_from and sheet == _digest(but_from)}
+        return {ids[number]: ballot for number, ballot in cast.items() if ids[number] not in own}
+
+    def answer(self, replies: Sequence[Reply], sheet: str | None = None) -> Receipt:
         wait_for(self._folder)
         receipt, progress = Receipt(), Checkpoint()
         with State.reopen(self._folder, self._model) as state:
             with state.engine.one_refit():
                 for reply in replies:
                     _take(state, progress, reply, receipt)
+            if not receipt.outcomes:
+                return receipt
+            # Which sheet gave each nameless label, as a change to that sheet is a correction.
+            nameless = (a for a in progress.answers if a.annotator == NAMELESS and a.label)
+            if ids := [state.engine.purchases[answer.purchase].id for answer in nameless]:
+                origins = dict.fromkeys(ids, sheet and _digest(sheet))
+                progress.facts["sheets"] = state.ledger.facts().get("sheets", {}) | origins
             state.commit(progress, history=True)
             if error := state.engine.status()["refit_error"]:
                 receipt.warnings.append(f"the refit failed, and the last model stays: {error}")
         return receipt
+
+
+def _digest(path: str) -> str:
+    return hashlib.sha256(path.encode(errors="replace")).hexdigest()[:8]
 
 
 def _take(state: State, progress: Checkpoint, reply: Reply, receipt: Receipt) -> None:
@@ -157,7 +189,20 @@ class KafkaQueue:
             if r.id not in leaving_out
         ]
 
-    def answer(self, replies: Sequence[Reply]) -> Receipt:
+    def sent(self, id: str) -> Mapping[str, Any]:
+        return self._open.get(id, {})
+
+    @cached_property
+    def _open(self) -> dict[str, dict[str, Any]]:
+        """The client keeps only the requests that are still open."""
+        sources = {q.id: Source(features=q.features, payload=q.payload) for q in self.questions(())}
+        return {id: cells_of(source) for id, source in sources.items()}
+
+    def ballots(self, but_from: str | None) -> Mapping[str, Ballot]:
+        """A label message does not say which sheet it came from."""
+        return self.client._ballots
+
+    def answer(self, replies: Sequence[Reply], sheet: str | None = None) -> Receipt:
         labels, refused = [], {}
         for reply in replies:
             try:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from confacq_stream._progress import Progress
 from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.sources import files_of
 from confacq_stream.online.settings import Settings
 from confacq_stream.runtime.kafka.settings import KafkaSettings
 from confacq_stream.runtime.registry.settings import MessageSettings
 from confacq_stream.runtime.replay.log import paced, replay
+from confacq_stream.runtime.replay.reused_ids import refuse_reused_ids
 from confacq_stream.runtime.replay.settings import ReplayOptions
 from confacq_stream.runtime.state.given import (
     Given,
@@ -42,7 +44,12 @@ def replay_afresh(
 ) -> dict[str, Any]:
     chosen, run = paced(settings, 1), (files.reading, folder, settings, options, progress)
     if isinstance(source, Path):
-        return replay(source, files.with_test(_given(source, files, folder, chosen, options)), *run)
+        given = files.with_test(_given(source, files, folder, chosen, options))
+        if options.resume and files_of(source):
+            refuse_reused_ids(source, folder, given.space, files.reading, options.time)
+        flags = files.reading.model_dump(mode="json") | {"horizon": settings.get("horizon")}
+        flags |= options.model_dump(include={"time", "label_delay"})
+        return replay(source, replace(given, flags=flags), *run)
     # Kafka's client is slow to import.
     from confacq_stream.runtime.daemon.intake import MessageFormat
     from confacq_stream.runtime.replay.topic import given_from_topic, replay_topic

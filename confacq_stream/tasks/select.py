@@ -1,10 +1,12 @@
 """Selection on files."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import polars as pl
@@ -17,13 +19,15 @@ from confacq_stream.formats.tables.batches import Texts
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
 from confacq_stream.formats.tables.reading import Batch, read_rows
+from confacq_stream.formats.tables.sameness import same_features
 from confacq_stream.learning.labels import as_text
 from confacq_stream.offline.cluster import Scattered
 from confacq_stream.offline.selection import Problem, Selection, candidates, check_budget, select
 from confacq_stream.offline.settings import SelectSettings
-from confacq_stream.online.records import Purchase
+from confacq_stream.runtime.ledger.records import Source
 from confacq_stream.runtime.replay.bookmarks import shown
 from confacq_stream.runtime.replay.log import report_rejected
+from confacq_stream.runtime.state.carrying import cells_of
 from confacq_stream.runtime.state.given import Given, read_given, start_classifier
 from confacq_stream.tasks.cluster_reading import read_scattered
 from confacq_stream.tasks.sheets import with_payloads, write_sheet
@@ -36,7 +40,7 @@ class Job(NamedTuple):
     train: Sequence[Path]
     evaluation: Path | None
     out: Path
-    spreadsheet: bool
+    spreadsheet: bool | None
     settings: SelectSettings
     reading: TableOptions
     cluster: Any
@@ -112,19 +116,39 @@ class PoolFile:
         note = f"pool rows left out for having been asked for: {len(places):,}"
         return replace(self, offered=offered, notes=[*self.notes, note])
 
-    def told_apart(self, bought: Sequence[Purchase], prefix: str) -> Self:
-        """Row numbers serve as ids only while they stand for the rows that they stood for."""
-        batch = self.batch
-        if not (batch.ids.cells == pl.Series(batch.rows).cast(pl.String)).all():
-            return self
-        places = self.places([each.id for each in bought])
-        met = [each for each in bought if each.id in places and len(each.values)]
-        now = batch.values[np.array([places[each.id] for each in met], np.int64)]
-        if not met or np.allclose(now, [each.values for each in met], atol=1e-5, equal_nan=True):
-            return self
-        note = f"the rows are not those of earlier rounds, so their numbers get the prefix {prefix}"
-        batch = replace(batch, ids=Texts(prefix + batch.ids.cells))
-        return replace(self, batch=batch, notes=[*self.notes, note])
+    def source(self, at: int, values: Any) -> Source:
+        # The row's values are at hand, where the pool's may be on a cluster.
+        batch = replace(self.batch, values=cast(Values, {at: values}))
+        return Source(int(batch.rows[at]), features=batch.features(at), payload=batch.payload(at))
+
+    def told_apart(self, bought: Mapping[str, Mapping[str, Any]], round: int) -> Self:
+        """An id stands for the features that were `bought` under it. Other rows get a prefix.
+
+        A row that was bought with a prefix gets the same again, so that its label finds it.
+        """
+        batch, prefix, names = self.batch, f"round{round}-", defaultdict(list)
+        for id in bought:
+            for bare in {id, re.sub(r"^round\d+-", "", id)}:
+                names[bare].append(id)
+        places, known, reused = self.places(list(names)), {}, []
+        rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()
+        for (id, at), values in zip(places.items(), rows, strict=True):
+            cells = cells_of(self.source(at, values))
+            if same := [name for name in names[id] if same_features(bought[name], cells)]:
+                known[at] = same[0]
+            elif id in bought:
+                reused.append(at)
+        ids, notes = batch.ids.cells.clone(), list(self.notes)
+        if reused:
+            notes.append(
+                f"{len(reused):,} ids were bought with other features, so new rows that would "
+                f"share them get the prefix {prefix}"
+            )
+            are_row_numbers = (ids == pl.Series(batch.rows).cast(pl.String)).all()
+            ids = prefix + ids if are_row_numbers else ids.scatter(reused, prefix + ids[reused])
+        if known:
+            ids = ids.scatter(list(known), list(known.values()))
+        return replace(self, batch=replace(batch, ids=Texts(ids)), notes=notes)
 
     def select(self, problem: Problem) -> Selection:
         batch = self.batch
@@ -199,7 +223,7 @@ def write_candidates(job: Job) -> dict[str, Any]:
     columns = {name: [row[name] for row in records] for name in records[0]}
     if job.reading.keep or job.reading.embed:
         columns = with_payloads(columns, [batch.payload(at) for at in positions])
-    write_table(job.out, columns, job.spreadsheet)
+    write_table(job.out, columns, bool(job.spreadsheet))  # it is read again, as a pool
     found = {"seconds": stopwatch.seconds, "candidates": len(rows), "k": k, "notes": pool.notes}
     return pool.counts(0) | found
 

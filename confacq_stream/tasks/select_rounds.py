@@ -5,38 +5,37 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream.formats.tables.reading import read_values
-from confacq_stream.learning.catalogue import is_file
 from confacq_stream.learning.labels import RefusedLabel
 from confacq_stream.offline.selection import Problem, Selection
 from confacq_stream.offline.settings import SelectSettings
 from confacq_stream.online.records import Purchase
 from confacq_stream.online.settings import Settings
+from confacq_stream.runtime.labelling.answers import ballots
 from confacq_stream.runtime.labelling.rounds import COMMAND, Round, read_rounds
 from confacq_stream.runtime.ledger import lock, schema
-from confacq_stream.runtime.ledger.records import Checkpoint, Given, Source
+from confacq_stream.runtime.ledger.records import Checkpoint, Given
 from confacq_stream.runtime.ledger.view import LedgerView, NoLedgerError
 from confacq_stream.runtime.state import differences
+from confacq_stream.runtime.state.carrying import features_of
 from confacq_stream.runtime.state.folder import State
-from confacq_stream.runtime.state.given import read_test
+from confacq_stream.runtime.state.given import read_test, start_classifier
+from confacq_stream.runtime.state.remembered import ACROSS_ROUNDS, left_out
+from confacq_stream.tasks.export import export_round
 from confacq_stream.tasks.queues import wait_for
-from confacq_stream.tasks.select import Job, PoolFile, select_once
+from confacq_stream.tasks.select import Job, PoolFile
 from confacq_stream.tasks.selection_record import FILE_NAME, Pick, SelectionRecord, made_by
 from confacq_stream.tasks.sheets import known_classes, known_labels
 
 log = logging.getLogger(__name__)
 
 _EVALUATION_ROWS = 2000  # of the pool, which `status` judges the model on if there is no `eval`
-# What the engine and later rounds take over. The rest belongs to one round, or to one file.
-_LASTING = {"model", "scale", "seed", "objective", "policy", "classes"}
 _SPACE = ("embed", "embedder", "probabilities")
-_COLUMNS = {"label", "id", "ignore", "text", "missing", "keep", "features_at", "id_at", *_SPACE}
 
 
 class Keeping(NamedTuple):
@@ -55,13 +54,17 @@ class _Earlier:
     purchases: Sequence[Purchase] = ()
     rounds: Sequence[Round] = ()
     facts: dict[str, Any] = field(default_factory=dict)
+    features: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the purchase's id
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         record = SelectionRecord.read(folder) if (folder / FILE_NAME).exists() else None
         with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
             if rounds := read_rounds(ledger):
-                return cls(record, ledger.given(), ledger.purchases(), rounds, ledger.facts())
+                given, purchases = ledger.given(), ledger.purchases()
+                bought = zip(purchases, ledger.sources(), strict=True)
+                features = {each.id: features_of(source, given.space) for each, source in bought}
+                return cls(record, given, purchases, rounds, ledger.facts(), features)
         return cls(record)
 
     @property
@@ -70,38 +73,18 @@ class _Earlier:
         return self.record.picks if self.record and not self.rounds else ()
 
 
-def earlier_flags(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings and the reading options that a later round need not repeat."""
-    if made_by(folder) != COMMAND:
-        return {}, {}
-    with LedgerView.open(folder) as ledger:
-        facts, last = ledger.facts(), ledger.stage()
-    # A model file runs as code, so it is loaded only if the user names it.
-    if "model" not in given and (last.fixed.get("model_digest") or is_file(last.settings.model)):
-        raise InputError(f"the last round used the file {last.settings.model}: give it as `model`")
-    settings = facts.get("selecting", {})
-    if is_file(settings.get("model", "")):
-        del settings["model"]
-    if "objective" in given:
-        settings.pop("policy", None)  # which would overrule it
-    return settings, facts.get("reading", {})
-
-
 def select_round(job: Job, keeping: Keeping) -> dict[str, Any]:
     folder, maker = keeping.folder, made_by(keeping.folder)
     if maker not in (None, COMMAND):
-        if keeping.resume:
-            raise InputError(f"the state in {folder} was made by confacq {maker}, not by select")
-        # As when a config file names one `state` for all commands.
-        log.warning("%s holds a ledger, so the selection is not kept there.", folder)
-        return select_once(job)
+        raise InputError(f"the state in {folder} was made by confacq {maker}, not by select")
     if maker and not keeping.resume:
         _refuse_to_forget(folder)
+    elif maker and (result := _write_owed_sheet(job, folder)):
+        return result
     earlier = _Earlier.read(folder) if keeping.resume else _Earlier()
     given = _given(job, keeping, earlier)
-    pool = PoolFile.read(job, given)
-    if earlier.given is None or earlier.given.space.fitted == given.space.fitted:
-        pool = pool.told_apart(earlier.purchases, f"round{len(earlier.rounds) + 1}-")
+    flags = job.reading.model_dump(mode="json") | {"budget": job.settings.budget}
+    pool = PoolFile.read(job, given).told_apart(earlier.features, len(earlier.rounds) + 1)
     on_pool = given.evaluation is None or (given is earlier.given and earlier.facts["on_pool"])
     if given.evaluation is None:
         given = replace(given, evaluation=pool.sample(_EVALUATION_ROWS))
@@ -110,25 +93,59 @@ def select_round(job: Job, keeping: Keeping) -> dict[str, Any]:
     asked = [each.id for each in earlier.purchases] + [each.id for each in earlier.unrecorded]
     unasked = pool.without(asked)
 
+    selection = None if keeping.resume else _same_picks(folder, pool, given, on_pool)
     wait_for(folder)
     if maker and not keeping.resume:
         _forget(folder)
+    given = replace(given, flags=flags)
     settings = _engine_settings(job.settings, len(asked), len(pool.batch))
     with State(folder, given, settings, {"command": COMMAND}, True, keeping.carry_over) as state:
         if len(state.engine.purchases) != len(earlier.purchases):
             raise InputError(f"another select has just used {folder}: run this one again")
         books = _Books(state, pool, earlier.rounds)
         books.catch_up(earlier)
-        selection = unasked.select(_problem(state, unasked, on_pool))
+        selection = selection or unasked.select(_problem(state, unasked, on_pool))
         books.add(selection, unasked)
-        # The sheet comes first: if it cannot be written, nothing has been spent.
-        unasked.write(selection, books.classes(), known_labels(state.ledger))
         SelectionRecord.of(selection, unasked, state, earlier.record).write(folder)
-        books.commit(on_pool)
-        result = unasked.summary(selection)
-        status = state.engine.status()
-    result["notes"] += books.notes
-    return result | {"round": len(books.rounds), **{n: status[n] for n in ("labelled", "pending")}}
+        result, status = unasked.summary(selection), state.engine.status()
+        result["notes"] += books.notes
+        result |= {"round": len(books.rounds), **{n: status[n] for n in ("labelled", "pending")}}
+        # The ledger comes first, so that it knows every sheet that anyone could be filling in.
+        books.commit(on_pool, result | {"curve": np.asarray(result["curve"]).tolist()})
+        unasked.write(selection, books.classes(), known_labels(state.ledger))
+        state.commit(Checkpoint(facts={"unwritten": None}))
+    return result
+
+
+def _write_owed_sheet(job: Job, folder: Path) -> dict[str, Any] | None:
+    """Finish a round that was stopped before it had written its sheet, and give its result."""
+    with LedgerView.open(folder) as ledger:
+        result, first = ledger.facts().get("unwritten"), read_rounds(ledger)[-1:]
+        if not result or any(answer.purchase >= first[0].first for answer in ledger.answers()):
+            return None
+    wait_for(folder)
+    with State.reopen(folder, job.settings.model) as state:
+        export_round(state.ledger, job.out, first[0].first, job.spreadsheet)
+        state.commit(Checkpoint(facts={"unwritten": None}))
+    note = f"Round {result['round']} had not written its sheet. This is it; nothing more is bought."
+    return dict(result, notes=[*result["notes"], note])
+
+
+def _same_picks(folder: Path, pool: PoolFile, given: Given, on_pool: bool) -> Selection | None:
+    """While a first round's sheet is out, only the same rows may take that round's place."""
+    out = _Earlier.read(folder)
+    picks: list[Purchase | Pick] = [*out.purchases, *out.unrecorded]
+    if all(each.label is not None for each in picks):
+        return None
+    rows = given.train, given.labels, None if on_pool else given.evaluation, pool.values
+    selection = pool.select(Problem(start_classifier(given, pool.job.settings), *rows))
+    ids = pool.told_apart(out.features, 2).purchases(selection)["id"]
+    if set(ids) != {each.id for each in picks}:
+        raise InputError(
+            f"{folder} holds a round of other rows, whose sheet may be out: add `resume` for "
+            "another round, or give another `state`"
+        )
+    return selection
 
 
 def _refuse_to_forget(folder: Path) -> None:
@@ -146,9 +163,6 @@ def _forget(folder: Path) -> None:
         _refuse_to_forget(folder)
         for ending in ("", "-wal", "-shm"):
             (folder / f"{schema.FILE_NAME}{ending}").unlink(missing_ok=True)
-    log.warning(
-        "This replaces the unanswered round in %s. For a further one, add --resume.", folder
-    )
 
 
 def _given(job: Job, keeping: Keeping, earlier: _Earlier) -> Given:
@@ -157,8 +171,9 @@ def _given(job: Job, keeping: Keeping, earlier: _Earlier) -> Given:
         if stored is not None and stored.labels and not job.train:
             raise InputError("`carry_over` starts from the training rows again: give `train`")
         return job.given()
+    before, now_read = left_out(keeping.folder, None, {}), job.reading.model_dump(mode="json")
     for name in _SPACE:
-        if job.reading.model_dump(mode="json")[name] != earlier.facts["reading"][name]:
+        if (now_read[name] or None) != (before.get(name) or None):
             raise InputError(f"`{name}` is not what it was, which needs `carry_over`")
     if not job.train and job.evaluation is None:
         return stored
@@ -176,7 +191,7 @@ def _given(job: Job, keeping: Keeping, earlier: _Earlier) -> Given:
 def _engine_settings(chosen: SelectSettings, spent: int, pool_rows: int) -> Settings:
     """The engine keeps the books and refits the classifier. It is never offered a sample."""
     return Settings.checked(
-        **chosen.model_dump(include={*_LASTING, "threads"}, exclude_unset=True),
+        **chosen.model_dump(include={*ACROSS_ROUNDS, "threads"}, exclude_unset=True),
         budget=spent + chosen.budget,
         horizon=pool_rows,
         refit_every=chosen.refit_every or None,
@@ -219,16 +234,43 @@ class _Books:
                     values = None if at is None else batch.values[np.array([at])][0]
                     self._enter(pick.id, at, values, pick.predicted, pick.gain, 1.0)
                     self._label(pick.id, pick.label)
-            answered = {answer.purchase for answer in self._state.ledger.answers()}
-            waiting = [
-                p.id for p in engine.purchases if p.label is None and p.number not in answered
-            ]
-            for id, at in self._pool.places(waiting).items():
-                self._label(id, batch.label(at))
+            self._take_pool_labels(dict(earlier.facts.get("logged_labels", {})))
         if engine.status()["labelled"] and not engine.status()["refits"]:
             self.notes.append(
                 "The model is not refitted, so the labels only mark their rows as known."
             )
+
+    def _take_pool_labels(self, logged: dict[str, str]) -> None:
+        """A label that is new in the pool, or corrected there, is taken.
+
+        One that is as it was must not undo a correction that came another way. `logged` has what
+        the pool last said, where the purchases and their answers cannot tell.
+        """
+        cast, purchases = ballots(self._state.ledger.answers()), self._engine.purchases
+        places = self._pool.places([each.id for each in purchases])
+        for purchase in purchases:
+            id, answers = purchase.id, cast[purchase.number].answers
+            if id not in places or (label := self._pool.batch.label(places[id])) is None:
+                continue
+            if purchase.label is None and not answers:
+                self._label(id, label)
+                continue
+            try:
+                label = self._engine.classifier.resolve(label)
+            except RefusedLabel as refusal:
+                log.warning("The pool's label for %r is set aside: %s", id, refusal)
+                continue
+            # A label from the pool is kept as the first answer, and has no time.
+            first = next((a.label for a in answers[:1] if a.answered_at is None), None)
+            before = logged.get(id, first if answers else purchase.label)
+            if label == before:
+                continue
+            logged[id] = label
+            if before is not None:
+                self._state.answers.take(self._progress, id, label)
+            elif label != purchase.label:
+                log.warning("The pool's label for %r is set aside: it has another answer", id)
+        self._progress.facts["logged_labels"] = logged
 
     def add(self, selection: Selection, pool: PoolFile) -> None:
         self._begin(
@@ -251,14 +293,9 @@ class _Books:
             {*known_classes(self._state.ledger), *labels}
         )
 
-    def commit(self, on_pool: bool) -> None:
-        job = self._pool.job
-        self._progress.facts = {
-            "rounds": [each._asdict() for each in self.rounds],
-            "selecting": job.settings.model_dump(mode="json", include=_LASTING, exclude_unset=True),
-            "reading": job.reading.model_dump(mode="json", include=_COLUMNS),
-            "on_pool": on_pool,
-        }
+    def commit(self, on_pool: bool, result: dict[str, Any]) -> None:
+        rounds = [each._asdict() for each in self.rounds]
+        self._progress.facts |= {"rounds": rounds, "on_pool": on_pool, "unwritten": result}
         self._state.commit(self._progress, history=True)
 
     def _begin(self, bought: int, method: str, seen: int, rejected: int) -> None:
@@ -277,11 +314,7 @@ class _Books:
             id, values, predicted=predicted or "", gain=float(gain), probability=chance
         )
         if purchase is not None and at is not None:
-            # The row is at hand, where the pool's values may be on a cluster.
-            batch = replace(self._pool.batch, values=cast(Values, {at: values}))
-            features = batch.features(at)
-            source = Source(int(batch.rows[at]), features=features, payload=batch.payload(at))
-            self._progress.sources[purchase.number] = source
+            self._progress.sources[purchase.number] = self._pool.source(at, values)
 
     def _label(self, id: str, label: str | None) -> None:
         try:

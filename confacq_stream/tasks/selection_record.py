@@ -10,8 +10,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.tables.output import atomic_path
+from confacq_stream.learning.catalogue import SHORT_NAMES
 from confacq_stream.runtime.ledger import schema as ledger_schema
 from confacq_stream.runtime.ledger.view import LedgerView, NoLedgerError
+from confacq_stream.runtime.state.remembered import ACROSS_ROUNDS
 
 if TYPE_CHECKING:
     from confacq_stream.offline.selection import Selection
@@ -114,6 +116,16 @@ class SelectionRecord(BaseModel):
             for pick in record.picks:
                 pick.label = labels[pick.id]
         return record
+
+
+def settings_without_ledger(folder: Path) -> dict[str, Any]:
+    """What later rounds keep of a selection of version 1, which had only this record."""
+    if holds_ledger(folder) or not (folder / FILE_NAME).exists():
+        return {}
+    settings = SelectionRecord.read(folder).settings
+    if settings.get("model") not in SHORT_NAMES:  # a file runs as code, so the user must name it
+        settings.pop("model", None)
+    return {name: settings[name] for name in ACROSS_ROUNDS & settings.keys()}
 
 
 def made_by(folder: Path) -> str | None:

@@ -19,7 +19,7 @@ def write_sheet(
     payloads: Sequence[Any],
     known: Mapping[str, Collection[str]],
     classes: Sequence[str],
-    spreadsheet: bool,
+    spreadsheet: bool | None,
 ) -> None:
     """`known` has the labels, by id, that are safe elsewhere. A file with others is set aside."""
     choices = classes if "label" in columns else None
@@ -27,7 +27,11 @@ def write_sheet(
 
 
 def write_for(
-    ledger: LedgerView, out: Path, columns: dict[str, Any], payloads: Sequence[Any], inert: bool
+    ledger: LedgerView,
+    out: Path,
+    columns: dict[str, Any],
+    payloads: Sequence[Any],
+    inert: bool | None,
 ) -> None:
     classes = known_classes(ledger) if out.suffix.lower() == ".xlsx" else ()  # slow to read
     write_sheet(out, columns, payloads, known_labels(ledger), classes, inert)

@@ -6,11 +6,12 @@ import re
 import shutil
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -21,18 +22,19 @@ from confacq_stream.formats.tables.cells import as_texts
 from confacq_stream.formats.tables.chunks import read_chunks
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.roles import Roles, find_roles, insist
+from confacq_stream.formats.tables.sameness import as_number, may_be_saved_as
 from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Request, Table
 from confacq_stream.formats.tables.sources.untidy.rows import REPEATED_HEADER
 from confacq_stream.learning.columns import is_missing, locate
 
-_NUMBER = re.compile(r"[-+]?(\d{1,400}[.,]?\d{0,400}|[.,]\d{1,400})([eE][-+]?\d{1,3})?", re.ASCII)
 _SPREADSHEET_DIGITS = 15
 # What a sheet of ours may have, whichever command and flags wrote it.
 _OUR_COLUMNS = {
     "id", "row", "predicted", "gain", "probability", "probability_correct", "doubt", "reason",
     "weight", "time", "confidence", "accept",
 }  # fmt: skip
+_SUSPECTS_COLUMNS = {"labelled_as", "suggested", "suspicion", "training_row", "file"}
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +44,12 @@ class SheetRow(NamedTuple):
     label: str | None  # None if the cell is empty
     annotator: str
     line: int
+
+
+class _Line(NamedTuple):
+    row: SheetRow  # as written
+    place: Rejected
+    cells: dict[str, str | None]  # the other columns, by their folded names
 
 
 class Sheet(NamedTuple):
@@ -54,27 +62,32 @@ def read_answers(
     known_ids: Collection[str] | None,
     options: TableOptions | None = None,
     classes: Collection[str] = (),
+    sent: Callable[[str], Mapping[str, Any]] = lambda _: {},
 ) -> Sheet:
     """The id, label and annotator columns, in any order and among any others.
 
     An id or label that a spreadsheet has respelled is given back as it is in `known_ids` or
-    `classes`. With no `known_ids`, ids are taken as they stand.
+    `classes`. With no `known_ids`, ids are taken as they stand. `sent` gives an id's cells as
+    they were bought, and a row that shows others is doubtful.
     """
     request = _request(options or TableOptions())
     with open_table(path, request) as table:
         insist(table, request.id, "id")
         insist(table, request.options.label, "label")
         found, doubtful = _rows_of(table, request)
-    written = {row.id for row, _ in found}
+    written = {row.id for row, *_ in found}
     ids = Spellings(written if known_ids is None else known_ids)
     # One id that a spreadsheet would have respelled shows that none has been.
     intact = not table.handwritten or any(id in ids.known and _is_fragile(id) for id in written)
     names, marks = Spellings(classes), tuple(map(folded, request.options.missing))
     answers: dict[tuple[str, str], list[tuple[SheetRow, Rejected]]] = defaultdict(list)
-    for row, place in found:
+    for row, place, cells in found:
         label = _label(row.label, names, marks)
         meant = [row.id] if intact and row.id in ids.known else ids.meant_by(row.id)
-        if len(meant) == 1:
+        if len(meant) == 1 and label is not None and (name := _changed(sent(meant[0]), cells)):
+            cause = f"its {shown(name)} is not that of id {shown(meant[0])} when it was bought"
+            doubtful.append(_because(place, cause))
+        elif len(meant) == 1:
             answers[meant[0], row.annotator].append((row._replace(id=meant[0], label=label), place))
         elif label is not None:
             doubtful.append(_because(place, _unmatched(row.id, meant)))
@@ -87,6 +100,13 @@ def read_answers(
         else:
             rows.append(max(given, key=lambda answer: answer[0].label is not None)[0])
     return Sheet(rows, sorted(doubtful, key=lambda fault: fault.row))
+
+
+def is_second_look(path: Path, options: TableOptions) -> bool:
+    """Whether it is a sheet of suspects, whose reader saw the labels that stand."""
+    with suppress(InputError), open_table(path, _request(options)) as table:
+        return "labelled_as" in map(folded, table.names)
+    return False
 
 
 def keep_unseen_labels(
@@ -123,14 +143,14 @@ class Spellings:
         numbers = []
         for text in sorted(self.known):
             self._words[_word(text)].append(text)
-            if (value := _number(text)) is not None:
+            if (value := as_number(text)) is not None:
                 numbers.append((value, text))
         self._numbers = sorted(numbers)
 
     def meant_by(self, cell: str) -> list[str]:
         if cell.startswith("'") and cell not in self.known and cell[1:] in self.known:
             return [cell[1:]]  # our own guard against formulas, or a user's against respelling
-        value = _number(cell)
+        value = as_number(cell)
         if value is None or (cell in self.known and re.match(r"[-+]?0\d", cell)):
             return [cell] if cell in self.known else self._words.get(_word(cell), [])
         # 1.23457E+11 stands for a range, and so does a number with more digits than are stored.
@@ -152,8 +172,15 @@ def _word(text: str) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-def _number(text: str) -> Decimal | None:
-    return Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+def _changed(sent: Mapping[str, Any], cells: Mapping[str, str | None]) -> str | None:
+    """The first column in which a row is not what was sent."""
+    for name, value in sent.items():
+        heading = folded(name)
+        if heading in _OUR_COLUMNS | _SUSPECTS_COLUMNS or f"kept_{heading}" in cells:
+            heading = f"kept_{heading}"
+        if not may_be_saved_as(value, cells.get(heading)):
+            return name
+    return None
 
 
 def _is_fragile(id: str) -> bool:
@@ -184,26 +211,26 @@ def _unmatched(id: str, meant: list[str]) -> str:
     return f"id {shown(id)} was not asked for" if id else "it has a label but no id"
 
 
-def _rows_of(
-    table: Table, request: Request
-) -> tuple[list[tuple[SheetRow, Rejected]], list[Rejected]]:
+def _rows_of(table: Table, request: Request) -> tuple[list[_Line], list[Rejected]]:
     """Each row as written, with its place, and the lines that are no row."""
     roles = find_roles(table, request)
     places = {"id": roles.id, "label": roles.label, "annotator": roles.kept.get("annotator")}
     # As every column is kept, no row is taken for a remark or a total.
     every = Roles(None, None, None, [], {str(at): at for at in range(len(table.names))})
+    others = {folded(name): at for at, name in enumerate(table.names) if at not in places.values()}
     rows, broken = [], []
     for part in read_chunks(table, every, [], request.options):
         broken += [fault for fault in part.rejected() if fault.cause != REPEATED_HEADER]
         columns = [
             [None] * len(part.rows) if at is None else as_texts(part.chunk.frame[:, at]).to_list()
-            for at in places.values()
+            for at in (*places.values(), *others.values())
         ]
         numbered = zip(part.rows.tolist(), part.chunk.lines.tolist(), *columns, strict=True)
-        for position, (row, line, id, label, annotator) in enumerate(numbered):
+        for position, (row, line, id, label, annotator, *rest) in enumerate(numbered):
             if position not in part.causes:
                 place = Rejected(row, line, "", part.unit)
-                rows.append((SheetRow(id or "", label, annotator or "", line), place))
+                written = SheetRow(id or "", label, annotator or "", line)
+                rows.append(_Line(written, place, dict(zip(others, rest, strict=True))))
     return rows, broken
 
 

@@ -64,14 +64,15 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 def write_table(
     path: str | Path,
     columns: Mapping[str, Any],
-    spreadsheet: bool = False,
+    spreadsheet: bool | None = False,
     choices: Sequence[str] | None = None,
     known: Mapping[str, Collection[str]] | None = None,
 ) -> None:
     """Write columns of equal length. None and NaN are empty cells.
 
-    Text is exact, except in CSV and TSV for a `spreadsheet`, where text that would start a formula
-    gets a leading apostrophe. A workbook types its cells, so there text is both exact and inert.
+    In CSV and TSV, text that would start a formula gets a leading apostrophe, unless `spreadsheet`
+    is False. True also adds the byte order mark that Excel needs, and that trips some programs.
+    A workbook types its cells, so there text is both exact and inert.
 
     With `choices` the table is for people to label, and a workbook offers them in a drop-down.
     A sheet at `path` is first copied if it has labels that are neither `known` nor in `columns`.
@@ -95,8 +96,8 @@ def write_table(
             file.write(_workbook(frame, choices))
         else:
             separator = "\t" if extension == ".tsv" else ","
-            frame = _without_formulas(frame) if spreadsheet else frame
-            frame.write_csv(file, separator=separator, include_bom=spreadsheet)
+            frame = frame if spreadsheet is False else _without_formulas(frame)
+            frame.write_csv(file, separator=separator, include_bom=bool(spreadsheet))
 
 
 def _is_device(path: Path) -> bool:
@@ -121,7 +122,7 @@ def _single_value(cell: Any) -> Any:
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     def inert(text: pl.Series) -> pl.Series:
         formula = text.str.contains(r"^(\s*[-=+@＝＋－＠]|[\t\r])")
-        signed_number = text.str.contains(r"^[-+][0-9]*\.?[0-9]+$")
+        signed_number = text.str.contains(r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$")
         return text.zip_with(~formula | signed_number, "'" + text)
 
     names = inert(pl.Series(frame.columns, dtype=pl.String))

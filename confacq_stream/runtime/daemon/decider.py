@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.wire.decoding import Decoded
 from confacq_stream.formats.wire.messages import Record, Request, read_label, request_message
-from confacq_stream.online.records import Ids, Purchase
+from confacq_stream.online.records import Ids, Purchase, Samples
 from confacq_stream.runtime.daemon.candidates import Report
 from confacq_stream.runtime.daemon.intake import Arrivals, Intake, MessageFormat
 from confacq_stream.runtime.daemon.progress import Progress
 from confacq_stream.runtime.kafka.settings import Partition, Topics
 from confacq_stream.runtime.ledger.records import Notice, Source
 from confacq_stream.runtime.state.folder import State
+
+Oracle = Callable[[str, Values], str | None]  # the label of the sample with this id and values
 
 
 def message_columns(reading: TableOptions) -> dict[str, str]:
@@ -31,6 +35,18 @@ class Read(NamedTuple):
     records: Sequence[Record]
     stop: int
     decoded: Decoded | list[Report] | None
+
+
+@dataclass
+class _Wanted:
+    """The engine asks for a sample's id only once it means to buy it. This notes which."""
+
+    ids: Ids
+    positions: list[int] = field(default_factory=list)
+
+    def __getitem__(self, position: int, /) -> str:
+        self.positions.append(position)
+        return self.ids[position]
 
 
 class Decider:
@@ -75,7 +91,7 @@ class Decider:
         self,
         records: Sequence[Record],
         now: float,
-        oracle: Callable[[str], str | None] | None = None,
+        oracle: Oracle | None = None,
         label_delay: int = 0,
     ) -> bool:
         """Offer samples to the engine. Returns whether any claimed a time later than `now`."""
@@ -85,7 +101,7 @@ class Decider:
         self,
         arrivals: Iterable[Arrivals],
         now: float,
-        oracle: Callable[[str], str | None] | None = None,
+        oracle: Oracle | None = None,
         label_delay: int = 0,
     ) -> bool:
         clamped = False
@@ -95,11 +111,25 @@ class Decider:
             # Time is a running maximum, so one wrong clock would end every period to come.
             if samples.times is not None and (samples.times > now).any():
                 samples, clamped = replace(samples, times=samples.times.clip(max=now)), True
-            oracle_at = _by_position(oracle, samples.ids) if oracle else None
-            for position, purchase in self.state.engine.offer(samples, oracle_at, label_delay):
+            oracle_at = _by_position(oracle, samples) if oracle else None
+            offered = replace(samples, ids=(wanted := _Wanted(samples.ids)))
+            for position, purchase in self.state.engine.offer(offered, oracle_at, label_delay):
                 source = self.progress.checkpoint.sources[purchase.number] = source_of(position)
                 self._ask(purchase, source)
+            for position in wanted.positions:
+                self._tell_if_reused(samples, position, source_of)
         return clamped
+
+    def _tell_if_reused(
+        self, samples: Samples, position: int, source_of: Callable[[int], Source]
+    ) -> None:
+        """An id is bought once, so other features under it are refused, and that must show."""
+        bought = self.state.engine.find(id := samples.ids[position])
+        if bought is not None and not same_values(bought.values, samples.values[position]):
+            source = source_of(position)
+            place = (source.topic or "", source.partition or 0), source.offset or 0
+            cause = f"the id {id!r} was bought with other features"
+            self.progress.count_refused(*place, cause, "reused_ids")
 
     def ask_again(self, ids: Iterable[str]) -> int:
         """Queue the requests for these ids once more, if still open. Returns how many are."""
@@ -159,5 +189,5 @@ class Decider:
             progress.checkpoint.counts[f"labels.{taken.outcome}"] += 1
 
 
-def _by_position(oracle: Callable[[str], str | None], ids: Ids) -> Callable[[int], str | None]:
-    return lambda position: oracle(ids[position])
+def _by_position(oracle: Oracle, samples: Samples) -> Callable[[int], str | None]:
+    return lambda position: oracle(samples.ids[position], samples.values[position])

@@ -15,6 +15,7 @@ from confacq_stream.runtime.daemon.loop import run_sessions
 from confacq_stream.runtime.daemon.metrics import Metrics, serving
 from confacq_stream.runtime.daemon.settings import Job
 from confacq_stream.runtime.kafka.login import check_login
+from confacq_stream.runtime.kafka.settings import Topics
 from confacq_stream.runtime.ledger.records import Given
 from confacq_stream.runtime.state.folder import State
 from confacq_stream.runtime.state.given import read_given, read_test, resumed_given, stored_given
@@ -36,7 +37,7 @@ def run_daemon(job: Job, stop: threading.Event) -> dict[str, Any]:
         if (start := _start(job, form, stop)) is None:
             counts = ("seen", "rejected", "spent", "pending", "labelled", "unsent")
             return dict.fromkeys(counts, 0) | {"budget": settings.budget, "running": False}
-        given = start.given
+        given = replace(start.given, flags=_flags(job))
         if job.test is not None:
             given = replace(given, test=read_test(job.test, given.space, job.reading))
         for note in filter(None, [*given.notes, settings.hint]):
@@ -53,6 +54,16 @@ def run_daemon(job: Job, stop: threading.Event) -> dict[str, Any]:
             decider.progress.advance(partition, start.starts[partition])
         asyncio.run(run_sessions(decider, kafka, daemon, metrics, stop))
         return read_status(state.ledger) | {"running": False}
+
+
+def _flags(job: Job) -> dict[str, Any]:
+    """What a restart need not repeat, beside the engine's settings."""
+    return (
+        job.reading.model_dump(mode="json")
+        | job.messages.model_dump(include={"id_from_key", "shape_guard"})
+        | job.daemon.model_dump(include={"workers", "group"})
+        | job.kafka.model_dump(include={f"{use}_topic" for use in Topics._fields})
+    )
 
 
 def _start(job: Job, form: MessageFormat, stop: threading.Event) -> FirstSamples | None:

@@ -3,13 +3,16 @@
 An annotator's later answer replaces their earlier one, the majority decides, and a tie leaves the
 request open. Answers with no name count as one annotator's. A skip never takes a label away; with
 no name it closes the request, and with one it leaves the request to the others.
+
+A sheet with no name that contradicts an earlier one may be a correction or a second person. Its
+answer votes as a rival until that is settled: by a nameless answer, or by the same under a name.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from confacq_stream._text import shown
+from confacq_stream._text import folded, shown
 from confacq_stream.online.records import Purchase
 from confacq_stream.runtime.ledger.records import Answer, Checkpoint
 
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from confacq_stream.online.engine import Engine
 
 NAMELESS = ""
+RIVAL = "? "  # followed by the name of its file
 
 Outcome = Literal["taken", "corrected", "repeated", "stale", "tied", "noted", "unknown"]
 
@@ -56,7 +60,27 @@ class Ballot:
     @property
     def votes(self) -> dict[str, str]:
         """Each annotator's standing label."""
-        return {said.annotator: said.label for said in self.answers if said.label is not None}
+        votes: dict[str, str] = {}
+        for annotator, label, _ in self.answers:
+            if label is None:
+                continue
+            for rival in [name for name in votes if name.startswith(RIVAL)]:
+                if annotator == NAMELESS or (
+                    votes[rival] == label and not annotator.startswith(RIVAL)
+                ):
+                    del votes[rival]
+            votes[annotator] = label
+        return votes
+
+    def is_contradicted(self, label: str, answered_at: float) -> bool:
+        """Whether a nameless label goes against another sheet's, and is not just an old copy."""
+        own = [said for said in self.answers if said.annotator == NAMELESS and said.label]
+        if not own or own[-1].answered_at is None:  # a label with no time came with its row
+            return False
+        is_old_copy = answered_at < own[-1].answered_at and any(
+            folded(said.label) == folded(label) for said in own
+        )
+        return folded(own[-1].label) != folded(label) and not is_old_copy
 
     @property
     def label(self) -> str | None:
@@ -123,7 +147,7 @@ class Answers:
         standing = ballot.votes.get(annotator)
         is_news = ballot.add(annotator, label, answered_at)
         progress.answers += [Answer(purchase.number, *said) for said in ballot.answers[kept:]]
-        if label is not None and label == standing:
+        if label is not None and label == standing and ballot.label == purchase.label:
             return Taken("repeated")
         if not is_news:
             return Taken("repeated" if label is None else "stale")
@@ -141,6 +165,10 @@ class Answers:
         return "noted"
 
 
+def _skippers(ballot: Ballot) -> set[str]:
+    return {said.annotator for said in ballot.answers if said.label is None}
+
+
 def agreement(answers: Iterable[Answer]) -> dict[str, Any] | None:
     """How far the annotators agree, or None while no answer has a name.
 
@@ -148,7 +176,7 @@ def agreement(answers: Iterable[Answer]) -> dict[str, Any] | None:
     Krippendorff's: 1 if they always match, and 0 if no more often than by chance.
     """
     cast = list(ballots(answers).values())
-    names = sorted({said.annotator for ballot in cast for said in ballot.answers})
+    names = sorted({name for ballot in cast for name in ballot.votes.keys() | _skippers(ballot)})
     if names in ([], [NAMELESS]):
         return None
     labelled, skipped = Counter[str](), Counter[str]()
@@ -157,7 +185,7 @@ def agreement(answers: Iterable[Answer]) -> dict[str, Any] | None:
     for ballot in cast:
         votes = ballot.votes
         labelled.update(votes.keys())
-        skipped.update({said.annotator for said in ballot.answers} - votes.keys())
+        skipped.update(_skippers(ballot) - votes.keys())
         if len(votes) < 2:
             continue
         counts = Counter(votes.values())

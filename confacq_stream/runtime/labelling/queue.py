@@ -1,9 +1,11 @@
 """The seam between those who answer requests and the place where the requests wait."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
+
+from confacq_stream.runtime.labelling.answers import Ballot
 
 
 class Question(NamedTuple):
@@ -52,5 +54,11 @@ class Queue(Protocol):
 
     def questions(self, leaving_out: Container[str]) -> list[Question]: ...
 
-    def answer(self, replies: Sequence[Reply]) -> Receipt:
+    def sent(self, id: str) -> Mapping[str, Any]:
+        """A request's features and payload by name, as far as they are known here."""
+
+    def ballots(self, but_from: str | None) -> Mapping[str, Ballot]:
+        """The answers so far by id, but for ids whose nameless label came from this sheet."""
+
+    def answer(self, replies: Sequence[Reply], sheet: str | None = None) -> Receipt:
         """Returns once the replies are stored. Giving one again changes nothing."""

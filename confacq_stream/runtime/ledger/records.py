@@ -28,6 +28,7 @@ class Given:
     label_column: str = "label"
     texts: dict[str, list[str | None]] = field(default_factory=dict)  # T's embedded columns
     test: tuple[Values, list[str]] | None = None  # judged, and never learnt from
+    flags: dict[str, Any] = field(default_factory=dict)  # how these and the stream are read
 
 
 class Stage(NamedTuple):

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from confacq_stream._errors import InputError
@@ -11,6 +11,7 @@ from confacq_stream.runtime.ledger.records import LedgerError
 FILE_NAME = "ledger.sqlite"
 APPLICATION_ID = int.from_bytes(b"cacq")
 _LEAST_PAGE_BYTES = 512
+_JOURNAL_MODE_AT, _WRITE_AHEAD = 18, b"\x02"  # in the header of an SQLite file
 
 # Step n takes a ledger from version n to n + 1, and a new ledger is version 0.
 # A released step is never edited: append another.
@@ -99,6 +100,37 @@ def refuse_cut_short(path: Path) -> None:
     size = path.stat().st_size
     if size == 0 or (size % _LEAST_PAGE_BYTES and not any(path.parent.glob(f"{path.name}-*"))):
         raise _cut_short(path)
+
+
+def has_log(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return Path(f"{path}-wal").stat().st_size > 0
+    return False
+
+
+def refuse_foreign_log(path: Path) -> None:
+    """SQLite applies a killed writer's log to whatever file has since been put in its place.
+
+    Call it only while no writer is at work: closing the file drops this process's locks on it.
+    """
+    if not has_log(path):
+        return
+    with path.open("rb") as file:
+        expects_log = file.read(_JOURNAL_MODE_AT + 1)[_JOURNAL_MODE_AT:] == _WRITE_AHEAD
+    if expects_log:
+        # Read-only, so that closing does not write the log into the file.
+        address = f"{path.absolute().as_uri()}?mode=ro"
+        with plain_errors(path), closing(sqlite3.connect(address, uri=True)) as connection:
+            try:
+                if connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",):
+                    return
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
+                    raise
+    raise InputError(
+        f"{path}-wal does not belong to {path}, as when a backup is copied over a ledger. "
+        "Put the backup in an empty folder, and give that as `state`"
+    )
 
 
 def _cut_short(path: Path) -> InputError:

@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from confacq_stream._errors import InputError
 from confacq_stream.online.records import Purchase, Snapshot
 from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.ledger import schema
+from confacq_stream.runtime.ledger import lock, schema
 from confacq_stream.runtime.ledger.arrays import read_arrays
 from confacq_stream.runtime.ledger.records import Answer, Given, Notice, Run, Source, Stage
+
+if TYPE_CHECKING:
+    from confacq_stream.learning.features import FeatureSpace
 
 _WITH_SAMPLES = "JOIN samples ON purchase = number"
 _PURCHASES = f"SELECT {', '.join(schema.PURCHASE_COLUMNS)}, vector FROM purchases {_WITH_SAMPLES}"
@@ -45,6 +48,8 @@ class LedgerView:
         if not path.is_file():
             raise missing
         schema.refuse_cut_short(path)
+        if schema.has_log(path) and not lock.is_locked(folder):
+            schema.refuse_foreign_log(path)
         # Not `ro`, under which SQLite cannot roll back what a kill left half-written.
         # It still opens a write-protected file.
         address = f"{path.absolute().as_uri()}?mode=rw"
@@ -94,6 +99,11 @@ class LedgerView:
             if geometry is None and (test := read_arrays(self._connection, "test")):
                 arrays["test"] = test["values"], self._document("test")["labels"]
         return Given(FeatureSpace.from_plain(facts.pop("space")), **facts, **arrays)
+
+    def space(self) -> "FeatureSpace":
+        from confacq_stream.learning.features import FeatureSpace
+
+        return FeatureSpace.from_plain(self._document("given")["space"])
 
     def notes(self) -> list[str]:
         """What was encoded or filled in the training file."""

@@ -82,6 +82,7 @@ class Ledger(LedgerView):
         if not path.exists():
             schema.make_blank(path)
         schema.refuse_cut_short(path)
+        schema.refuse_foreign_log(path)
         with schema.plain_errors(path):
             connection = sqlite3.connect(
                 path, _WAIT_FOR_READERS, isolation_level=None, check_same_thread=False
@@ -135,6 +136,7 @@ class Ledger(LedgerView):
 
     def put_given(self, given: Given) -> None:
         facts: dict[str, Any] = vars(given) | {"space": given.space.to_plain()}
+        del facts["flags"]  # they are among the facts, as they may change while the rows stay
         arrays = {name: facts.pop(name) for name in ("train", "evaluation")}
         arrays = {name: rows for name, rows in arrays.items() if rows is not None}
         with self.transaction():

@@ -8,12 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.formats.wire.messages import Record, read_label
+from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.wire.messages import Record, Request, read_label
 from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.daemon.decider import Decider, message_columns
+from confacq_stream.runtime.daemon.decider import Decider, Oracle, message_columns
 from confacq_stream.runtime.daemon.intake import FIRST_ROWS, MessageFormat, given_from_messages
 from confacq_stream.runtime.kafka.archive import open_archive
 from confacq_stream.runtime.kafka.reader import BATCH_RECORDS
@@ -38,7 +40,7 @@ def replay_topic(
     progress: Progress,
 ) -> dict[str, Any]:
     """Offer all that the samples topic holds, by timestamp. The labels topic is the oracle."""
-    topics = kafka.topics
+    topics, asked = kafka.topics, _requested_features(kafka)
     with open_archive(kafka, {topics.samples}, optional=topics.labels) as archive:
         total = sum(len(archive.held[p]) for p in archive.held if p[0] == topics.samples)
         if not total:
@@ -47,9 +49,10 @@ def replay_topic(
         fixed = COMMAND | message_columns(reading)
         with State(folder, given, paced(settings, total), fixed, resume=False) as state:
             decider, done = Decider(state, topics, silent=True, form=form), 0
+            oracle = _oracle(labels, asked, decider)
             for batch in batches(archive.merged(topics.samples)):
                 with state.stopwatch.running():
-                    decider.offer(batch, time.time(), labels.get, options.label_delay)
+                    decider.offer(batch, time.time(), oracle, options.label_delay)
                 report_events(decider.commit())
                 progress(done := done + len(batch), total, "Replaying")
             state.engine.release_labels()
@@ -74,6 +77,27 @@ def given_from_topic(
 def batches(records: Iterator[Record]) -> Iterator[list[Record]]:
     while batch := list(islice(records, BATCH_RECORDS // 4)):
         yield batch
+
+
+def _requested_features(kafka: KafkaSettings) -> dict[str, Any]:
+    """What the labellers were shown, if there is a requests topic and it may be read."""
+    topic, asked = kafka.topics.requests, {}
+    with suppress(InputError), open_archive(kafka, {topic}) as archive:
+        for record in archive.merged(topic):
+            with suppress(ValueError):  # labellers pass over it too
+                request = Request.model_validate_json(record.value or b"")
+                asked[request.id] = request.features
+    return asked
+
+
+def _oracle(labels: dict[str, str | None], asked: dict[str, Any], decider: Decider) -> Oracle:
+    """An answer is about the sample in its request, and not about others with that id."""
+
+    def label(id: str, values: Values) -> str | None:
+        shown = decider.intake.values_of(asked[id]) if asked.get(id) else None
+        return labels.get(id) if shown is None or same_values(shown, values) else None
+
+    return label
 
 
 def _final_labels(records: Iterable[Record]) -> dict[str, str | None]:

@@ -56,6 +56,14 @@ def cells_of(source: Source) -> dict[str, Any]:
     return {name: cell for part in parts for name, cell in part.items()}
 
 
+def features_of(source: Source, space: FeatureSpace) -> dict[str, Any]:
+    """The cells that make a row what it is. A kept remark, or a model's output, may change."""
+    cells, names = cells_of(source), [*(column.name for column in space.plain), *space.embedded]
+    if isinstance(source.features, list):
+        cells |= zip(names, source.features, strict=False)
+    return {name: cells[name] for name in names if name in cells}
+
+
 def _row(space: FeatureSpace, cells: dict[str, Any]) -> Row | None:
     if None not in locate(space.columns, list(cells)):
         with suppress(InputError):

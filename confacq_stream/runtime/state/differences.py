@@ -50,6 +50,8 @@ def compare(
     last = ledger.stage()
     _refuse_other_use(ledger.folder, last.fixed, fixed, resume)
     stored = ledger.given()
+    if given.evaluation is None and stored.evaluation is not None and not carry_over:
+        given = replace(given, evaluation=given.space.carried(stored.space, stored.evaluation))
     geometry = list(_in_given(stored, given))
     if settings.scale != last.settings.scale:
         geometry.insert(0, _changed("scale", last.settings.scale, settings.scale))

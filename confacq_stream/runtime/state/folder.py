@@ -63,6 +63,7 @@ class State:
         self.stopwatch = Stopwatch()  # leaves out the first fit of M and the first commit
         self.changes: list[str] = []
         self._worth_keeping = True
+        self._flags = {"flags": given.flags} if given.flags else {}
         self._history_at = -_HISTORY_EVERY
         settings = with_model(settings, given.space)
         fixed = fixed | {"model_digest": differences.model_digest(settings.model)}
@@ -147,7 +148,7 @@ class State:
         self._start_engine(given, settings, None)
         self.ledger.put_given(given)
         self.ledger.put_stage(Stage(settings, fixed))
-        self.ledger.write(self.prepare(Checkpoint(), history=True))
+        self.ledger.write(self.prepare(Checkpoint(facts=self._flags), history=True))
 
     def _resume(
         self,
@@ -173,7 +174,8 @@ class State:
         resume = Resume(ledger.snapshot(), purchases, restart.change, last.settings)
         self._start_engine(given, settings, resume)
         notices = [Notice("changed", seen, change) for change in self.changes]
-        ledger.write(self.prepare(Checkpoint(notices=notices, facts=rereading.facts), history=True))
+        facts = rereading.facts | self._flags
+        ledger.write(self.prepare(Checkpoint(notices=notices, facts=facts), history=True))
 
     def _start_engine(self, given: Given, settings: Settings, resume: Resume | None) -> None:
         self.given, classifier = given, start_classifier(given, settings)
