@@ -49,8 +49,8 @@ def too_scarce(codes: Codes) -> bool:
 
     A model that is fitted without such a row seldom gets it right, however good the whole model is.
     """
-    counts = np.bincount(codes)
-    return 2 * np.count_nonzero(counts == 1) > len(codes) or _depletion(codes) > _MOST_DEPLETION
+    alone = int(np.count_nonzero(np.bincount(codes) == 1))
+    return 2 * alone > len(codes) or _depletion(codes) > _MOST_DEPLETION
 
 
 def _depletion(codes: Codes) -> float:
