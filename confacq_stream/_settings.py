@@ -9,9 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from confacq_stream._errors import InputError
 
-ACCURACY_HINT = (
-    "Buying for confidence, the default. For a more accurate model, give `objective='accuracy'`."
-)
+# The paper's tools measure its objective, so they imply it unless another is named.
+AS_IN_THE_PAPER = {"objective": "confidence"}
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -78,7 +77,7 @@ class ObjectiveSettings(ModelSettings):
     """What to buy for."""
 
     objective: Literal["confidence", "balanced", "accuracy", "audit"] = Field(
-        "confidence",
+        "accuracy",
         description="What labels are for: `accuracy` makes the model better, `audit` measures it, "
         "`confidence` is the paper's measure, and `balanced` weighs that by the model's doubt.",
     )
@@ -110,8 +109,3 @@ class AcquisitionSettings(ObjectiveSettings):
         if classes is None or isinstance(classes, str) or not isinstance(classes, Iterable):
             return () if classes is None else classes
         return tuple(map(str, classes))
-
-    @property
-    def hint(self) -> str | None:
-        """A line for a run that did not say what its labels are for."""
-        return None if self.model_fields_set & {"objective", "policy", "method"} else ACCURACY_HINT

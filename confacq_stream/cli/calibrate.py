@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from confacq_stream._settings import AS_IN_THE_PAPER
 from confacq_stream.cli._command import command
 from confacq_stream.cli._config import VERSION
 from confacq_stream.cli._options import (
@@ -48,8 +49,8 @@ def calibrate(
 
     The stream's scorers are set against the exact methods of `confacq select`, and --delta-b, k,
     --verify-share and the budget are swept. The classifier stays frozen while rows are bought. If
-    LOG has labels, it is then refitted and judged by accuracy too, which --objective accuracy
-    needs. The config file also keeps the settings that you give.
+    LOG has labels, it is then refitted and judged by accuracy too. The objective is the paper's
+    confidence unless you name another. The config file keeps it, and the settings that you give.
     """
     from confacq_stream._threads import using
     from confacq_stream.formats.tables.output import check_output
@@ -60,7 +61,8 @@ def calibrate(
     from confacq_stream.tasks.select import read_usable
 
     options, table_options = calibrating.build(), reading.build()
-    chosen = paced(settings.values, 1)
+    values = AS_IN_THE_PAPER | settings.values
+    chosen = paced(values, 1)
     if out is None:
         refuse_to_replace(out := _USUAL_OUT)
     check_output(out, table=False, inputs=(log, *(train or ()), evaluation))
@@ -68,8 +70,8 @@ def calibrate(
         how = table_options, chosen.scale
         given = read_given(train, evaluation, *how, first_rows=log, classes=chosen.classes)
         rows = read_usable(log, given, table_options)
-        result = calibrate_on(rows, given, settings.values, options, advance)
-    write_config(out, VERSION, settings.values | reading.values, result["recommended"])
+        result = calibrate_on(rows, given, values, options, advance)
+    write_config(out, VERSION, values | reading.values, result["recommended"])
     emit(result | {"config": out}, as_json, with_notes(_text(result, out), result))
 
 

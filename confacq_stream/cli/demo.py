@@ -10,8 +10,8 @@ from confacq_stream.cli._output import cell, emit, progress
 from confacq_stream.cli.compare import comparison_text, worth_text
 
 _POLICIES = """\
-accuracy (--objective accuracy) buys doubtful digits that lie near many other doubtful ones.
-cip, the default, maximises the paper's measure of confidence, which is another aim than accuracy.
+accuracy, the default, buys doubtful digits that lie near many other doubtful ones.
+cip maximises the paper's measure of confidence, which is another aim than accuracy.
 random spends the same budget blindly."""
 
 

@@ -19,7 +19,7 @@ from confacq_stream.cli._options import (
     train_option,
     unset_option,
 )
-from confacq_stream.cli._output import emit, note, progress, with_flags
+from confacq_stream.cli._output import emit, progress
 from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.status import summary
 from confacq_stream.formats.tables.options import TableOptions
@@ -115,7 +115,6 @@ def replay(
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
 
     from confacq_stream.runtime.ledger.view import LedgerView
-    from confacq_stream.runtime.replay.log import paced
     from confacq_stream.tasks.export import check_target, export_purchases
     from confacq_stream.tasks.replay import Files, replay_afresh
 
@@ -134,8 +133,6 @@ def replay(
     if out is not None:
         with LedgerView.open(state) as ledger:
             export_purchases(ledger, out, spreadsheet=spreadsheet)
-    if recorded is None and not as_json and (hint := paced(settings.values, 1).hint):
-        note(with_flags(hint))
     more = {"seconds": result["seconds"], "purchases in": out}
     if recorded is not None:
         more["same as recorded"] = result["differs_at"] is None

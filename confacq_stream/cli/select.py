@@ -126,8 +126,7 @@ def select(
             lines = _lines(result, chosen)
     lines |= {"seconds": result["seconds"], "written to": out}
     shown = facts({name: value for name, value in lines.items() if value is not None})
-    hints = [chosen.hint] if chosen.hint and not candidates else []
-    emit(result, as_json, with_notes(shown, {"notes": [*result["notes"], *hints]}))
+    emit(result, as_json, with_notes(shown, result))
 
 
 def with_notes(text: str, result: Mapping[str, Any]) -> str:

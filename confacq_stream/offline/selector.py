@@ -29,10 +29,11 @@ class Selector(BaseEstimator):  # type: ignore[misc]
 
     The parameters are the flags of `confacq select`. `model` may also be a scikit-learn or river
     classifier: a fitted one is used as it is, and an unfitted one is copied and fitted.
+    The objective is `accuracy`, unless `method` or `dominance` asks for the paper's `confidence`.
 
     >>> from sklearn.datasets import load_digits
     >>> X, y = load_digits(return_X_y=True)
-    >>> selection = Selector(budget=20, objective="accuracy").fit(X[:200], y[:200]).select(X[200:])
+    >>> selection = Selector(budget=20).fit(X[:200], y[:200]).select(X[200:])
     >>> len(selection.rows)
     20
     """
@@ -41,10 +42,10 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         self,
         budget: int = 100,
         *,
-        method: str = "sa",
+        method: str | None = None,
         model: Any = catalogue.DEFAULT,
         scale: str = "standard",
-        objective: str = "confidence",
+        objective: str | None = None,
         k: int = 1,
         dominance: bool = False,
         regressor: str = "trees",
@@ -156,10 +157,11 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         return Scorer(self._classifier, self._train, self._labels, self.seed)
 
     def _settings(self) -> SelectSettings:
-        given = self.get_params(deep=False)
-        for name in "model", *_ABOUT_COLUMNS:  # the classifier and its space check these
-            del given[name]
-        return SelectSettings.checked(**given)
+        elsewhere = {"model", *_ABOUT_COLUMNS}  # the classifier and its space check these
+        given = self.get_params(deep=False).items()
+        return SelectSettings.checked(
+            **{name: value for name, value in given if name not in elsewhere and value is not None}
+        )
 
     def _problem(self, pool: Any) -> Problem:
         check_is_fitted(self)

@@ -1,24 +1,26 @@
 """The settings of a selection."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from confacq_stream._settings import AcquisitionSettings, BaseSettings, Duration
+from confacq_stream._settings import AS_IN_THE_PAPER, AcquisitionSettings, BaseSettings, Duration
 
 Method = Literal["sa", "ba", "ba-independent", "knn-sa", "knn-ba", "da", "random", "equal", "auto"]
 
 
 class SelectSettings(AcquisitionSettings):
     objective: Literal["confidence", "balanced", "accuracy"] = Field(
-        "confidence",
+        "accuracy",
         description="`accuracy` buys the labels that most improve the classifier. `confidence` "
         "is the paper's objective, and `balanced` lies between the two.",
     )
     policy: Literal["cip", "margin"] = Field(
         "cip", description="`margin` is a baseline: the rows that the classifier is least sure of."
     )
-    method: Method = Field("sa", description="How rows are chosen.")
+    method: Method = Field(
+        "sa", description="One of the paper's ways to choose rows. It implies `confidence`."
+    )
     k: int = Field(
         1, ge=1, le=10**9, description="Neighbours kept per evaluation row by the `knn-` methods."
     )
@@ -49,6 +51,11 @@ class SelectSettings(AcquisitionSettings):
         description="Bound the optimum and check the paper's two conditions. "
         "This scores the whole pool, whatever the method.",
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _imply_the_papers_objective(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return AS_IN_THE_PAPER | given if "method" in given or given.get("dominance") else given
 
     @model_validator(mode="after")
     def _suit_the_method(self) -> Self:

@@ -85,8 +85,6 @@ class Acquirer:
         self._engine: Engine | None = None
         self._early: list[Any] = []  # samples that came before there were enough to start on
         self._deferred: list[Values] = []  # single samples that the engine has yet to be told of
-        if hint := self._settings.hint:
-            _log.info(hint)
         if X is not None or evaluation is not None:
             self._start(X, y, evaluation)
 

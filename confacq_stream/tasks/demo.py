@@ -61,9 +61,7 @@ def run_demo(folder: Path, seeds: int, progress: Progress) -> dict[str, Any]:
     progress(0, None, "Buying (the first run also compiles)")
     given = read_given(train, evaluation, reading, "none")
     tested = replace(given, test=read_test(held_out, given.space, reading))
-    replay(
-        log, tested, reading, folder, _SETTINGS | {"objective": "accuracy"}, ReplayOptions.checked()
-    )
+    replay(log, tested, reading, folder, _SETTINGS, ReplayOptions.checked())
     progress(0, None, "Comparing with buying at random")
     comparison = compare(log, given, reading, _SETTINGS, options, progress, held_out)
     return comparison | {"train": len(given.labels)}

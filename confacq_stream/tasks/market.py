@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from confacq_stream._errors import InputError
+from confacq_stream._settings import AS_IN_THE_PAPER
 from confacq_stream._text import shown
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import check_output, write_table
@@ -125,6 +126,7 @@ def export_next_regressor(
         classifier.refit(np.vstack([given.train, *(row for row, _ in labelled)]), labels)
     # M is done with, and the measure takes M's predictions, so unlabelled rows can join T too.
     enlarged = np.vstack([given.train, *(row for row, _ in rows.values())])
+    settings = settings.model_copy(update=AS_IN_THE_PAPER)
     screen, confidence = first_screen(settings, classifier, enlarged, given.evaluation)
     write_regressor(out, given.space, screen)
     totals = {"seen": len(rows), "spent": len(rows), "budget": None, "rejected": 0}

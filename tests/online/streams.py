@@ -28,6 +28,7 @@ class World:
         if not settings.get("per"):
             settings.setdefault("horizon", len(self.stream))
         settings.setdefault("refit_every", 0)
+        settings.setdefault("objective", "confidence")
         space = FeatureSpace.fit(self.train if self.columns is None else self.columns)
         classifier = Classifier(GaussianNB() if model is None else model, space, 0)
         classifier.start(self.train, self.train_labels)

@@ -40,7 +40,7 @@ def run_daemon(job: Job, stop: threading.Event) -> dict[str, Any]:
         given = replace(start.given, flags=_flags(job))
         if job.test is not None:
             given = replace(given, test=read_test(job.test, given.space, job.reading))
-        for note in filter(None, [*given.notes, settings.hint]):
+        for note in given.notes:
             log.info("%s", note)
         # A dry run's purchases were never requested, so a real run must not carry on from them.
         fixed = {"command": "run", "dry_run": daemon.dry_run, **message_columns(job.reading)}
