@@ -126,7 +126,7 @@ def test_another_model_keeps_the_periods_and_is_judged_afresh():
 def test_the_test_rows_give_a_learning_curve_and_are_never_learnt():
     world = blobs(samples=1500, classes=8, evaluation=0)
     rows, labels = world.stream[1000:], [*world.labels[1000:-1], "only here"]
-    usual = {"budget": 100, "horizon": 1000, "model": "naive-bayes"}
+    usual = {"budget": 100, "horizon": 1000, "model": "naive-bayes", "refit_every": 25}
     acquirers = [
         Acquirer(world.train, world.train_labels, **usual, test=test)
         for test in ((rows, labels), None)

@@ -162,7 +162,8 @@ def test_a_selection_kept_by_version_1_opens():
 def test_a_selection_leaves_a_ledger_its_folder():
     write_rows("log.csv", 100, ["a", "b", "c"], 1)
     buy("replay", 5)
-    buy("select", 5)
+    flags = "--train", "train.csv", "--budget", 5, "--state", "state", "--out", "o.csv"
+    assert "made by confacq replay" in confacq("select", "log.csv", *flags, code=2).err
     assert not Path("state/selection.json").exists()
 
 
