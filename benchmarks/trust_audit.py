@@ -24,7 +24,7 @@ GROUPS = {"audit": (STEADY[:6], 4), "drifting": (TIME_ORDERED, 1)}
 RULE = "its rule alone"
 ALARM_RUNS, ALARM_LABELS = 200, 2000
 AUDIT, UNIFORM, PPI = "`--objective audit`", "uniform labels", "`ppi-python`, uniform labels"
-DEFAULT, PLAIN = "default objective", "default objective, weights alone"
+CONFIDENCE, PLAIN = "`--objective confidence`", "`--objective confidence`, weights alone"
 
 
 def with_changed_labels(pool, random):
@@ -84,9 +84,11 @@ def intervals(folder, name, model, runs):
                 engine, truth = replayed(split.train, model, pool, seed, objective="audit")
                 found[AUDIT, changed].append((trust.estimates(engine)["accuracy"], truth))
             if not changed and runs > 1:
-                engine, truth = replayed(split.train, model, pool, seed)
-                for way in DEFAULT, PLAIN:
-                    found[way, 0] = [(trust.estimates(engine, way == DEFAULT)["accuracy"], truth)]
+                engine, truth = replayed(split.train, model, pool, seed, objective="confidence")
+                for way in CONFIDENCE, PLAIN:
+                    found[way, 0] = [
+                        (trust.estimates(engine, way == CONFIDENCE)["accuracy"], truth)
+                    ]
     widths = [f"{np.mean([trust.width(e) for e, _ in own]):.1f}" for own in found.values()]
     covered = [f"{np.mean([trust.covers(*run) for run in own]):.0%}" for own in found.values()]
     print(name, model, *widths, *covered, file=sys.stderr, flush=True)
@@ -106,7 +108,7 @@ def worth(folder, sets, runs):
         times = (widths(UNIFORM, changed) / widths(way, changed)) ** 2
         return f"{covered:.0%}, {np.median(widths(way, changed)):.1f}, {np.median(times):.1f}×"
 
-    ways = AUDIT, RULE, PPI, UNIFORM, DEFAULT, PLAIN
+    ways = AUDIT, RULE, PPI, UNIFORM, CONFIDENCE, PLAIN
     rows = [[way, cell(way, False), cell(way, True)] for way in ways if cases[0][way, 0]]
     least = [((widths(UNIFORM, c) / widths(AUDIT, c)) ** 2).min() for c in (False, True)]
     said = "At worst an audit's labels are worth {:.1f} and {:.1f} times as many.".format(*least)

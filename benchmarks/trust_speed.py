@@ -1,4 +1,4 @@
-"""What do the chances and the estimates add to a default `confacq replay`?"""
+"""What do the chances and the estimates add to `confacq replay --objective confidence`?"""
 
 import subprocess
 import sys
@@ -24,6 +24,7 @@ for hook in "start on_purchase on_label before_refit after_refit on_step finish"
 def seconds(program, files, budget):
     with TemporaryDirectory() as state:
         flags = [files / "log.parquet", "--train", files / "train.parquet", "--state", state]
+        flags += ["--objective", "confidence"]
         command = [sys.executable, "-c", program, "replay", *flags, "--budget", str(budget)]
         start = time.perf_counter()
         subprocess.run(command, check=True, capture_output=True)
