@@ -11,10 +11,10 @@ import numpy as np
 from confacq_stream._arrays import Codes, Floats, Indices, Values
 from confacq_stream._compiled import kernel
 from confacq_stream._errors import InputError
-from confacq_stream._text import listed
+from confacq_stream._text import listed, shown
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.labels import Classes, as_text, single
+from confacq_stream.learning.labels import Classes, RefusedLabel, as_text, is_marked, single
 from confacq_stream.learning.models import wrap
 from confacq_stream.learning.models.base import Model, Votes
 from confacq_stream.learning.models.remote import RemoteModel
@@ -25,7 +25,12 @@ _BLOCK_VOTES = 2_000_000
 
 class Classifier:
     def __init__(
-        self, model: Any, space: FeatureSpace, seed: int, classes: Iterable[Any] = ()
+        self,
+        model: Any,
+        space: FeatureSpace,
+        seed: int,
+        classes: Iterable[Any] = (),
+        missing: Sequence[str] = (),
     ) -> None:
         model = fspath(model) if isinstance(model, PathLike) else model
         self.space = space
@@ -35,6 +40,7 @@ class Classifier:
         self._model = self._origin = self._chosen(model, seed)
         self.can_refit = self._model.can_refit
         self._classes = Classes(allowed=classes)
+        self._missing = missing  # the user's own marks for no label
         self._given_names: list[str] = []
         self._came_with: dict[Any, Any] = {}  # a fitted model's labels, each with the user's for it
         self._only: str | None = None  # the one class, while there is no second
@@ -106,6 +112,8 @@ class Classifier:
 
     def resolve(self, label: Any) -> str:
         """The class that a label is, or else `RefusedLabel`. Nothing changes."""
+        if is_marked(label, self._missing):
+            raise RefusedLabel(f"the label {shown(label)} is in `missing`, so it is no label")
         return self._classes.resolve(label)
 
     def near_miss(self, label: Any) -> str | None:

@@ -12,6 +12,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from confacq_stream._arrays import Mask, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, sentence, shown  # noqa: F401
 from confacq_stream.learning import labels
@@ -23,6 +24,8 @@ UNSEEN = -1.0  # the code of a category that the training rows lack
 # Squared and summed over the widest space, differences of this size still fit in a float32.
 FARTHEST = 1e15
 LARGEST = float(np.finfo(np.float32).max)
+# The numbers that stand in for words in a column of unknown kind, spread like a standardised one.
+_STAND_INS = np.linspace(-math.sqrt(3), math.sqrt(3), 1024).astype(np.float32).astype(np.float64)
 
 
 class RowError(InputError):
@@ -48,13 +51,18 @@ class Column:
     has_gaps: bool = False  # some training rows lack it
     missing: tuple[str, ...] = ()  # the user's own marks for a gap, in lower case
     label: str = ""  # the class that a probability is of
+    gap_numbers: tuple[float, ...] = ()  # the user's marks for a gap that are numbers, as -999 is
+    spellings: tuple[tuple[str, str], ...] = ()  # other ways in which training wrote a category
+    unused: bool = False  # an id, a counter or a time: it is read, but adds nothing to a point
+    spare: int = 0  # so many of the last categories have no word, and take in those that come late
+    is_open: bool = False  # it had no value to tell its kind by, so it takes numbers and words
 
     @property
     def is_sound(self) -> bool:
         if not math.isfinite(self.fill + self.centre + self.scale) or self.scale < 1e-300:
             return False
         if self.kind == "text":
-            return self.fill in range(len(self.categories))
+            return self.fill in range(len(self.categories) - self.spare) and self.spare >= 0
         return not self.categories
 
     @cached_property
@@ -65,6 +73,7 @@ class Column:
     @cached_property
     def _codes(self) -> dict[str, float]:
         exact = {category: float(code) for code, category in enumerate(self.categories)}
+        exact |= {word: exact[category] for word, category in self.spellings if category in exact}
         return {folded(category): code for category, code in exact.items()} | exact
 
     def value(self, cell: object) -> float:
@@ -75,8 +84,13 @@ class Column:
         if self.kind == "text":
             word = category(self.text(cell) or "")
             code = self._codes.get(word)
-            return self._codes.get(folded(word), UNSEEN) if code is None else code
+            code = self._codes.get(folded(word)) if code is None else code
+            if code is None and self.spare:
+                return float(len(self.categories) - self.spare + _bucket(word, self.spare))
+            return UNSEEN if code is None else code
         value = number(cell)
+        if value is None and self.is_open:
+            return float(_STAND_INS[_bucket(category(self.text(cell) or ""), len(_STAND_INS))])
         if self.kind == "boolean" and value not in (0, 1):
             value = TRUTH.get(category(cell))
         low, high = self.bounds
@@ -88,11 +102,24 @@ class Column:
             return value
         raise InputError(f"column {shown(self.name)}: {shown(cell)} is {fault}")
 
+    def lost_words(self, values: Values) -> Mask:
+        """The values of words that were not there at the start, and cannot be had back."""
+        if self.kind == "text":
+            return np.asarray((values == UNSEEN) | (values >= len(self.categories) - self.spare))
+        return np.isin(values, _STAND_INS) & self.is_open
+
     def text(self, cell: object) -> str | None:
         """A cell as it is embedded. A word such as NA is text like any other."""
         if isinstance(cell, list | tuple | dict | np.ndarray):
             raise InputError(f"column {shown(self.name)}: {shown(cell)} is not a single value")
         return None if labels.is_missing(cell) else labels.as_text(cell)
+
+
+def _bucket(word: str, buckets: int) -> int:
+    """As FeatureHasher has it, so that an exported pipeline can do the same."""
+    from sklearn.utils import murmurhash3_32  # slow to import, and seldom needed
+
+    return abs(int(murmurhash3_32(word.lower().encode(errors="replace")))) % buckets
 
 
 def check_width(width: int) -> None:

@@ -14,7 +14,8 @@ from confacq_stream.learning.columns import FARTHEST, UNSEEN, Column
 
 class Encoding:
     """Text becomes one 0-or-1 coordinate a category, unscaled: two categories then lie √2 apart,
-    as two standardised numbers typically do. A category that training lacked sets none of them.
+    as two standardised numbers typically do. A category that training lacked sets a spare one,
+    or else none.
 
     Every method reads the first columns of the values, and passes over any that follow.
     """
@@ -24,22 +25,26 @@ class Encoding:
         self._names = [column.name for column in columns]
         self.all_numbers = all(column.kind == "number" for column in columns)
         self._categories = np.array([len(column.categories) for column in columns], np.int64)
+        self._named_categories = self._categories - [column.spare for column in columns]
         self.width = int(np.maximum(self._categories, 1).sum())
         self._fill = np.array([column.fill for column in columns], np.float64)
         self._centre = np.array([column.centre for column in columns], np.float64)
-        self._inverse_scale = np.array([1 / column.scale for column in columns], np.float64)
+        self._inverse_scale = np.array(
+            [0 if column.unused else 1 / column.scale for column in columns], np.float64
+        )
+        self._gap_numbers = [(at, mark) for at, c in enumerate(columns) for mark in c.gap_numbers]
         self._always_given = np.array([not column.has_gaps for column in columns], bool)
 
     def place(self, values: Values, points: Points) -> None:
         """Fill, encode, centre and scale. Centring in float64 keeps large offsets harmless."""
         scaling = self._fill, self._centre, self._inverse_scale
-        _place(for_kernel(values), scaling, self._categories, points)
+        _place(for_kernel(self._blanked(values)), scaling, self._categories, points)
 
     def filled(self, values: Values) -> Values:
         """With the training rows' fill for every gap and every category they lack."""
-        filled = values.copy()
+        filled = self._blanked(values).copy()
         ours = filled[:, : len(self._fill)]
-        unseen = (ours == UNSEEN) & (self._categories > 0)
+        unseen = ((ours == UNSEEN) | (ours >= self._named_categories)) & (self._categories > 0)
         np.copyto(ours, self._fill, where=np.isnan(ours) | unseen, casting="same_kind")
         return filled
 
@@ -85,7 +90,16 @@ class Encoding:
             for row in rows
         ]
 
+    def _blanked(self, values: Values) -> Values:
+        """Numbers that mark a gap are blanked here, which every format and fast path leads to."""
+        if self._gap_numbers:
+            values = values.copy()
+            for place, mark in self._gap_numbers:
+                values[values[:, place] == mark, place] = np.nan
+        return values
+
     def _without_new_gaps(self, values: Values) -> Values:
+        values = self._blanked(values)
         gaps = np.isnan(values) & self._always_given
         return np.where(gaps, self._fill, values).astype(values.dtype) if gaps.any() else values
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from confacq_stream.learning.columns import (
 )
 from confacq_stream.learning.embedding import Recorded
 from confacq_stream.learning.encoding import Encoding, for_kernel
-from confacq_stream.learning.inference import fit_columns, read_cells
+from confacq_stream.learning.inference import Hints, fit_columns, read_cells
 from confacq_stream.learning.probabilities import Probabilities, probability_columns
 
 __all__ = ["MAX_WIDTH", "FeatureSpace", "Row", "check_width"]
@@ -89,6 +90,7 @@ class FeatureSpace:
         probabilities: str | None = None,
         labels: Iterable[Any] = (),
         ignore: Collection[str] | None = None,
+        hints: Hints | None = None,
     ) -> Self:
         """Fit to an array, a frame or dicts.
 
@@ -112,8 +114,10 @@ class FeatureSpace:
             left_out |= {frames.PROBABILITIES, *(column.name for column in remote)}
         features = [c for c in columns if c.name not in left_out or c.name in embed]
         check_width(len(features))
+        hints = hints or Hints()
+        hints = replace(hints, features={names[at] for at in require([*hints.features], names)})
         fitted, notes = fit_columns(
-            features, scale == "standard", text, missing, embed, ids=ignore is None
+            features, scale == "standard", text, missing, embed, ignore is None, hints
         )
         offered = names if ignore is not None and len(features) < len(names) else ()
         recorded = Recorded.of(embedder) if embed else None

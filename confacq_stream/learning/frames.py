@@ -50,6 +50,12 @@ def count_rows(data: Any) -> int:
     return int(data.shape[0]) if len(getattr(data, "shape", ())) == 2 else len(as_matrix(data))
 
 
+def rows_of(data: Any, rows: list[int]) -> Any:
+    if is_frame(data):
+        return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
+    return [data[row] for row in rows] if is_records(data) else as_matrix(data)[rows]
+
+
 def as_matrix(data: Any, width: int = 0) -> NDArray[Any]:
     """A 2-D array of the rows. `width` is the shape to give no rows at all."""
     if hasattr(data, "toarray"):

@@ -1,10 +1,9 @@
 """What the training rows say of each column: its kind, its scale, and whether it is a feature."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
-from confacq_stream._text import keyword, shown, some, spelled_alike
+from confacq_stream._text import keyword, shown, some
 from confacq_stream.learning.columns import (
     LARGEST,
     TRUTH,
@@ -23,11 +22,13 @@ from confacq_stream.learning.columns import (
     is_missing,
     number,
 )
+from confacq_stream.learning.counters import ENOUGH_TO_JUDGE, bookkeeping_role, is_named_as_id
 from confacq_stream.learning.frames import NamedCells, each
 from confacq_stream.learning.labels import as_text
+from confacq_stream.learning.spellings import described, respellings
 
 MAX_CATEGORIES = 256
-_ENOUGH_TO_JUDGE = 20  # with fewer rows, an ordinary column may well never repeat
+_SPARE_CATEGORIES = 16  # two late categories then share a coordinate one time in 16
 
 # A number with a currency, a unit or grouped digits: not readable, but no category either.
 _DRESSED_NUMBER = re.compile(
@@ -40,12 +41,19 @@ _TIMESTAMP = re.compile(
     re.I,
 )
 _LIST = re.compile(r"\[\s*([-+.\de]+[,\s]+){2}.*\]", re.S)
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|index|idx|key|row|no\.?)|unnamed: \d+)|.*[a-z]I[dD]")
-_TIME_NAME = re.compile(r"(.*[\W_])?(time|timestamp|date|datetime|ts|at|epoch)([\W_].*)?", re.I)
 
 
 class NotAFeature(InputError):
     """The user must say what this column is for."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of the columns besides their cells."""
+
+    features: Collection[str] = ()  # features, even if they look like ids or times
+    stored: Sequence[Column] = ()  # of a state that is resumed, which keeps what it decided
+    stream: bool = False  # these are a stream's first rows, and others may bring new categories
 
 
 def read_cells(column: Column, cells: NDArray[Any]) -> Floats:
@@ -67,10 +75,12 @@ def fit_columns(
     missing: Iterable[str],
     embed: Collection[str],
     ids: bool,
+    hints: Hints,
 ) -> tuple[list[Column], list[str]]:
     """The columns and the notes on them. `ids` says that the caller has a setting for an id."""
     marks = tuple(mark.strip().lower() for mark in missing)
-    fitted, refusals, notes = [], {}, _Notes()
+    fitted, refusals, notes, roles = [], {}, _Notes(), {}
+    stored = {column.name: column for column in hints.stored}
     for name, cells, categorical, declared in columns:
         if name in embed:
             fitted.append(Column(name, "embedded"))
@@ -78,18 +88,40 @@ def fit_columns(
         blank = Column(name, "text" if categorical or name in text else "number", missing=marks)
         if declared:
             blank = replace(blank, categories=tuple({cell for cell in cells if cell is not None}))
+        before = stored.get(name)
         try:
-            column, values = _fit_column(blank, cells, standardise, ids)
+            column, values = _fit_column(blank, cells, standardise, ids, before)
         except NotAFeature as refusal:
             refusals[name] = str(refusal)
             continue
-        _check_reach(column, values)
-        fitted.append(column)
-        notes.add(column, values, ids)
+        notes.add(column, values)
+        if before:
+            column = replace(column, is_open=column.is_open and before.is_open)
+        may_go = name not in hints.features and (before is None or before.unused)
+        if may_go and column.kind == "number" and (role := bookkeeping_role(name, values)):
+            roles[name] = role
+        else:
+            _check_reach(column, values)
+        has_room = before.spare if before else hints.stream
+        fitted.append(_with_room(column) if has_room and column.kind == "text" else column)
     if refusals:
         at_once = f". To leave them all out, add {keyword('ignore', list(refusals))}"
         raise InputError("; ".join(list(refusals.values())[:10]) + at_once * (len(refusals) > 1))
-    return fitted, notes.lines()
+    if len(roles) == len(fitted):  # there is nothing else to go by
+        roles = {}
+    # The scale only sets which values are too large, and none is in a column that is not used.
+    fitted = [replace(c, unused=True, scale=LARGEST) if c.name in roles else c for c in fitted]
+    left_out = [
+        f"column {shown(name)} looks like {role}, so it is left out; "
+        f"{keyword('feature', [name])} uses it"
+        for name, role in roles.items()
+    ]
+    return fitted, notes.lines() + left_out[:10]
+
+
+def _with_room(column: Column) -> Column:
+    spare = (f"(late {number})" for number in range(_SPARE_CATEGORIES))
+    return replace(column, categories=(*column.categories, *spare), spare=_SPARE_CATEGORIES)
 
 
 def _check_reach(column: Column, values: Floats) -> None:
@@ -102,11 +134,17 @@ def _check_reach(column: Column, values: Floats) -> None:
 
 
 def _fit_column(
-    column: Column, cells: NDArray[Any], standardise: bool, ids: bool
+    column: Column, cells: NDArray[Any], standardise: bool, ids: bool, stored: Column | None
 ) -> tuple[Column, Floats]:
     """A column fitted to its training cells, and their values. Only `text` is taken on trust."""
     if column.kind == "text" or cells.dtype.kind not in "fiu":
-        column = _classify(column, cells, ids)
+        column = _classify(column, cells, ids, stored)
+    marks = [mark for mark in map(number, column.missing) if mark is not None and mark == mark]
+    if column.kind == "number" and marks and (stored is None or stored.missing != column.missing):
+        words = tuple(mark for mark in column.missing if number(mark) not in marks)
+        column = replace(column, missing=words)
+    else:
+        marks = []
     # There is no spread yet to say how far is too far.
     unbounded = replace(column, scale=LARGEST)
     values = read_cells(unbounded, cells)
@@ -115,11 +153,14 @@ def _fit_column(
             unbounded.value(values[row])
         except InputError as error:
             raise RowError(int(row), str(error)) from None
+    if marks:
+        column = replace(column, gap_numbers=_gap_numbers(marks, values))
+        values = np.where(np.isin(values, column.gap_numbers), np.nan, values)
     gaps = np.isnan(values)
     known = values[~gaps]
     column = replace(column, has_gaps=bool(gaps.any()))
     if not len(known):
-        return column, values
+        return replace(column, is_open=True), values
     if column.kind == "number":
         fill = float(np.median(known))
     else:
@@ -134,7 +175,13 @@ def _fit_column(
     return replace(column, fill=fill, centre=centre, scale=scale), values
 
 
-def _classify(column: Column, cells: NDArray[Any], ids: bool) -> Column:
+def _gap_numbers(marks: list[float], values: Floats) -> tuple[float, ...]:
+    """A mark lies outside a column's real values. Amid them, -1 is a measurement like any other."""
+    real = values[~np.isin(values, marks)]
+    return tuple(mark for mark in marks if not ((real < mark).any() and (real > mark).any()))
+
+
+def _classify(column: Column, cells: NDArray[Any], ids: bool, stored: Column | None) -> Column:
     name, is_text = column.name, column.kind == "text"
     counts: Counter[str] = Counter()
     for cell, count in Counter(as_text(cell) for cell in cells if cell is not None).items():
@@ -146,6 +193,9 @@ def _classify(column: Column, cells: NDArray[Any], ids: bool) -> Column:
         if counts.keys() <= {*TRUTH, "0", "1"}:
             return replace(column, kind="boolean")
         _check_categorical(column, cells, counts, ids)
+        respelled = respellings(counts, set(stored.categories if stored else ()) & counts.keys())
+        column = replace(column, spellings=tuple(respelled.items()))
+        counts = Counter({word: count for word, count in counts.items() if word not in respelled})
     if len(counts) > MAX_CATEGORIES:
         raise NotAFeature(
             f"column {shown(name)} has {len(counts):,} categories and the limit is "
@@ -186,13 +236,13 @@ def _check_categorical(
             f"correct it, declare such cells missing "
             f"({keyword('missing', ['TEXT'])}), {ignore} {encode}",
         )
-    enough, distinct = counts.total() >= _ENOUGH_TO_JUDGE, len(counts) / counts.total()
+    enough, distinct = counts.total() >= ENOUGH_TO_JUDGE, len(counts) / counts.total()
     if distinct > 0.5 and mostly(lambda word: word.count(" ") >= (2 if enough else 4)):
         raise NotAFeature(
             f"column {shown(name)} looks like free text: embed it ({keyword('embed', [name])}), "
             f"keep it for people to read ({keyword('keep', [name])}) or {ignore}"
         )
-    if distinct > 0.9 and (enough or _ID_NAME.fullmatch(name)):
+    if distinct > 0.9 and (enough or is_named_as_id(name)):
         as_id = f"use it as one ({keyword('id', name)}), " * ids
         raise NotAFeature(f"column {shown(name)} looks like an id: {as_id}{ignore} {encode}")
 
@@ -201,40 +251,9 @@ def _is_numeric(word: str) -> bool:
     return number(word) is not None or bool(_DRESSED_NUMBER.fullmatch(word[:80]))
 
 
-def _doubt(column: Column, values: Floats, ids: bool) -> str | None:
-    """A warning for a column that may not be what it is taken for. It is still used."""
-    name, words = column.name, column.categories
-    if 2 * len(words) > len(values) and 2 * sum(word.count(" ") >= 2 for word in words) > len(
-        words
-    ):
-        return (
-            f"column {shown(name)} looks like free text, and as categories few rows are alike: "
-            f"embed it ({keyword('embed', [name])})"
-        )
-    if column.kind != "number":
-        return None
-    if _TIME_NAME.fullmatch(name) and values.min() > 3e8:
-        role, other = "a timestamp", ""
-    elif len(values) > 1 and _counts_rows(name, values):
-        role, other = "an id", f"{keyword('id', name)} or " * ids
-    else:
-        return None
-    return (
-        f"column {shown(name)} looks like {role} but is used as a feature; "
-        f"{other}{keyword('ignore', [name])} leaves it out"
-    )
-
-
-def _counts_rows(name: str, values: Floats) -> bool:
-    if len(values) >= _ENOUGH_TO_JUDGE and (np.diff(values) == 1).all():
-        return True
-    if not _ID_NAME.fullmatch(name):
-        return False
-    return bool((values % 1 == 0).all()) and len(np.unique(values)) > 0.9 * len(values)
-
-
-def flag(option: str, name: str) -> str:
-    return f"--{option} {shlex.quote(name) if name.isprintable() else shown(name)}"
+def _is_free_text(column: Column, rows: int) -> bool:
+    words = column.categories
+    return 2 * len(words) > rows and 2 * sum(word.count(" ") >= 2 for word in words) > len(words)
 
 
 class _Notes:
@@ -246,20 +265,22 @@ class _Notes:
         self._empty: list[str] = []
         self._doubts: list[str] = []
 
-    def add(self, column: Column, values: Floats, ids: bool) -> None:
+    def add(self, column: Column, values: Floats) -> None:
         name, gaps = shown(column.name), int(np.isnan(values).sum())
         if column.kind == "text":
             self._encoded.append(f"{name} ({len(column.categories)})")
-        if alike := spelled_alike(column.categories):
-            self._doubts.append(
-                f"column {name} has separate categories that are spelled alike: {alike}"
-            )
+        if column.spellings:
+            spellings = described(dict(column.spellings))
+            self._doubts.append(f"column {name} has spellings of one category: {spellings}")
         if gaps == len(values):
             self._empty.append(name)
         elif gaps:
             self._filled.append(f"{name} ({gaps:,})")
-        if warning := _doubt(column, values, ids):
-            self._doubts.append(warning)
+        if _is_free_text(column, len(values)):
+            self._doubts.append(
+                f"column {name} looks like free text, and as categories few rows are alike: "
+                f"embed it ({keyword('embed', [column.name])})"
+            )
 
     def lines(self) -> list[str]:
         sections = {
@@ -267,7 +288,7 @@ class _Notes:
             "missing training values filled with the median or the commonest text (cells)": (
                 self._filled
             ),
-            "columns with no training value, taken as 0": self._empty,
+            "columns with no value yet": self._empty,
         }
         lines = [f"{title}: {some(names)}" for title, names in sections.items() if names]
         return lines + self._doubts[:10]

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from difflib import get_close_matches
@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from confacq_stream._errors import InputError
-from confacq_stream._text import folded, listed, shown, spelled_alike
+from confacq_stream._text import folded, listed, shown
+from confacq_stream.learning.spellings import plain_spelling
 
 _SLIPS = 2  # wrong letters; long names of different classes often share most of theirs
 MAX_NEW_CLASSES = 250
@@ -81,20 +82,18 @@ def checked_labels(given: Any, rows: int) -> list[Any]:
     return [single(label) for label in labels]
 
 
-def notes_on_labels(labels: Iterable[Any]) -> list[str]:
-    classes = Classes(labels).names
-    if len(classes) == 1:
-        return [f"every training row has the label {shown(classes[0])}, so there is one class"]
-    alike = spelled_alike(classes)
-    return [f"labels that are spelled alike count as separate classes: {alike}"] if alike else []
+def is_marked(label: Any, marks: Collection[str]) -> bool:
+    """Whether a label is one of the user's own marks for a gap."""
+    return bool(marks) and _spelling(as_text(_unwrapped(label))) in map(_spelling, marks)
 
 
 class Classes:
     """The known classes. The list only grows, so a code keeps its meaning.
 
     A label is the class of that very name, or else the only class that it is another spelling
-    of: apart from case and spaces, as a number, or as true or false. Otherwise it is new.
-    `known` labels that are spelled alike stay apart, as m and M may differ; True and true do not.
+    of: by `plain_spelling`, as a number, or as true or false. Otherwise it is new.
+    `known` labels that are spelled alike stay apart, but for True and true: those that are one
+    class have been given one spelling already.
     """
 
     def __init__(self, known: Iterable[Any] = (), allowed: Iterable[Any] = ()) -> None:
@@ -135,6 +134,8 @@ class Classes:
             return text
         spelling = _spelling(text)
         found = self._spellings.get(spelling, [])
+        if len(found) > 1:
+            found = [name for name in found if folded(name) == folded(text)]
         # 1 is true only where the classes are nothing but true and false.
         if not found and spelling in _TRUTH and self._spellings.keys() <= _TRUTH.keys():
             found = [name for name in self.names if _TRUTH[_spelling(name)] == _TRUTH[spelling]]
@@ -177,7 +178,7 @@ class Classes:
 
 
 def _spelling(text: str) -> Any:
-    word = folded(text)
+    word = plain_spelling(text)
     return Decimal(word) if _DECIMAL.fullmatch(word) else word
 
 

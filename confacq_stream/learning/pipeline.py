@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction import FeatureHasher
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.utils.extmath import safe_sparse_dot
 
 from confacq_stream._errors import InputError
-from confacq_stream.learning.columns import MISSING, UNSEEN, Column, number
+from confacq_stream.learning.columns import MISSING, Column, number
 from confacq_stream.learning.embedding import HASHING
 from confacq_stream.learning.embedding.hashing import Hashing
 from confacq_stream.learning.features import FeatureSpace
@@ -43,7 +45,7 @@ def plain_pipeline(model: Any) -> Any:
     names = list(space.offered or space.columns)
     in_order, steps = sorted(space.fitted, key=lambda column: column.kind == "embedded"), []
     # Neighbouring columns of numbers share their steps.
-    for _, run in groupby(in_order, lambda c: c.kind == "number" or c.name):
+    for _, run in groupby(in_order, lambda c: c.gap_numbers if c.kind == "number" else c.name):
         columns = list(run)
         places = [names.index(column.name) for column in columns]
         steps.append((f"from_{places[0]}", _STEPS[columns[0].kind](columns), places))
@@ -62,8 +64,9 @@ def _call(function: Callable[..., Any], **arguments: Any) -> Any:
 def _numbers(columns: Sequence[Column]) -> Any:
     """The imputers learn each column's fill from the one example row, which holds it."""
     marks = [mark for mark in map(number, columns[0].missing) if mark is not None and mark == mark]
+    marks += columns[0].gap_numbers
     scaler = StandardScaler().fit([[column.centre for column in columns]])
-    scaler.scale_ = np.array([column.scale for column in columns])
+    scaler.scale_ = np.array([math.inf if column.unused else column.scale for column in columns])
     return make_pipeline(
         SimpleImputer(),
         _call(np.asarray, dtype="float64"),
@@ -77,6 +80,7 @@ def _words(columns: Sequence[Column]) -> Any:
     [column] = columns
     lower = len({word.lower() for word in column.categories}) == len(column.categories)
     words = {*MISSING, *column.missing, *column.categories, "true", "false", "0", "1"}
+    words |= {word for word, _ in column.spellings}
     words |= {f"{word}.0" for word in words if word.lstrip("-").isdigit()}  # as pandas holds them
     words |= {change(word) for word in words for change in (str.upper, str.lower, str.title)}
     values = {}
@@ -84,17 +88,25 @@ def _words(columns: Sequence[Column]) -> Any:
         with suppress(InputError):
             whole = word not in column.categories and word.endswith(".0")
             values[word] = column.value(word.removesuffix(".0") if whole else word)
-    if values.get("None", UNSEEN) == UNSEEN:
+    if "none" not in map(str.lower, column.categories):
         values["None"] = values["none"] = math.nan
     spellings = sorted(word for word in values if not lower or word == word.lower())
     points = FeatureSpace([column], True).points(np.array([[values[word]] for word in spellings]))
+    encoder = OneHotEncoder(categories=[spellings], handle_unknown="ignore", sparse_output=False)
+    known = make_pipeline(_call(np.asarray, dtype="object"), encoder)
+    if column.spare:
+        # Every word is hashed to a spare coordinate, and a known word takes that back again.
+        hasher = FeatureHasher(column.spare, input_type="string", alternate_sign=False)
+        late = np.eye(len(column.categories))[-column.spare :]
+        hashed = hasher.transform([[word.lower()] for word in spellings])
+        points = np.vstack([points - hashed @ late, late])
+        known = make_union(known, make_pipeline(_call(np.strings.lower), hasher))
     return make_pipeline(
         _call(np.asarray, dtype="str"),
         _call(np.strings.strip),
         *([_call(np.strings.lower)] if lower else []),
-        _call(np.asarray, dtype="object"),
-        OneHotEncoder(categories=[spellings], handle_unknown="ignore", sparse_output=False),
-        _call(np.dot, b=points),
+        known,
+        _call(safe_sparse_dot, b=points, dense_output=True),
     )
 
 

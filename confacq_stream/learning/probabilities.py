@@ -1,6 +1,7 @@
 """The probabilities that a model in another service sends with each sample."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from confacq_stream._text import folded, listed, shown
 from confacq_stream.learning.columns import Column, number
 from confacq_stream.learning.frames import PROBABILITIES
 from confacq_stream.learning.labels import Classes
+
+# A model that knows the labels' classes is seldom this sure of one that no row has.
+_FEWEST_UNPAIRED, _UNPAIRED_SHARE = 3, 0.05
 
 
 def probability_columns(
@@ -37,6 +41,44 @@ def probability_columns(
             f"{shown(prefix + 'A')} in the first rows, or name the model's classes with `classes`"
         )
     return [Column(name, "probability", label=label) for name, label in classes.items()]
+
+
+def unpaired(
+    classes: Sequence[str], predicted: Iterable[str], labels: Iterable[Any], named: Collection[str]
+) -> str | None:
+    """Why some rows' labels cannot judge a model's predictions for them, if they cannot.
+
+    A model may lack a class, and a class may be rare. But if some labels are no class of the
+    model's while a class that it often predicts is never a label, the two name classes differently.
+    Labels among those `named` are classes in their own right.
+    """
+    known, declared = Classes(allowed=classes), Classes(allowed=named)
+    met, strays = set(), Counter[str]()
+    for label, count in Counter(labels).items():
+        if (name := known.match(label)) is not None:
+            met.add(name)
+        elif declared.match(label) is None:
+            strays[label] = count
+    votes = Counter(predicted)
+    unmet = Counter({name: votes[name] for name in classes if votes[name] and name not in met})
+    if min(strays.total(), unmet.total()) < max(_FEWEST_UNPAIRED, _UNPAIRED_SHARE * votes.total()):
+        return None
+    return (
+        f"the labels and the model's probabilities do not pair off: no column is for the label "
+        f"{listed([*strays])}, and no label is the predicted class {listed([*unmet])}. Name the "
+        "columns after the labels, or if these are different classes, list them all in `classes`"
+    )
+
+
+def refuse_unpaired(
+    classes: Sequence[str], values: Values, labels: Sequence[Any], named: Collection[str]
+) -> None:
+    """Of rows that end in the probabilities of `classes`, if there are any. None is no label."""
+    rows = [row for row, label in enumerate(labels) if label is not None]
+    if classes and rows:
+        predicted = [classes[at] for at in values[rows, -len(classes) :].argmax(axis=1)]
+        if cause := unpaired(classes, predicted, (labels[row] for row in rows), named):
+            raise InputError(cause)
 
 
 class Probabilities:

@@ -14,7 +14,10 @@ from confacq_stream.learning import catalogue, frames
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.learning.columns import locate, require
 from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.labels import checked_labels, notes_on_labels
+from confacq_stream.learning.inference import Hints
+from confacq_stream.learning.labels import as_text, checked_labels, is_marked
+from confacq_stream.learning.probabilities import refuse_unpaired
+from confacq_stream.learning.training_labels import settled_labels
 
 _log = logging.getLogger("confacq_stream")
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")  # as pandas and Polars read a header's empty cell
@@ -33,6 +36,7 @@ def started(
     embedder: str | None = None,
     probabilities: str | None = None,
     keep: Sequence[str] = (),
+    feature: Sequence[str] = (),
     evaluation: Any = None,
 ) -> tuple[Classifier, Values, list[Any]]:
     """A classifier in a space fitted to `X`, with the training rows' values and labels.
@@ -49,37 +53,59 @@ def started(
         X, y = evaluation, None
     labels = [] if y is None else checked_labels(y, frames.count_rows(X))
     classes = tuple(getattr(settings, "classes", ()) or ())
+    marks = list(map(as_text, _several(missing)))
+    X, labels, notes = _labelled_rows(X, labels, marks)
+    known = [*classes, *map(as_text, getattr(model, "classes_", ()))]
+    labels, label_notes = settled_labels(labels, known, "`classes` with every class")
     names = [column.name for column in frames.named_cells(X)[0]]
     needed = set(getattr(model, "feature_names_in_", ()))  # a fitted model has the last word
     unnamed = [name for name in names if _UNNAMED.fullmatch(name) and name not in needed]
     ids = [names[at] for at in locate(["id"], names) if at is not None and names[at] not in needed]
-    text = _named(text, names)
-    left_out = {*_named(ignore, names), *_named(keep, names), *unnamed, *set(ids).difference(text)}
+    text, feature = _named(text, names), _named(feature, names)
+    is_stream = not labels and X is not evaluation and hasattr(settings, "horizon")
+    left_out = {
+        *_named(ignore, names),
+        *_named(keep, names),
+        *unnamed,
+        *set(ids).difference(text, feature),
+    }
     space = FeatureSpace.fit(
         X,
         settings.scale,
         text,
-        list(map(str, _several(missing))),
+        marks,
         embed=_several(embed),
         embedder=embedder,
         probabilities=probabilities,
         labels=classes or labels,
         ignore=left_out,
+        hints=Hints([*feature, *needed.intersection(names)], stream=is_stream),
     )
-    space.notes += notes_on_labels(labels)
+    space.notes += notes + label_notes
     if unnamed:
         space.notes.append(f"training columns left out for having no name: {len(unnamed)}")
     for note in space.notes:
         _log.warning("%s", note)
     classifier = Classifier(
-        catalogue.model_for(settings, space, model), space, settings.seed, classes
+        catalogue.model_for(settings, space, model), space, settings.seed, classes, marks
     )
     train: Values = np.empty((0, space.value_width))
     if labels:
         train = space.training_values(X, labels)
         train = train.copy() if train is X or train.base is not None else train
+        refuse_unpaired(space.remote_classes, train, labels, classes)
     classifier.start(train, labels)
     return classifier, train, labels
+
+
+def _labelled_rows(X: Any, labels: list[Any], marks: list[str]) -> tuple[Any, list[Any], list[str]]:
+    """Without the rows whose label is a mark for none. If that is all, they give the columns."""
+    marked = {label for label in set(labels) if is_marked(label, marks)}
+    if not marked:
+        return X, labels, []
+    rows = [row for row, label in enumerate(labels) if label not in marked]
+    note = f"training rows left out for having no label: {len(labels) - len(rows):,}"
+    return frames.rows_of(X, rows) if rows else X, [labels[row] for row in rows], [note]
 
 
 def _several(given: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._text import listed, shown
-from confacq_stream.learning.columns import UNSEEN
+from confacq_stream.learning.columns import UNSEEN, number
 from confacq_stream.learning.features import FeatureSpace
 
 # From 1982 to 2064, as a spreadsheet counts days and as 20240131.
@@ -74,8 +74,9 @@ class Batch:
         """The row by name, fit for JSON: unscaled, text as written, and None where missing."""
         features = self._space.cells(self.values[position])
         for name, words in self._words.items():
-            if features[name] is not None:
-                features[name] = words[int(position)]
+            cell, word = features[name], words[int(position)]
+            if isinstance(cell, str) or (cell is not None and number(word) != cell):
+                features[name] = word
         return features
 
     def doubts(self, told: set[object]) -> Iterator[str]:
@@ -86,8 +87,8 @@ class Batch:
             if has_gaps[place] and ("gap", name) not in told:
                 told.add(("gap", name))
                 gaps.append(name)
-            is_open = name in self._words and ("word", name) not in told
-            if is_open and (unseen := self.values[:, place] == UNSEEN).any():
+            is_text = self._space.plain[place].kind == "text" and ("word", name) not in told
+            if is_text and (unseen := self.values[:, place] == UNSEEN).any():
                 told.add(("word", name))
                 words.append(f"{shown(self._words[name][int(unseen.argmax())])} in {shown(name)}")
         if gaps:
@@ -130,7 +131,7 @@ def joined(batches: Sequence[Batch], space: FeatureSpace) -> Batch:
     def texts(parts: Iterator[pl.Series]) -> pl.Series:
         return pl.concat([pl.Series(dtype=pl.String), *parts], rechunk=True)
 
-    words = [column.name for column in space.fitted if column.kind == "text"]
+    words = [column.name for column in space.fitted if column.kind == "text" or column.is_open]
     kept = batches[0].kept if batches else {}
     return Batch(
         np.concatenate([np.empty((0, space.value_width)), *(batch.values for batch in batches)]),

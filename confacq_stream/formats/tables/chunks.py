@@ -21,8 +21,9 @@ from confacq_stream.formats.tables.roles import Roles
 from confacq_stream.formats.tables.sources.table import Chunk, Table
 from confacq_stream.formats.tables.sources.untidy.numbers import Spelling
 from confacq_stream.formats.tables.sources.untidy.rows import tidied
-from confacq_stream.learning.columns import MISSING, locate
+from confacq_stream.learning.columns import MISSING
 from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.learning.labels import is_marked
 
 MAX_BAD_ROWS = 100_000  # in a run
 # More lines than a spreadsheet can save as empty rows.
@@ -71,14 +72,19 @@ class NumberedChunk:
             return pl.Series(dtype=pl.String).extend_constant(None, len(self.rows))
         written = self._written[self._roles.label]
         labels = as_texts(written)
-        if written.dtype.is_integer():
-            return labels
         absent = labels == ""
-        if locate([self._options.label], self._options.text) == [None]:
-            marks = [mark.strip().lower() for mark in self._options.missing]
-            marks += [""] if written.dtype == pl.Enum else MISSING  # a declared NA is a class
-            absent = labels.str.to_lowercase().is_in(marks)
-            labels = labels.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0$", "$1")
+        if not self._options.labels_as_written:
+            if not written.dtype.is_integer():
+                labels = labels.str.replace(r"^(-?(?:0|[1-9][0-9]*))\.0$", "$1")
+                # A format may declare NA to be a class.
+                absent = labels.str.to_lowercase().is_in(
+                    [""] if written.dtype == pl.Enum else [*MISSING]
+                )
+            if marks := self._options.missing:
+                marked = [
+                    label for label in labels.drop_nulls().unique() if is_marked(label, marks)
+                ]
+                absent |= labels.is_in(marked)
         return labels.set(absent.fill_null(False), None)
 
     def kept(self) -> dict[str, pl.Series]:
@@ -107,7 +113,7 @@ class NumberedChunk:
                 texts[column.name] = as_texts(self._written[at]).to_list()
                 continue
             numbers.append(read_column(column, plain[at], self.causes).alias(column.name))
-            if column.kind == "text":
+            if column.kind == "text" or column.is_open:
                 words[column.name] = as_texts(self._written[at])
         values: Values = np.empty((len(self.rows), 0))
         if numbers:

@@ -1,11 +1,11 @@
 """How tables are read. Light to import, for the command line's sake."""
 
-import re
 from typing import Literal
 
 from pydantic import Field, field_validator
 
 from confacq_stream._settings import BaseSettings
+from confacq_stream._text import folded
 
 _SPELLED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
@@ -36,8 +36,12 @@ class TableOptions(BaseSettings):
     text: tuple[str, ...] = Field(
         (), description="A column to take as categories, even if it looks like numbers or dates."
     )
+    feature: tuple[str, ...] = Field(
+        (), description="A column of numbers to use, even if it looks like ids, a counter or times."
+    )
     missing: tuple[str, ...] = Field(
-        (), description="Text that marks a missing value, besides NA, ?, null and an empty cell."
+        (),
+        description="What marks a missing value or label, besides NA, ?, null and an empty cell.",
     )
     separator: str | None = Field(
         None, description="The character between cells, or tab or space. Found if not given."
@@ -65,6 +69,10 @@ class TableOptions(BaseSettings):
         """The columns that go with a sample to whoever labels it."""
         return list(dict.fromkeys([*self.embed, *self.keep]))
 
+    @property
+    def labels_as_written(self) -> bool:
+        return folded(self.label) in map(folded, self.text)
+
     def is_probability(self, column: str) -> bool:
         prefix = self.probabilities
         return prefix is not None and column.lower().startswith(prefix.lower())
@@ -78,14 +86,6 @@ class TableOptions(BaseSettings):
         if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
             raise ValueError("expected one ASCII character, tab or space")
         return separator
-
-    @field_validator("missing")
-    @classmethod
-    def _no_numbers(cls, marks: tuple[str, ...]) -> tuple[str, ...]:
-        # Arrays and binary messages would keep such a value, and so disagree with files.
-        if any(re.fullmatch(r"\s*[-+]?\.?\d[-+\d.eE]*\s*", mark) for mark in marks):
-            raise ValueError("a number cannot mark a missing value; empty those cells instead")
-        return marks
 
     @field_validator("encoding")
     @classmethod

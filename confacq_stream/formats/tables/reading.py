@@ -3,11 +3,13 @@
 import hashlib
 import logging
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
@@ -15,7 +17,7 @@ from confacq_stream._text import keyword, listed, sentence
 from confacq_stream.formats.tables.batches import Batch as Batch
 from confacq_stream.formats.tables.batches import Rejected as Rejected
 from confacq_stream.formats.tables.batches import joined, with_kept
-from confacq_stream.formats.tables.cells import as_texts, as_written
+from confacq_stream.formats.tables.cells import as_numbers, as_texts, as_written
 from confacq_stream.formats.tables.chunks import read_chunks
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.roles import (
@@ -32,8 +34,11 @@ from confacq_stream.formats.tables.training import read_columns as read_columns
 from confacq_stream.formats.tables.training import read_training as read_training
 from confacq_stream.learning.columns import locate
 from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.learning.probabilities import refuse_unpaired
 
 _log = logging.getLogger(__name__)
+
+_ROWS_TO_PAIR = 2000  # from every chunk, as a file may be sorted by class
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +66,28 @@ def read_rows(path: str | Path, space: FeatureSpace, options: TableOptions) -> B
 def read_values(path: str | Path, space: FeatureSpace, options: TableOptions) -> Values:
     """The features of a file that needs neither ids nor labels, and may have no bad row."""
     return joined(list(_batches(path, space, _request(space, options), is_log=False)), space).values
+
+
+def check_pairing(
+    path: Path, space: FeatureSpace, options: TableOptions, classes: Sequence[str]
+) -> None:
+    """Refuse a file whose labels are not its probabilities' classes, before anything is bought."""
+    theirs, request = space.remote_classes, _request(space, options)
+    values, labels = [np.empty((0, len(theirs)))], []
+    # Only the probabilities are read, which spares embedding any text.
+    columns = [column for column in space.fitted if column.kind == "probability"]
+    with open_table(path, request) as table:
+        roles = find_roles(table, request)
+        found = locate([column.name for column in columns], table.names)
+        places = [place for place in found if place is not None]
+        if roles.label is None or len(places) < len(columns):
+            return
+        for part in read_chunks(table, roles, places, options):
+            rows = slice(None, None, len(part.rows) // _ROWS_TO_PAIR + 1)
+            cells = [as_numbers(part.best_reading(place))[rows].to_numpy() for place in places]
+            values.append(np.column_stack(cells))
+            labels += part.labels()[rows].to_list()
+        refuse_unpaired(theirs, np.concatenate(values), labels, classes)
 
 
 def read_records(

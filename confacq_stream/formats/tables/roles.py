@@ -97,7 +97,11 @@ def refuse_typos(table: Table, roles: Roles, request: Request) -> list[str]:
                 insist(table, name, option)
             if option == "ignore":
                 notes.append(f"the training file has no column {shown(name)} to ignore")
-    for option, names in {"text": options.text, "embed": options.embed}.items():
+    for option, names in (
+        ("text", options.text),
+        ("embed", options.embed),
+        ("feature", options.feature),
+    ):
         for name in names:
             insist(table, name, option)
     return notes

@@ -1,4 +1,4 @@
-"""Reading the rows that define the feature space: training files, or the first rows of a log."""
+"""Reading the rows that define the feature space: training files, or a pool or log itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,18 +22,24 @@ from confacq_stream.formats.tables.roles import (
     own_features,
     refuse_typos,
 )
-from confacq_stream.formats.tables.sources import name_of, open_table, sparse_columns
+from confacq_stream.formats.tables.sampling import stray_rows, telling_rows
+from confacq_stream.formats.tables.sources import files_of, name_of, open_table, sparse_columns
 from confacq_stream.formats.tables.sources.libsvm import widened
 from confacq_stream.formats.tables.sources.table import Request, Table
 from confacq_stream.learning.columns import RowError, is_missing, locate, require
 from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.labels import RefusedLabel, notes_on_labels, single
+from confacq_stream.learning.inference import Hints
+from confacq_stream.learning.labels import RefusedLabel, single
+from confacq_stream.learning.probabilities import refuse_unpaired
+from confacq_stream.learning.training_labels import settled_labels
 
 Files = str | Path | Sequence[str | Path]
 Scale = Literal["standard", "none"]
 
-FIRST_ROWS = 1000
-_MOST_PASSED_OVER = 20  # among a log's first rows; more mean that a column is misunderstood
+FIRST_ROWS = 1000  # of a pipe
+_MOST_PASSED_OVER = (
+    20  # rows that fail the fit one by one; more mean that a column is misunderstood
+)
 _FAR_TIME = r"^-?\d{5,}-\d\d-\d\dT"
 
 
@@ -57,6 +63,7 @@ def read_training(
     classes: Sequence[str] = (),
     beside: Sequence[Path | None] = (),
     stored: FeatureSpace | None = None,
+    stored_labels: Sequence[str] = (),
 ) -> Training:
     """Fit the feature space to labelled files. They define distance, so no row may be bad.
 
@@ -64,11 +71,13 @@ def read_training(
     that have no label at all give only the space. `beside` are the files that will be read in this
     space: a sparse format names only the columns that it uses, and they may use others;
     they may also have probabilities where the training rows have none. When a run resumes, the
-    space that it `stored` settles both, so that another day's log does not change them.
+    space that it `stored` settles both, so that another day's log does not change them. Its columns
+    and its `stored_labels` also stand, however a new state would read the files.
     """
     paths = [Path(files)] if isinstance(files, str | Path) else list(map(Path, files))
-    request = Request(options, time=time_column)
-    rows = _Rows(options)
+    kept = stored.fitted if stored else ()
+    request = Request(options, time=time_column, stored=[column.name for column in kept])
+    rows = _Rows(options, Hints(options.feature, kept))
     for path in paths:
         with open_table(path, request) as table:
             if table.sparse and not request.features:
@@ -96,11 +105,16 @@ def read_training(
         rows.notes.append(f"{name} has no label in {where}, so it gives only columns and scaling")
         return rows.fitted(name, range(len(rows.labels)), scale, classes, learn=False)
     if unlabelled := len(rows.labels) - len(used):
-        rows.notes.append(
-            f"training rows left out as their label is empty, NA or ?: {unlabelled:,}"
-        )
+        rows.notes.append(f"training rows left out for having no label: {unlabelled:,}")
+    try:
+        if labelled:
+            rows.settle_labels(used, {*classes, *stored_labels})
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
     training = rows.fitted(name, used, scale, classes)
-    return replace(training, notes=training.notes + (notes_on_labels(training.labels) * labelled))
+    if labelled and not stored:
+        refuse_unpaired(training.space.remote_classes, training.values, training.labels, classes)
+    return training
 
 
 def read_columns(
@@ -112,15 +126,17 @@ def read_columns(
     first: int | None = FIRST_ROWS,
     classes: Sequence[str] = (),
 ) -> Training:
-    """A cold start: the space of a file's `first` rows, or of all, and no training row.
+    """A cold start: the space of a whole file, or of a pipe's `first` rows, and no training row.
 
     Bad rows are passed over, as they will be rejected when the file is read. That may follow even
     if it is a pipe.
     """
-    request, rows = Request(options, time=time_column, again=True), _Rows(options)
+    first = None if files_of(Path(path)) else first
+    request = Request(options, time=time_column, again=True)
+    rows = _Rows(options, Hints(options.feature, stream=first is not None))
     with open_table(path, request) as table:
         rows.read(Path(path), table, find_roles(table, request), request, False, first or np.inf)
-    used = list(range(len(rows.labels)))[:first]
+    used = rows.without_strays(first)
     if not used:
         raise InputError(f"{name_of(path)}: it has no good row to take the columns from")
     passed_over: list[_BadRow] = []
@@ -140,13 +156,13 @@ class _BadRow(InputError):
 class _Rows:
     """The cells of one file or several, under the first one's column names."""
 
-    def __init__(self, options: TableOptions) -> None:
+    def __init__(self, options: TableOptions, hints: Hints) -> None:
         self.names: list[str] = []
         self.embedded: list[str] = []
         self.labels: list[str | None] = []
         self.notes: list[str] = []
         self.remote_classes: list[str] = []
-        self._options, self._named = options, True
+        self._options, self._hints, self._named = options, hints, True
         self._text: set[str] = set()
         self._parts: list[list[pl.Series]] = []
         self._places: list[tuple[str, int]] = []  # each row's file and line
@@ -160,7 +176,7 @@ class _Rows:
         labelled: bool,
         first: float | None = None,
     ) -> None:
-        """With `first`, bad rows are skipped, and reading ends once there are so many."""
+        """With `first`, bad rows are skipped, a long file is thinned, and so many rows suffice."""
         notes = [*table.notes, *refuse_typos(table, roles, request)]
         names, text = own_features(table, roles, self._options)
         if not self.names:
@@ -176,13 +192,30 @@ class _Rows:
         for part in read_chunks(table, replace(roles, id=None, time=None), numeric, self._options):
             left_out += part.left_out() if first is None else []
             unnamed |= part.unnamed()
-            self._add(f"{name_of(path)}: {part.unit}", part, places, labelled)
+            self._add(
+                f"{name_of(path)}: {part.unit}", part, places, labelled, thin=first is not None
+            )
             if first is not None and len(self.labels) >= first:
                 break
         notes += [f"left out of training: {row}" for row in left_out[:10]]
         if unnamed:
             notes.append(f"training columns left out for having no name: {len(unnamed)}")
         self.notes += [note for note in notes if note not in self.notes]
+
+    def settle_labels(self, used: Sequence[int], named: set[str]) -> None:
+        labels, options = [self.labels[row] or "" for row in used], self._options
+        named = named | set(labels) if options.labels_as_written else named
+        labels, notes = settled_labels(labels, named, keyword("text", [options.label]))
+        for row, label in zip(used, labels, strict=True):
+            self.labels[row] = label
+        self.notes += notes
+
+    def without_strays(self, first: int | None) -> list[int]:
+        good = np.ones(len(self.labels), np.bool_)[:first]
+        for name, parts in zip(self.names, zip(*self._parts, strict=True), strict=False):
+            if name not in self._text:
+                good &= ~stray_rows(parts, self._options.missing)[:first]
+        return list(np.flatnonzero(good).tolist())
 
     def fitted(
         self,
@@ -208,6 +241,7 @@ class _Rows:
                 embedder=options.embedder,
                 probabilities=options.probabilities,
                 labels=self.remote_classes or [*filter(None, labels), *classes],
+                hints=self._hints,
             )
             space = space.renamed(self._named)
             if not learn:
@@ -235,13 +269,15 @@ class _Rows:
         return range(len(names))
 
     def _add(
-        self, unit: str, part: NumberedChunk, places: list[int | None], labelled: bool
+        self, unit: str, part: NumberedChunk, places: list[int | None], labelled: bool, thin: bool
     ) -> None:
         count = len(part.rows)
         good = np.delete(np.arange(count), list(part.causes))
         gaps = pl.Series(dtype=pl.Float64).extend_constant(None, count)
         cells = [gaps if place is None else part.best_reading(place) for place in places]
-        self._parts.append([column[good] for column in cells] if part.causes else cells)
+        if thin and len(good):
+            good = telling_rows(cells, good, int(part.rows[0]))
+        self._parts.append([column[good] for column in cells] if len(good) < count else cells)
         self.labels += part.labels()[good].to_list() if labelled else [""] * len(good)
         self._places += [(unit, line) for line in part.chunk.lines[good].tolist()]
 

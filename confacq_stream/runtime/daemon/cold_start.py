@@ -16,13 +16,14 @@ from confacq_stream.formats.wire.samples import SampleReader
 from confacq_stream.learning.columns import LARGEST, is_missing, made_up_names, number
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.learning.frames import PROBABILITIES
+from confacq_stream.learning.inference import Hints
 from confacq_stream.online.settings import Settings
 from confacq_stream.runtime.ledger.records import Given
 from confacq_stream.runtime.registry.message_format import MessageFormat
 
 FIRST_ROWS = 1000
 _FEWEST_ROWS = 20
-_STRAY = 0.02  # a field that is in fewer of the rows makes no column
+_STRAY = 0.02  # a field that is in fewer of the rows makes no column, even if it is null
 
 Cells = dict[str, Any]
 
@@ -57,6 +58,7 @@ def given_from_messages(
             embedder=reading.embedder,
             probabilities=reading.probabilities,
             labels=settings.classes,
+            hints=Hints(reading.feature, stream=True),
         )
     except InputError as error:
         raise InputError(f"in the first samples of {records[0].topic}: {error}") from None
@@ -79,13 +81,19 @@ def _cells(features: Any, probabilities: Any, reading: TableOptions, id_at: str 
 
 def _without_strays(rows: list[Cells], reading: TableOptions) -> list[Cells]:
     """One bad message must not fix a state's columns, nor stop the daemon at every start."""
-    present, numeric = Counter[str](), Counter[str]()
+    named, present, numeric = Counter[str](), Counter[str](), Counter[str]()
     for row in rows:
         given = [name for name, cell in row.items() if not is_missing(cell, reading.missing)]
+        named.update(row.keys())
         present.update(given)
         numeric.update(name for name in given if number(row[name]) is not None)
-    columns = {name for name, count in present.items() if count > max(1, _STRAY * len(rows))}
-    numbers = {name for name in columns - set(reading.text) if 2 * numeric[name] > present[name]}
+    fewest = max(1, _STRAY * len(rows))
+    columns = {name for name, count in named.items() if count > fewest}
+    # A field that is nearly always null is a column whose kind the later samples must show.
+    blank = {name: None for name in columns if present[name] <= fewest}
+    numbers = {
+        name for name in columns - {*reading.text, *blank} if 2 * numeric[name] > present[name]
+    }
 
     def fits(cell: Any) -> bool:
         value = number(cell)
@@ -93,4 +101,4 @@ def _without_strays(rows: list[Cells], reading: TableOptions) -> list[Cells]:
 
     sound = (row for row in rows if all(fits(row.get(name)) for name in numbers - {*reading.embed}))
     kept = ({name: cell for name, cell in row.items() if name in columns} for row in sound)
-    return [row for row in kept if row]
+    return [row | blank for row in kept if row.keys() - blank.keys()]

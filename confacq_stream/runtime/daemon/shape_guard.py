@@ -68,6 +68,7 @@ def _usual_gaps(given: Given) -> Floats:
     shares = [np.isnan(rows[:, : len(plain)]).mean(axis=0) for rows in known]
     # After a cold start, the rows are gone and the columns remember only whether they had gaps.
     usual = np.max(shares, axis=0) if shares else [float(each.has_gaps) for each in plain]
+    usual = np.where([each.unused for each in plain], 1.0, usual)  # nothing is lost with these
     return np.concatenate([usual, np.zeros(len(given.space.embedded))])
 
 

@@ -38,22 +38,34 @@ def read_given(
     classes: Sequence[str] = (),
     stored: Given | None = None,
 ) -> Given:
-    """Without `train`, columns and scaling come from `evaluation`, or else from `first_rows`.
+    """Without `train`, columns and scaling come from `evaluation`, or else from the log.
 
     `stored` are the rows of a state that is resumed. They settle what the files leave open.
     """
-    from confacq_stream.formats.tables.reading import read_columns, read_training
+    from confacq_stream.formats.tables.reading import check_pairing, read_columns, read_training
+    from confacq_stream.formats.tables.sources import files_of
 
     how = options, scale, time_column
     if train:
         beside, space = (evaluation, first_rows), stored.space if stored else None
-        found = read_training(train, *how, cold=True, classes=classes, beside=beside, stored=space)
+        labels = stored.labels if stored else ()
+        found = read_training(
+            train,
+            *how,
+            cold=True,
+            classes=classes,
+            beside=beside,
+            stored=space,
+            stored_labels=labels,
+        )
     elif evaluation is not None:
         found = read_columns(evaluation, *how, first=None, classes=classes)
     elif first_rows is not None:
         found = read_columns(first_rows, *how, classes=classes)
     else:
         raise InputError("give `train`, or `eval` to take the columns from")
+    if found.space.remote_classes and first_rows and files_of(first_rows) and not stored:
+        check_pairing(first_rows, found.space, options, classes)
     rows = None if evaluation is None else _read_evaluation(evaluation, found.space, options)
     return Given(
         found.space, found.values, found.labels, rows, found.notes, options.label, found.texts
@@ -92,6 +104,7 @@ def resumed_given(
         reads_alike = (
             scale == ledger.settings().scale
             and set(options.embed) <= set(space.embedded)
+            and not any(c.unused and c.name in options.feature for c in space.fitted)
             and set(options.ignore).isdisjoint(space.columns)
             and (options.probabilities is None or bool(space.remote_classes))
         )

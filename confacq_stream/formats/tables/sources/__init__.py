@@ -63,7 +63,7 @@ BINARY_FORMATS = {
     b"\xd0\xcf\x11": open_workbook,
 }
 # By a file's extensions, or else by one of its first lines. Any other text is CSV or its kin.
-TEXT_FORMATS = [
+TEXT_FORMATS: list[tuple[set[str], re.Pattern[str], Callable[..., Table]]] = [
     ({"arff"}, re.compile("(?i)@relation.*"), open_arff),
     ({"jsonl", "ndjson", "json"}, re.compile("{.*"), open_json_lines),
     ({"svm", "libsvm", "svmlight"}, LIBSVM_LINE, open_libsvm),
@@ -118,14 +118,7 @@ def _named_in_errors(name: str) -> Iterator[None]:
 def _open(path: Path, request: Request, stack: ExitStack) -> Table:
     if path != STDIN and path.is_dir():
         return open_folder(path, request, stack, open_table)
-    on_disk = bool(files_of(path))
-    stream: Any = stack.enter_context(
-        path.open("rb") if on_disk else open_pipe(path, request.again)
-    )
-    for start, unpacked in _COMPRESSIONS.items():
-        if stream.peek(8).startswith(start):
-            stream, on_disk = stack.enter_context(unpacked(stream)), False
-            break
+    stream, on_disk = _unpacked(path, request, stack)
     head = stream.peek(256)
     reader = next((read for start, read in BINARY_FORMATS.items() if head.startswith(start)), None)
     if reader is None and _JSON_ARRAY.match(head):
@@ -141,6 +134,22 @@ def _open(path: Path, request: Request, stack: ExitStack) -> Table:
     return reader(path, request)
 
 
+def _unpacked(path: Path, request: Request, stack: ExitStack) -> tuple[Any, bool]:
+    """The table's bytes, and whether they lie on disk as they are."""
+    on_disk = bool(files_of(path))
+    stream = stack.enter_context(path.open("rb") if on_disk else open_pipe(path, request.again))
+    for start, unpacked in _COMPRESSIONS.items():
+        if stream.peek(8).startswith(start):
+            return stack.enter_context(unpacked(stream)), False
+    return stream, on_disk
+
+
+def _read_again(path: Path, request: Request) -> Iterator[str]:
+    with ExitStack() as stack:
+        if files_of(path):
+            yield from read_blocks(_unpacked(path, request, stack)[0], request.options.encoding)
+
+
 def _open_text(first: str, rest: Iterator[str], path: Path, request: Request) -> Table:
     head = (line.strip() for line in first.split("\n", 1000)[:1000])
     lines = [line for line in head if line and not line.startswith(("%", "#"))][:5]
@@ -148,5 +157,7 @@ def _open_text(first: str, rest: Iterator[str], path: Path, request: Request) ->
     is_csv = request.options.separator or suffixes & {"csv", "tsv"}
     for extensions, line, reader in TEXT_FORMATS[: 1 if is_csv else None]:  # ARFF names itself
         if suffixes & extensions or any(map(line.fullmatch, lines)):
+            if reader is open_json_lines:  # it has no header, so any line may bring a column
+                return open_json_lines(first, rest, request, _read_again(path, request))
             return reader(first, rest, request)
     return open_delimited(first, rest, request)

@@ -1,10 +1,10 @@
 """JSON Lines, and a JSON array: flat or nested objects, in the forms of the samples topic."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
+from itertools import chain, islice
 from typing import IO, Any
 
 import numpy as np
@@ -12,24 +12,28 @@ import polars as pl
 from pydantic_core import from_json
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.tables.sources.nested import Shape, decoded
+from confacq_stream.formats.tables.sources.nested import Record, Shape, decoded
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
+from confacq_stream.learning.columns import MAX_WIDTH, locate
 
 MAX_ARRAY_BYTES = 200_000_000
 _RECORDS_FOR_COLUMNS = 50_000
 
 
-def open_json_lines(first: str, rest: Iterator[str], request: Request) -> Table:
-    """The columns are the keys in the first block."""
-    records, lines = [], first.encode().split(b"\n")
-    for line in lines:
-        with suppress(InputError):
-            records.append(decoded(line))
+def open_json_lines(
+    first: str, rest: Iterator[str], request: Request, whole: Iterable[str] = ()
+) -> Table:
+    """The columns are the keys in the `whole` of a file, or in the first block of a pipe."""
+    records, lines = list(_records(first)), first.encode().split(b"\n")
     if not records:
         start = next((at for at, text in enumerate(lines, start=1) if text.strip()), None)
         cause = f"line {start}: expected one JSON object a line, or one array of objects"
         raise InputError(cause if start else "it is empty")
-    shape = Shape(records, request)
+    shape, sought = Shape(records, request), request.features or request.stored
+    if not sought or None in locate(sought, shape.names):
+        later = (record for block in islice(whole, 1, None) for record in _records(block))
+        if novel := list(_with_new_keys(later)):
+            shape = Shape(records + novel, request)
     del records, lines
 
     def chunks(numeric: Numeric) -> Iterator[Chunk]:
@@ -50,8 +54,8 @@ def open_json_array(stream: IO[bytes], request: Request) -> Table:
         records = from_json(content.decode(request.options.encoding).removeprefix("\ufeff"))
     except ValueError as error:
         raise InputError(f"not one JSON array: {error}") from None
-    objects = [record for record in records[:_RECORDS_FOR_COLUMNS] if isinstance(record, dict)]
-    shape = Shape(objects, request)
+    objects = (record for record in records if isinstance(record, dict))
+    shape = Shape([*islice(objects, _RECORDS_FOR_COLUMNS), *_with_new_keys(objects)], request)
 
     def chunks(numeric: Numeric) -> Iterator[Chunk]:
         for start in range(0, len(records), step := chunk_rows(len(shape.names))):
@@ -59,6 +63,26 @@ def open_json_array(stream: IO[bytes], request: Request) -> Table:
             yield _with_payloads(chunk, records, 1, shape)
 
     return Table(shape.names, chunks, shape.named, unit="row", notes=shape.notes)
+
+
+def _records(block: str) -> Iterator[Record]:
+    for line in block.encode().split(b"\n"):
+        with suppress(InputError):
+            yield decoded(line)
+
+
+def _with_new_keys(records: Iterable[Record]) -> Iterator[Record]:
+    """The records that are the first to have some key, at any depth."""
+
+    def paths(record: Record, above: str = "") -> set[str]:
+        inner = (paths(cell, f"{above}{k}.") for k, cell in record.items() if type(cell) is dict)
+        return {above + key for key in record}.union(*inner)
+
+    seen: set[str] = set()
+    for record in records:
+        if len(seen) <= MAX_WIDTH and not (own := paths(record)) <= seen:
+            seen |= own
+            yield record
 
 
 def _chunk(block: bytes, first: int, shape: Shape, numeric: Collection[int]) -> Chunk:

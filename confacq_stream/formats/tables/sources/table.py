@@ -28,6 +28,7 @@ class Request:
     time: str | None = None
     beside: Sequence[str] = ()  # the training file's embedded and probability columns
     again: bool = False  # the file will be opened once more, even if it is a pipe
+    stored: Sequence[str] = ()  # the columns of a state that is resumed
 
     @property
     def id(self) -> str:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice, tee
 from typing import Any
 
 import numpy as np
@@ -105,20 +105,24 @@ class Layout:
         If they do not make one row together, the first line stands alone, so that a stray quote
         costs its neighbours nothing.
         """
-        lines = iter(lines)
+        lines, again = tee(lines)
         first = next(lines)
         reader = self.reader(chain([first], lines), strict=True)
         try:
             cells = self._fitted(next(reader, []))
+            if reader.line_num > 1 and self._are_rows(list(islice(again, reader.line_num))):
+                return self._split(first), 1
             if self.width in (0, len(cells)) or reader.line_num == 1:
                 return cells, reader.line_num
         except csv.Error:
             pass
         # Spaces after a closing quote are harmless, but a quote that never closes is not.
         cells = next(self.reader([first], strict=False))
-        if cells[-1].endswith("\n"):
-            raise csv.Error("a quote is never closed")
-        return self._fitted(cells), 1
+        if not cells[-1].endswith("\n"):
+            return self._fitted(cells), 1
+        if self.separator == "\t" and self._are_rows([first]):
+            return self._split(first), 1
+        raise csv.Error("a quote is never closed")
 
     def plain(self, cells: list[str]) -> bytes:
         quoted = ('"' + cell.strip().replace('"', '""') + '"' for cell in cells)
@@ -140,6 +144,21 @@ class Layout:
             if not numeric:
                 raise
             return self.parse(data, ())
+
+    def _split(self, line: str) -> list[str]:
+        return line.removesuffix("\n").split(self.separator)
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether each line is a row by itself, if quotes are taken as text.
+
+        Tab-separated files are often written with no quoting, and real text seldom holds tabs.
+        It does hold commas, so there the lines must also start alike, as numbered ids do.
+        """
+        rows = [self._split(line) for line in lines if line.strip()]
+        if self.width < 2 or any(len(row) != self.width for row in rows):
+            return False
+        starts = {re.sub(r"\d+", "0", row[0]) for row in rows}
+        return self.separator == "\t" or (len(rows) > 1 == len(starts) and "0" in starts.pop())
 
     def _fitted(self, cells: list[str]) -> list[str]:
         """Without the empty cells that trailing separators add."""

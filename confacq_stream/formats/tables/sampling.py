@@ -1,0 +1,51 @@
+"""Which rows of a pool or a log set its columns and their scale, at a cold start."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from confacq_stream._arrays import Indices, Mask
+from confacq_stream.formats.tables.cells import as_numbers, as_texts
+from confacq_stream.learning.columns import is_missing, number
+from confacq_stream.learning.inference import MAX_CATEGORIES
+
+_ROWS_HELD, _CELLS_HELD = 50_000, 4_000_000  # past either, rows are thinned to bound the memory
+_STRAY_SHARE = 0.02  # of a column's numbers; more words than that mean it is misunderstood
+_WILD = 1000  # times the range of nearly all the numbers
+
+
+def telling_rows(columns: Sequence[pl.Series], good: Indices, rows_before: int) -> Indices:
+    """A chunk's `good` rows, ever fewer as the file goes on, but with each category among them."""
+    step = 1 + rows_before // min(_ROWS_HELD, _CELLS_HELD // len(columns))
+    if step == 1:
+        return good
+    kept = np.zeros(len(good), np.bool_)
+    kept[::step] = True
+    for cells in (column[good] for column in columns):
+        if cells.dtype.is_numeric():
+            kept[cells.is_not_null().arg_max() or 0] = True
+        elif not cells.dtype.is_nested():
+            kept[cells.arg_unique()[: MAX_CATEGORIES + 1].to_numpy()] = True
+    return good[kept]
+
+
+def stray_rows(parts: Sequence[pl.Series], marks: Sequence[str]) -> Mask:
+    """The few cells in a column of numbers that are words, or so far out as to spoil its scale."""
+    if any(part.dtype.is_nested() for part in parts):
+        return np.zeros(sum(map(len, parts)), np.bool_)
+    values = pl.concat(map(as_numbers, parts)).to_numpy()
+    strays, known = np.isinf(values), values[np.isfinite(values)]
+    if not len(known):
+        return strays
+    low, high = np.quantile(known, [0.005, 0.995])
+    if reach := _WILD * (high - low):
+        strays |= (values < low - reach) | (values > high + reach)
+    if any(not part.dtype.is_numeric() for part in parts):
+        texts, gaps = pl.concat(map(as_texts, parts)), tuple(mark.lower() for mark in marks)
+        unread = texts.filter(np.isnan(values)).unique()
+        words = [cell for cell in unread if not is_missing(cell, gaps) and number(cell) is None]
+        are_words = texts.is_in(words).fill_null(False).to_numpy()
+        if are_words.sum() <= _STRAY_SHARE * len(known):
+            strays |= are_words
+    return strays
