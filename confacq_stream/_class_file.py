@@ -119,7 +119,7 @@ def _is_header(row: Sequence[str]) -> bool:
 
 
 def _described(rows: Rows) -> dict[str, str]:
-    rows = [row for row in rows if any(row)]
+    rows = [row for row in rows if any(row) and not row[0].startswith("```")]
     wide = [at for at, row in enumerate(rows) if any(row[1:])]
     # In a plain list, a line that says label is a class unless it is the first.
     start = next((at for at in [*wide, 0] if rows and _is_header(rows[at])), None)
@@ -131,7 +131,7 @@ def _described(rows: Rows) -> dict[str, str]:
     header = ["label"] if start is None else [*map(folded, rows[start])]
     classes: dict[str, str] = {}
     for row in rows if start is None else rows[start + 1 :]:
-        if [*map(folded, row)] == header:
+        if header[1:] and [*map(folded, row)] == header:
             continue
         if any(row[len(header) :]):
             raise InputError(f"{shown(row)} has more cells than the header; quote text with commas")

@@ -1,12 +1,24 @@
 """What every group of settings has in common. Light to import, for the command line's sake."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
+from confacq_stream._class_file import with_files_read
 from confacq_stream._errors import InputError
 
 # The paper's tools measure its objective, so they imply it unless another is named.
@@ -38,7 +50,12 @@ class BaseSettings(BaseModel):
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
-        """Build the settings, or raise an `InputError` about the first bad one."""
+        """Build the settings, or raise an `InputError` about the first bad one.
+
+        A file of classes is read here, and so never for settings that come from a ledger.
+        """
+        if "classes" in given:
+            given["classes"] = with_files_read(given["classes"])
         try:
             return cls(**given)
         except ValidationError as error:
@@ -53,6 +70,14 @@ class BaseSettings(BaseModel):
                 hint = f"; did you mean {close[0]}?" if close else ""
                 raise InputError(f"there is no setting {name}{hint}") from None
             raise InputError(f"{name} cannot be {fault['input']!r}: {cause}") from None
+
+    @field_validator("classes", mode="before", check_fields=False)
+    @classmethod
+    def _class_names(cls, classes: Any) -> Any:
+        """A class may come with its description, and in Python may be a number or a boolean."""
+        if classes is None or isinstance(classes, str) or not isinstance(classes, Iterable):
+            return () if classes is None else classes
+        return tuple(str(c.get("label") if isinstance(c, Mapping) else c) for c in classes)
 
 
 class SpaceSettings(BaseSettings):
@@ -89,7 +114,9 @@ class AcquisitionSettings(ObjectiveSettings):
 
     budget: int = Field(ge=1, le=10**9, description="How many labels may be bought.")
     classes: tuple[str, ...] = Field(
-        (), description="An allowed label; repeat it for each. Others are set aside."
+        (),
+        description="An allowed label; repeat it for each. Others are set aside. Or a file: "
+        "one class a line, or a table with the columns label and description.",
     )
     threads: int | None = Field(
         None, ge=1, le=256, description="Threads for fits and searches. By default, one a core."
@@ -102,10 +129,25 @@ class AcquisitionSettings(ObjectiveSettings):
     )
     shift_alpha: float = Field(0.05, gt=0, lt=1, description="The level of the test for skew.")
 
-    @field_validator("classes", mode="before")
+    # Descriptions are stored inside `classes`, so they go wherever it goes and need no flag.
+    _descriptions: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def descriptions(self) -> Mapping[str, str]:
+        """What the file of classes said of each, where it said anything."""
+        return self._descriptions
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _as_text(cls, classes: Any) -> Any:
-        """In Python a class may be a number, or a boolean."""
-        if classes is None or isinstance(classes, str) or not isinstance(classes, Iterable):
-            return () if classes is None else classes
-        return tuple(map(str, classes))
+    def _keep_descriptions(cls, given: Any, build: ModelWrapValidatorHandler[Self]) -> Self:
+        settings = build(given)
+        classes = given.get("classes") if isinstance(given, dict) else None
+        for each in classes if isinstance(classes, list | tuple) else ():
+            if isinstance(each, Mapping) and each.get("description"):
+                settings._descriptions[str(each.get("label"))] = str(each["description"])
+        return settings
+
+    @field_serializer("classes")
+    def _with_descriptions(self, classes: tuple[str, ...]) -> tuple[str | dict[str, str], ...]:
+        texts = self._descriptions
+        return tuple({"label": c, "description": texts[c]} if c in texts else c for c in classes)

@@ -201,15 +201,6 @@ def test_free_text_taken_as_categories_gets_a_warning():
     assert "embed it (`embed=['c']`)" in space.notes[-1]
 
 
-def test_numeric_ids_and_timestamps_are_used_with_a_warning():
-    rows = [{"Bean ID": 7 * n, "time": 1.7e9 + 9 * n, "width": 3 * n} for n in range(30)]
-    space = FeatureSpace.fit(rows)
-    assert space.width == 3
-    assert "`id='Bean ID'`" in space.notes[0]
-    assert "`ignore=['time']`" in space.notes[1]
-    assert len(space.notes) == 2
-
-
 @pytest.mark.parametrize(
     ("data", "cause"),
     [

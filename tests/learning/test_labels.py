@@ -71,7 +71,7 @@ def test_long_names_that_share_words_are_no_typing_mistake():
     classes = Classes(["declined_cash_withdrawal", "card_not_working"])
     assert classes.near_miss("pending_cash_withdrawal") is None
     assert classes.near_miss("virtual_card_not_working") is None
-    assert classes.near_miss("declined cash withdrawal") == "declined_cash_withdrawal"
+    assert classes.match("declined cash withdrawal") == "declined_cash_withdrawal"
     assert classes.near_miss("declined_cash_withdrawl") == "declined_cash_withdrawal"
 
 

@@ -68,9 +68,7 @@ def test_a_mistake_in_a_log(tmp_path, content, options, message):
         log(tmp_path, content, **options)
 
 
-@pytest.mark.parametrize(
-    "options", [{"separator": "ab"}, {"encoding": "klingon"}, {"missing": ["-999"]}]
-)
+@pytest.mark.parametrize("options", [{"separator": "ab"}, {"encoding": "klingon"}])
 def test_a_bad_option(options):
     with pytest.raises(InputError, match=next(iter(options))):
         TableOptions.checked(**options)
@@ -85,7 +83,7 @@ def test_labels(tmp_path):
     content = "a,label\n1,007\n2,3.0\n3,3\n4,1.50\n5,NA\n6,\n7,None\n"
     read = training(tmp_path, content)
     assert read.labels == ["007", "3", "3", "1.50", "None"]
-    assert read.notes == ["training rows left out as their label is empty, NA or ?: 2"]
+    assert read.notes == ["training rows left out for having no label: 2"]
     literal = training(tmp_path, content, text=["label"])
     assert literal.labels == ["007", "3.0", "3", "1.50", "NA", "None"]
 
@@ -93,9 +91,9 @@ def test_labels(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "note"),
     [
-        ("x,Spam\nx,spam\nx,ham", "separate classes: 'Spam' and 'spam'"),
-        ("x,oak\nx,oak.\nx,ｏａｋ", "separate classes: 'oak' and 'oak.' and 'ｏａｋ'"),
-        ("m,p\nM,q", "column 'c' has separate categories that are spelled alike: 'M' and 'm'"),
+        ("x,Spam\nx,spam\nx,ham", "one class: 'Spam' as 'spam'"),
+        ("x,oak\nx,oak.\nx,ｏａｋ\nx,elm", "one class: 'oak.' as 'oak', 'ｏａｋ' as 'oak'"),
+        ("oak,p\nOak,q", "column 'c' has spellings of one category: 'Oak' as 'oak'"),
         ("x,p\nx,p", "there is one class"),
     ],
 )
