@@ -112,8 +112,8 @@ def fit_columns(
     # The scale only sets which values are too large, and none is in a column that is not used.
     fitted = [replace(c, unused=True, scale=LARGEST) if c.name in roles else c for c in fitted]
     left_out = [
-        f"column {shown(name)} looks like {role}, so it is left out; "
-        f"{keyword('feature', [name])} uses it"
+        f"column {shown(name)} looks like {role}, so it is left out, except from a model of your "
+        f"own; {keyword('feature', [name])} uses it"
         for name, role in roles.items()
     ]
     return fitted, notes.lines() + left_out[:10]
@@ -139,12 +139,11 @@ def _fit_column(
     """A column fitted to its training cells, and their values. Only `text` is taken on trust."""
     if column.kind == "text" or cells.dtype.kind not in "fiu":
         column = _classify(column, cells, ids, stored)
-    marks = [mark for mark in map(number, column.missing) if mark is not None and mark == mark]
-    if column.kind == "number" and marks and (stored is None or stored.missing != column.missing):
+    marks: list[float] = []
+    if column.kind == "number":
+        marks = [mark for mark in map(number, column.missing) if mark is not None and mark == mark]
         words = tuple(mark for mark in column.missing if number(mark) not in marks)
         column = replace(column, missing=words)
-    else:
-        marks = []
     # There is no spread yet to say how far is too far.
     unbounded = replace(column, scale=LARGEST)
     values = read_cells(unbounded, cells)

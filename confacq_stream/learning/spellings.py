@@ -25,7 +25,7 @@ def respellings(counts: Mapping[str, int], apart: Collection[str] = ()) -> dict[
     for word in sorted({*counts, *apart}):
         plain = plain_spelling(word)
         groups[plain if len(plain) > 1 else normalize("NFC", word.strip())].append(word)
-    found = {}
+    found: dict[str, str] = {}
     for plain, words in groups.items():
         names = [word for word in words if word in apart]
         if len(names) < 2:

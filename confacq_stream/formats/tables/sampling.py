@@ -35,7 +35,8 @@ def stray_rows(parts: Sequence[pl.Series], marks: Sequence[str]) -> Mask:
     if any(part.dtype.is_nested() for part in parts):
         return np.zeros(sum(map(len, parts)), np.bool_)
     values = pl.concat(map(as_numbers, parts)).to_numpy()
-    strays, known = np.isinf(values), values[np.isfinite(values)]
+    strays: Mask = np.isinf(values)
+    known = values[np.isfinite(values)]
     if not len(known):
         return strays
     low, high = np.quantile(known, [0.005, 0.995])
