@@ -12,8 +12,7 @@ from confacq_stream._text import listed, shown
 from confacq_stream.learning.columns import UNSEEN, number
 from confacq_stream.learning.features import FeatureSpace
 
-# From 1982 to 2064, as a spreadsheet counts days and as 20240131.
-_DATES = ((30_000, 60_000), (19_820_000, 20_640_000))
+_FIRST_DAY, _LAST_DAY = 30_000, 60_000  # 1982 to 2064, as a spreadsheet counts days
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +99,7 @@ class Batch:
             )
         if self.times is None or not len(self.times) or "time" in told:
             return
-        if any(low < self.times.min() and self.times.max() < high for low, high in _DATES):
+        if self.times.min() > _FIRST_DAY and self.times.max() < _LAST_DAY:
             told.add("time")
             yield (
                 f"times such as {self.times[0]:.10g} are taken as seconds since 1970; "

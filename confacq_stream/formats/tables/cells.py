@@ -24,6 +24,7 @@ Causes = dict[int, str]  # what is wrong with a row, by its position
 _YEAR_10000 = 253_402_300_800
 # Seconds reach this in the year 5138, milliseconds in 1973, and so on down to nanoseconds.
 _NEXT_UNITS = (1e11, 1e14, 1e17)
+_FIRST_DATE, _LAST_DATE = 19_820_101, 20_640_101  # as seconds, these would be ten days in 1970
 _PLAIN_TIME = r"^(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?)(?:Z|\+00:00)?$"
 
 
@@ -73,6 +74,10 @@ def read_times(cells: pl.Series, causes: Causes) -> Floats:
         numbers = as_numbers(cells)
         counts = numbers.to_numpy(writable=True)
         seconds = counts / 1000.0 ** np.digitize(np.abs(counts), _NEXT_UNITS)
+        if (dated := (counts >= _FIRST_DATE) & (counts < _LAST_DATE)).sum() == numbers.count() > 0:
+            days = numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
+            if days.count() == dated.sum():
+                seconds = days.dt.epoch("s").cast(pl.Float64).to_numpy()
         if numbers.has_nulls():
             texts = as_texts(cells)
             plain = texts.str.extract(_PLAIN_TIME).str.replace(" ", "T", literal=True)

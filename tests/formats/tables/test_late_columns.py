@@ -68,7 +68,7 @@ def test_a_pipe_loses_no_row(tmp_path, early):
 
 @pytest.mark.parametrize("early", ["east", None])
 def test_an_acquirer_learns_from_words_that_come_late(early):
-    rows, acquirer = pool(early), Acquirer(budget=200, horizon=1500, objective="accuracy")
+    rows, acquirer = pool(early), Acquirer(budget=200, horizon=1500)
     labels = rows["region"].fill_null("east")
     acquirer.offer(rows[:1000], labels=labels[:1000])
     acquirer.offer(rows[1000:], labels=labels[1000:])

@@ -154,10 +154,14 @@ def test_typed_times(tmp_path, time):
     assert batch.times.tolist() == [MOMENT]
 
 
-@pytest.mark.parametrize("time", ["45352.5", "20240131"])
-def test_a_time_that_may_be_a_date_gets_a_warning(tmp_path, caplog, time):
-    log(tmp_path, f"a,b,t\n1,2,{time}\n", time="t")
-    assert f"{time} are taken as seconds" in caplog.text
+def test_a_date_with_no_dashes_is_a_date(tmp_path):
+    (batch,) = log(tmp_path, "a,b,t\n1,2,20240131\n1,2,\n1,2,20240201\n", time="t")
+    assert batch.times.tolist() == [MOMENT, MOMENT + 86_400]
+
+
+def test_a_time_that_may_be_a_date_gets_a_warning(tmp_path, caplog):
+    log(tmp_path, "a,b,t\n1,2,45352.5\n", time="t")
+    assert "45352.5 are taken as seconds" in caplog.text
 
 
 def test_whole_files_are_joined_from_their_blocks(tmp_path, monkeypatch):
