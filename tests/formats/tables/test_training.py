@@ -43,11 +43,12 @@ def test_the_flag_may_be_repeated(tmp_path):
     files = [saved(tmp_path, f"a,label\n{n},c{n}\n", f"{n}.csv") for n in (1, 9)]
     pool, out = saved(tmp_path, "a\n3\n4\n6\n7\n"), tmp_path / "out.csv"
     flags = ["--train", files[0], "--train", files[1], "--model", "logistic", "--budget", 2]
-    outcome = confacq(
-        "select", pool, *flags, "--eval", pool, "--eval", pool, "--out", out, "--json"
-    )
+    outcome = confacq("select", pool, *flags, "--eval", pool, "--out", out, "--json")
     assert "one class" not in outcome.out  # as it would be for either file alone
-    assert "--eval takes one file" in outcome.err
+    assert (
+        "--eval takes one file"
+        in confacq("select", pool, *flags, "--eval", pool, "--eval", pool, "--out", out, code=2).err
+    )
     assert "would overwrite" in confacq("select", pool, *flags, "--out", files[1], code=2).err
 
 
