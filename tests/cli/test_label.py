@@ -72,7 +72,7 @@ def test_a_first_round_picks_what_it_would_without_a_state():
     sheet = read("sheet.csv")
     assert sheet.columns == ["id", "predicted", "gain", "row", "label", "note"]
     assert sheet["label"].null_count() == 6
-    assert sheet["note"].to_list() == [f"=bottle {id}" for id in sheet["id"]]
+    assert sheet["note"].to_list() == [f"'=bottle {id}" for id in sheet["id"]]
     confacq("select", "pool.csv", *FIRST, "--budget", 6, "--out", "plain.csv")
     assert read("plain.csv").equals(sheet)
 
@@ -175,7 +175,7 @@ def test_one_config_file_serves_the_pool_and_the_sheets():
 def test_an_older_sheet_cannot_undo_a_correction():
     (id, *_) = picked(*FIRST)
     label({id: "class_0"}, name="old.csv")
-    assert label({id: "class_1"}).json["corrected_ids"] == [id]
+    assert label({id: "class_1"}, "--correct").json["corrected_ids"] == [id]
     assert confacq("label", "old.csv", "--state", "state", "--json").json["stale"] == 1
     assert labels()[id] == "class_1"
     assert label({id: "class_0"}).json["corrected"] == 1
@@ -199,8 +199,8 @@ def test_a_typing_mistake_is_pointed_out_or_with_classes_set_aside():
     classes = [word for number in range(3) for word in ("--classes", f"class_{number}")]
     label({id: "class_1"})
     (id, *_) = picked("--resume", *classes)
-    outcome = label({id: "clas_1"})
-    assert (outcome.json["rejected"], labels()[id]) == (1, None)
+    outcome = label({id: "clas_1"}, code=2)
+    assert labels()[id] is None
     assert "did you mean 'class_1'" in outcome.err
 
 
@@ -314,7 +314,7 @@ def test_a_selection_kept_by_version_1_goes_on_in_rounds():
 def test_a_replay_takes_a_sheet_too(truth):
     confacq("replay", "pool.csv", *FIRST, "--budget", 6, "--state", "state", "--out", "sheet.csv")
     sheet = read("sheet.csv")
-    assert sheet["note"].to_list() == [f"=bottle {id}" for id in sheet["id"]]
+    assert sheet["note"].to_list() == [f"'=bottle {id}" for id in sheet["id"]]
     assert label({id: truth[id] for id in sheet["id"]}).json["labelled"] == 6
     assert "made by confacq replay" in select("--resume", code=2).err
 
@@ -328,7 +328,7 @@ def test_wrong_labels_are_listed_for_a_second_look(truth):
     assert (
         top.select("labelled_as", "suggested", "label").rows() == [("class_2", "class_0", None)] * 4
     )
-    assert top["note"].to_list() == [f"=bottle {id}" for id in top["id"]]
+    assert top["note"].to_list() == [f"'=bottle {id}" for id in top["id"]]
     top.with_columns(label="suggested").write_csv("suspects.csv")
     assert confacq("label", "suspects.csv", "--state", "state", "--json").json["corrected"] == 4
 

@@ -50,9 +50,7 @@ def with_cell(rows, column, row, value):
 def test_a_difference_is_refused_by_name(used, flag, value, message):
     if isinstance(value, pl.DataFrame):
         value = used.write("other.csv", value)
-    flags = ["--eval", used.eval, "--resume", flag, value]
-    if "new columns" in message:
-        flags += ["--eval", value]
+    flags = ["--resume", flag, value]
     before = used.purchases()
     refusal = used.replay(*flags, code=2).err
     assert message in refusal
@@ -60,8 +58,8 @@ def test_a_difference_is_refused_by_name(used, flag, value, message):
     assert used.purchases() == before
 
 
-def test_dropping_the_evaluation_file_is_refused(used):
-    assert "it started with --eval" in used.replay("--resume", code=2).err
+def test_the_evaluation_rows_stay_when_they_are_left_out(used):
+    assert used.replay("--resume").json["changes"] == []
 
 
 def test_the_same_rows_saved_another_way_and_operational_settings_are_taken(tmp_path):

@@ -139,10 +139,10 @@ def test_without_exploration_or_a_regressor_export_says_what_is_lacking(tmp_path
     assert not (tmp_path / "f.json").exists()
 
 
-def test_formulas_are_disarmed_only_for_a_spreadsheet(tmp_path):
+def test_formulas_are_disarmed_except_for_programs(tmp_path):
     folder = Folder(tmp_path)
     folder.replay(log=folder.write("log.csv", LOG.with_columns(id="=A" + pl.col("id"))))
-    for flags, start in (([], "=A"), (["--spreadsheet"], "'=A")):
+    for flags, start in (([], "'=A"), (["--no-spreadsheet"], "=A"), (["--spreadsheet"], "'=A")):
         export(folder, "out.csv", *flags)
         assert pl.read_csv(tmp_path / "out.csv")["id"].str.starts_with(start).all()
 
