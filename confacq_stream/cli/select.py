@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from confacq_stream._errors import InputError
+from confacq_stream._settings import AS_IN_THE_PAPER
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     FOLDER,
@@ -112,7 +113,8 @@ def select(
             raise InputError(f"the state in {state} was made by confacq {made_by(state)}")
         state = None  # a config file may name one state for all commands
     require_budget(settings)
-    chosen = settings.build(**settings_without_ledger(state) if state and resume else {})
+    earlier = settings_without_ledger(state) if state and resume else {}
+    chosen = settings.build(**AS_IN_THE_PAPER if candidates else earlier)
     check_target(out, state, inputs=(pool, *(train or ()), evaluation, test))
     with connect(dask) if dask else nullcontext() as cluster, progress("Reading") as advance:
         files = pool, train or (), evaluation, out, spreadsheet

@@ -97,9 +97,9 @@ def test_a_round_learns_from_the_labels_as_if_they_had_been_in_the_training_file
 
 
 def test_rows_that_are_out_steer_the_next_round_as_if_it_were_one_with_the_first(wine):
-    rounds = picked(*FIRST, "--eval", "eval.csv") + picked("--resume")
+    rounds = picked(*FIRST, "--eval", "eval.csv", "--objective", "confidence") + picked("--resume")
     train = wine["train"]
-    once = Selector(12, model="naive-bayes").fit(
+    once = Selector(12, model="naive-bayes", objective="confidence").fit(
         features(train), train["label"], features(wine["eval"])
     )
     assert rounds == wine["pool"]["id"][once.select(features(wine["pool"])).rows].to_list()

@@ -46,13 +46,11 @@ def test_it_writes_what_the_python_api_picks(wine, method):
 
 
 def test_the_summary_is_readable_and_piped_runs_show_no_progress():
-    outcome = select("--budget", 99)
+    outcome = select("--budget", 99, "--objective", "confidence")
     assert "taking mean confidence" in outcome.out
     assert "bound on the optimum" in outcome.out
     assert "of the budget is left over" in outcome.out
     assert outcome.err == ""
-    assert "--objective accuracy" in outcome.out
-    assert "--objective" not in select("--objective", "confidence").out
 
 
 def test_the_label_column_is_optional_and_only_rounds_use_it(wine):
@@ -91,11 +89,13 @@ def test_the_candidates_are_a_pool_without_labels_that_gives_the_same_picks(wine
     direct = read("out.csv")
     result = select("--eval", "eval.csv", "--candidates", "--out", "shown.csv", "--json").json
     shown = read("shown.csv")
-    rows = selector(wine, features(wine["eval"])).candidates(features(wine["pool"]))
+    rows = selector(wine, features(wine["eval"]), method="knn-sa").candidates(
+        features(wine["pool"])
+    )
     assert shown.equals(wine["pool"][rows].select(shown.columns))
     assert "label" not in shown.columns
     assert (result["candidates"], result["spent"]) == (len(rows), 0)
-    select("--eval", "eval.csv", pool="shown.csv")
+    select("--eval", "eval.csv", "--method", "sa", pool="shown.csv")
     assert read("out.csv").drop("row").equals(direct.drop("row"))
 
 

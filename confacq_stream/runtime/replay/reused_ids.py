@@ -36,10 +36,11 @@ def refuse_reused_ids(
             for batch in batches:
                 for at in np.flatnonzero(batch.ids.cells.is_in(wanted).to_numpy()).tolist():
                     met.add(id := batch.ids[at])
-                    if same_features(
-                        features_of(bought[id], space), cells_of(source_of(batch, at))
-                    ):
+                    cells = cells_of(source_of(batch, at))
+                    if same_features(features_of(bought[id], space), cells):
                         matched.add(id)
+        except InputError:
+            return  # the replay refuses it too, and can tell whether the flags are the cause
         finally:
             logging.disable(logging.NOTSET)
         if reused := sorted(met - matched):
