@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream.online.block import Block
-from confacq_stream.online.clock import Span
+from confacq_stream.online.clock import Jump, Span
+from confacq_stream.online.event_time import BEGAN_AGAIN, CAME_BACK
 from confacq_stream.online.pace import Horizon
 from confacq_stream.online.parts import Parts
 from confacq_stream.online.pricing import MOST_PAIRS
@@ -23,10 +24,17 @@ def blocks(parts: Parts, samples: Samples) -> Iterator[Block]:
     if samples.times is None and parts.settings.per is not None:
         raise InputError("a budget with `per` needs the `time` of each sample")
     for span in parts.clock.spans(samples):
-        if span.restart is not None:
-            parts.pace.start_again()
-            parts.purchases.retime(*span.restart)
+        if span.jump is not None:
+            _follow_jump(parts, span.jump)
         yield from _blocks_of(parts, samples, span)
+
+
+def _follow_jump(parts: Parts, jump: Jump) -> None:
+    if jump.kind in (CAME_BACK, BEGAN_AGAIN):
+        numbers, times = (jump.last_true_number, jump.number), (jump.last_true_time, jump.time)
+        parts.purchases.retime(numbers, times, all_wrong=jump.kind == BEGAN_AGAIN)
+    if parts.pace.follow(jump):
+        _open_period(parts, jump.number)
 
 
 def _blocks_of(parts: Parts, samples: Samples, span: Span) -> Iterator[Block]:

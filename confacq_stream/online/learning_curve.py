@@ -47,7 +47,7 @@ class LearningCurve(Part):
 
     def restore(self, stored: Stored) -> None:
         if stored.get("digest") == self._digest:  # other test rows start another curve
-            super().restore(self.state() | stored)
+            super().restore(stored)
 
     def judge(self, labels: int, fair: FairRows) -> None:
         """The classifier has learnt from so many bought `labels`."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Indices
 from confacq_stream._compiled import kernel
+from confacq_stream.online import event_time
+from confacq_stream.online.clock import Jump
 from confacq_stream.online.settings import Settings
 from confacq_stream.online.snapshot import Part
 
@@ -29,8 +31,8 @@ class Horizon(Part):
     def renew(self, time: float) -> bool:
         return False
 
-    def start_again(self) -> None:
-        """Time means nothing here."""
+    def follow(self, jump: Jump) -> bool:
+        return False
 
     def replan(self, seen: int, spent: int) -> None:
         """The budget has changed: what is unspent gets the whole horizon from here."""
@@ -62,6 +64,9 @@ class Periods(Part):
         "usual": "usual",
         "counts": "counts",
         "tally": "tally",
+        "before_jump": "_before_jump",
+        "wary_until": "_wary_until",
+        "whole": "_whole",
     }
 
     def __init__(self, settings: Settings) -> None:
@@ -71,6 +76,10 @@ class Periods(Part):
         self.first_time = 0.0
         self.usual, self.counts = np.zeros(_BINS), np.zeros(_BINS)
         self.tally = np.array([-1.0, 0, 0, 0, _most_expected(self._budget, 0)])
+        # The period's end, `usual`, `counts` and `tally`, as they were before a jump in time.
+        self._before_jump = np.empty(0)
+        self._wary_until = 0  # the number of the sample at which the last jump is believed
+        self._whole = True  # whether the open period was entered from an earlier one
 
     def renew(self, time: float) -> bool:
         """Open the period of this time, unless it is open. Says whether it did."""
@@ -80,15 +89,32 @@ class Periods(Part):
             return False
         else:
             self._learn(self.period_end)
-        self.period_end = (time // self._length + 1) * self._length
-        if self.period_end <= time:  # rounding, at the very edge of a period
-            self.period_end = max(self.period_end + self._length, math.nextafter(time, math.inf))
+        self._open(time)
         return True
 
-    def start_again(self) -> None:
-        """The first time was wrong, so nothing is known of the traffic."""
-        self.period_end, self.counts = None, np.zeros(_BINS)
-        self.tally[_SEEN:_FORECAST] = 0
+    def follow(self, jump: Jump) -> bool:
+        """Heed a jump in time. Says whether that has opened a period."""
+        self._wary_until = jump.number + event_time.PROVISIONAL
+        if jump.kind == event_time.BEGAN_AGAIN or self.period_end is None:
+            self.period_end, self._before_jump = None, np.empty(0)
+            self.usual = np.zeros(_BINS)
+            self._count_afresh()
+            return self.renew(jump.time)
+        if jump.kind == event_time.JUMPED or not len(self._before_jump):
+            self._before_jump = np.concatenate(
+                [[self.period_end], self.usual, self.counts, self.tally]
+            )
+        if jump.kind in (event_time.JUMPED, event_time.JUMPED_AGAIN):
+            return self.renew(jump.time)
+        if jump.kind == event_time.CAME_BACK:  # what the wrong times taught is forgotten
+            end, self.usual, self.counts, self.tally = self._as_before_jump()
+            self.period_end = end
+        if jump.time < self.period_end - self._length:
+            self._count_afresh()
+            self._open(jump.time)
+            self._whole = False
+        self.renew(jump.time)
+        return True
 
     def replan(self, seen: int, spent: int) -> None:
         """The forecast is of samples, so it holds whatever the budget."""
@@ -101,7 +127,18 @@ class Periods(Part):
         assert times is not None
         assert self.period_end is not None
         span = self._phase(self.first_time), self.period_end - self._length, self._length
-        return _forecast(numbers, times, *span, self._budget, self.usual, self.counts, self.tally)
+        seen = self.tally[_SEEN] + numbers - self.tally[_LAST_NUMBER]
+        counts = self.usual, self.counts, self.tally
+        remaining = _forecast(numbers, times, *span, self._budget, *counts)
+        if numbers[0] < self._wary_until and len(self._before_jump):
+            # A wrong time could show a period about to end, and its budget would go at once. So
+            # a period that a jump has opened is taken to be as long as usual, for a while.
+            end, usual, _, tally = self._as_before_jump()
+            so_far = max(tally[_SEEN], event_time.PROVISIONAL)
+            length = usual.sum() or min(tally[_FORECAST], so_far)
+            wary = (numbers < self._wary_until) & (end != self.period_end)
+            remaining[wary] = np.maximum(remaining, length - seen + 1)[wary]
+        return remaining
 
     def planned(self, seen: int, time: float | None) -> float:
         if time is None or self.period_end is None:
@@ -114,16 +151,30 @@ class Periods(Part):
     def _phase(self, time: float) -> float:
         return time % self._length / self._length
 
+    def _as_before_jump(self) -> tuple[float, Floats, Floats, Floats]:
+        end, usual, counts, tally = np.split(self._before_jump.copy(), 1 + _BINS * np.arange(3))
+        return float(end[0]), usual, counts, tally
+
+    def _open(self, time: float) -> None:
+        self.period_end = (time // self._length + 1) * self._length
+        if self.period_end <= time:  # rounding, at the very edge of a period
+            self.period_end = max(self.period_end + self._length, math.nextafter(time, math.inf))
+
+    def _count_afresh(self) -> None:
+        self.counts, self._whole = np.zeros(_BINS), True
+        self.tally[_SEEN:] = 0, 0, 0, self.usual.sum() or self.tally[_FORECAST]
+
     def _learn(self, ended: float) -> None:
-        if self.usual.any():
+        if not self._whole:
+            pass  # the clock went back into this period, so its counts are of a part of it
+        elif self.usual.any():
             self.usual = (self.usual + self.counts) / 2
         else:
             # The bins before the first sample were not watched: give them the others' mean.
             watched = max((ended - self.first_time) / self._length, 1 / _BINS)
             unwatched = np.clip(_BINS * (1 - watched) - np.arange(_BINS), 0, 1)
             self.usual = self.counts + unwatched * self.counts.sum() / (watched * _BINS)
-        self.counts = np.zeros(_BINS)
-        self.tally[_SEEN:] = 0, 0, 0, self.usual.sum()
+        self._count_afresh()
 
 
 @kernel

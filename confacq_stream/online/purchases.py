@@ -12,6 +12,8 @@ from collections import Counter
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from confacq_stream.online.records import Purchase, PurchaseState
 from confacq_stream.online.settings import Settings
 from confacq_stream.online.snapshot import Part
@@ -29,6 +31,7 @@ class Purchases(Part):
         self._spent_before_period = 0  # or in periods yet to come
         self._period_end: float | None = None
         self._latest = -math.inf  # of the purchases' times
+        self._oldest_pending = math.inf  # no pending request has an earlier time
         self.repeated = 0  # samples that would have been bought, had their id been new
         self.all: list[Purchase] = []
         self.by_id: dict[str, Purchase] = {}
@@ -80,11 +83,16 @@ class Purchases(Part):
             counted = (p for p in may_count if p.state != "refunded" and p.time is not None)
             self._spent_before_period = self.spent - sum(map(self._is_of_this_period, counted))
 
-    def retime(self, wrong: float, true: float) -> None:
-        """The stream's first time was wrong, so what was bought then belongs to another period."""
-        for purchase in self.all:
-            if purchase.time == wrong:
-                purchase.time, self._latest = true, max(self._latest, true)
+    def retime(self, numbers: tuple[int, int], times: tuple[float, float], all_wrong: bool) -> None:
+        """The clock was wrong between these samples, so what was bought then is of another period.
+
+        The true times are taken to have risen evenly from the first to the second.
+        """
+        for purchase in takewhile(lambda each: each.sample >= numbers[0], reversed(self.all)):
+            if purchase.time is not None and (all_wrong or purchase.time > times[1]):
+                purchase.time = min(float(np.interp(purchase.sample, numbers, times)), times[1])
+                self._latest = max(self._latest, purchase.time)
+                self._oldest_pending = min(self._oldest_pending, purchase.time)
                 self._changed.add(purchase.number)
 
     def turn_away(self, sample_id: str) -> bool:
@@ -118,13 +126,17 @@ class Purchases(Part):
             self._spent_before_period -= 1  # nothing carries over into this period
 
     def expire(self, time: float, timeout: float) -> list[Purchase]:
-        overdue = list(takewhile(lambda p: (p.time or 0) + timeout <= time, self.pending.values()))
+        if time < self.first_deadline(timeout):
+            return []
+        overdue = [p for p in self.pending.values() if (p.time or 0) + timeout <= time]
         for purchase in overdue:
             self._move(purchase, "expired")
+        self._oldest_pending = min((p.time or 0 for p in self.pending.values()), default=math.inf)
         return overdue
 
     def first_deadline(self, timeout: float) -> float:
-        return (next(iter(self.pending.values())).time or 0.0) + timeout
+        """No request times out before this."""
+        return self._oldest_pending + timeout
 
     def take_changed(self) -> list[Purchase]:
         changed = [self.all[number] for number in sorted(self._changed)]
@@ -149,3 +161,4 @@ class Purchases(Part):
         self._changed.add(purchase.number)
         if purchase.state == "pending":
             self.pending[purchase.number] = purchase
+            self._oldest_pending = min(self._oldest_pending, purchase.time or 0)

@@ -14,7 +14,7 @@ from confacq_stream._errors import InputError
 from confacq_stream.online.records import Snapshot
 from confacq_stream.online.upgrades import UPGRADES
 
-VERSION = 2
+VERSION = 3
 
 Stored = dict[str, Any]  # each value is a numeric array, or fit for JSON
 

@@ -48,4 +48,20 @@ def _from_1(stored: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-UPGRADES = (_from_1,)
+def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
+    watch = np.zeros(20)
+    if len(old := stored.get("clock.watch", ())):
+        watch[: len(old)] = old
+        watch[13] = stored.get("pace.first_time", stored["clock.time"] or 0)
+    if (right := stored.get("assessment.test.right")) is not None:
+        fair = np.ones(right.shape[1], np.bool_)
+        stored = stored | {"assessment.test.fair": fair, "assessment.test.left_out": [0, 0]}
+    return stored | {
+        "clock.watch": watch,
+        "pace.before_jump": np.empty(0),
+        "pace.wary_until": 0,
+        "pace.whole": True,
+    }
+
+
+UPGRADES = (_from_1, _from_2)

@@ -81,6 +81,72 @@ def test_a_wrong_time_just_after_a_silence_is_still_caught():
         assert (status["time"], status["wrong_times"]) == (true[-1], 1)
 
 
+def test_three_wrong_times_in_a_row_do_not_stall_the_budget():
+    engine = run(with_errors(row700=30 * DAY, row701=30 * DAY, row702=30 * DAY))
+    assert by_true_day(engine).min() >= 18
+    assert (engine.status()["time"], engine.status()["wrong_times"]) == (TRUE[-1], 3)
+    assert max(purchase.time for purchase in engine.purchases) <= TRUE[-1]
+
+
+def test_thirty_jumps_in_one_day_do_not_get_thirty_budgets():
+    times = TRUE.copy()
+    for jump in range(30):
+        times[420 + 12 * jump :][:3] += (jump + 1) * DAY
+    assert by_true_day(run(times)).max() <= 24
+
+
+def test_the_clock_comes_back_from_days_of_wrong_times():
+    times = TRUE.copy()
+    times[300:1100] += YEAR
+    engine = run(times)
+    assert engine.status()["time"] == TRUE[-1]
+    assert by_true_day(engine)[-1] >= 18
+
+
+def test_a_backfill_from_before_the_stream_gets_no_budgets_of_its_own():
+    times = TRUE.copy()
+    times[1000:] -= YEAR
+    assert len(run(times).purchases) <= 3 * 20
+
+
+def test_a_request_made_under_a_wrong_time_still_times_out():
+    world = blobs(samples=len(TRUE))
+    world.times = TRUE.copy()
+    world.times[700:800] += YEAR
+    engine = world.offer(world.engine(budget=200, pending_timeout="1d"), answer=False)
+    assert any(700 <= purchase.sample < 800 for purchase in engine.purchases)
+    assert min(TRUE[p.sample] for p in engine.purchases if p.state == "pending") > TRUE[-1] - DAY
+
+
+def spoilt_log(seed):
+    """True times with real silences, and claimed ones with runs of 1 to 100 that are wrong."""
+    rng = np.random.default_rng(seed)
+    daily = int(rng.choice([100, 200, 400]))
+    gaps = rng.exponential(DAY / daily, 4000)
+    gaps[rng.integers(len(gaps), size=rng.integers(4))] += rng.uniform(0.3, 30) * DAY
+    true = START + gaps.cumsum()
+    claimed, allowed = true.copy(), len(true) // 20 - 1
+    longest = rng.choice([3, 20, 100])
+    while (length := int(rng.integers(1, longest + 1))) <= allowed:
+        allowed -= length
+        rows = rng.integers(len(true) - length) + np.arange(length)
+        error = np.exp(rng.uniform(np.log(HOUR), np.log(100 * YEAR))) * rng.choice([-1, 1])
+        shifted, stuck = true[rows] + error, np.full(length, true[rows[0]] + error)
+        scattered, in_milliseconds = true[rows] + error * rng.random(length), 1000 * true[rows]
+        claimed[rows] = (shifted, shifted, stuck, scattered, in_milliseconds)[rng.integers(5)]
+    return true, claimed, int(rng.choice([5, 10, 20]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_runs_of_wrong_times_neither_stall_nor_multiply_the_budget(seed):
+    true, claimed, budget = spoilt_log(seed)
+    cheap = {"budget": budget, "policy": "random", "window": 50}
+    clean, spoilt = (by_true_day(run(times, **cheap), true) for times in (true, claimed))
+    assert clean.max() <= budget
+    assert spoilt.max() < 2 * budget
+    assert spoilt.sum() == pytest.approx(clean.sum(), rel=0.1)
+
+
 def test_a_stream_of_a_sample_a_day_is_followed():
     engine = run(START + DAY * np.arange(40.0), budget=1)
     assert (engine.status()["time"], engine.status()["wrong_times"]) == (START + 39 * DAY, 0)
@@ -117,6 +183,8 @@ def test_neither_batches_nor_restarts_change_what_a_wrong_time_does():
     times = TRUE + 9 * DAY * (TRUE > START + 3 * DAY)
     times[0] += YEAR
     times += (rng.random(len(times)) < 0.03) * rng.choice([-YEAR, HOUR, DAY, YEAR], len(times))
+    times[500:560] += YEAR
+    times[900:1100] += 5 * DAY
     world = blobs(samples=len(times))
     world.times = times
     whole = world.offer(world.engine(**CHEAP))
@@ -144,7 +212,7 @@ def test_python_is_guarded_one_sample_at_a_time(caplog):
     for row, time in zip(world.stream, WRONG["in milliseconds"], strict=True):
         acquirer.offer_one(row, time=time)
     assert len(acquirer.purchases) >= 95
-    assert "stands alone" in caplog.text
+    assert "is wrong" in caplog.text
 
 
 @pytest.mark.parametrize("time", [1e18, -1e18, 1e300])
