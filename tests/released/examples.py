@@ -1,7 +1,7 @@
 """What users stored with a release: how each example is made, and how it is then used.
 
 Only the command line and Kafka are touched, so the same steps run under the release, which
-gives the expected results, and under today's code. The rows are scikit-learn's copy of the
+records what each example holds, and under today's code. The rows are scikit-learn's copy of the
 Wisconsin breast cancer data. Every path is relative to the working folder.
 """
 
@@ -14,10 +14,12 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import polars as pl
 from sklearn.datasets import load_breast_cancer
 
@@ -44,6 +46,15 @@ LEDGERS = {
     "text": f"{_HORIZON} --model naive-bayes --label-delay 20 --max-pending 15",
     "margin": f"{_HORIZON} --policy margin --model naive-bayes",
     "da": f"{_HORIZON} --eval eval.csv --scorer da --model naive-bayes --on-shift off",
+    "accuracy": f"{_HORIZON} --objective accuracy --shift-test repeated --seed 3",
+    "audit": f"{_BUYING} --budget 9 --per 1d --time at --objective audit --model naive-bayes",
+}
+# A cold start with test rows, which goes through a change of model and a carry-over.
+_COLD = "--budget 40 --horizon 450 --objective accuracy --test eval.csv"
+STAGES = {
+    80: _COLD,
+    160: f"{_COLD} --model naive-bayes",
+    STORED_AFTER: f"{_COLD} --model naive-bayes --train train.csv --carry-over",
 }
 CONFIG = """version = 1
 train = "train.csv"
@@ -52,6 +63,8 @@ model = "naive-bayes"
 delta-b = 6
 refit_every = 7
 ignore = ["area"]
+policy = "cip"
+shift-test = "repeated"
 
 [replay]
 budget = 12
@@ -76,7 +89,7 @@ def write_inputs(name="window", whole=True):
             texture=pl.when(place % 13 > 0).then("texture"),
         )
     log = rows[LOG]
-    if name == "per":  # 72 rows a day
+    if name in ("per", "audit"):  # 72 rows a day
         log = log.with_columns(at=1_700_006_400 + 1200 * place)
     if name in ("per", "text"):  # a third of the labels are late, and half of those never come
         log = log.with_columns(label=pl.when(place % (6 if whole else 3) > 0).then("label"))
@@ -113,22 +126,54 @@ def make_ledger(name, store):
     store_ledger(store / f"{name}.sqlite.gz")
 
 
-def resume_ledger(name, store):
+def open_ledger(name, store):
     write_inputs(name)
     restore_ledger(store / f"{name}.sqlite.gz")
-    opened = held()
-    run(f"replay log.csv --state state --resume {LEDGERS[name]}")
-    return {"opened": opened, "resumed": held()}
+    return {"opened": held()}
+
+
+def _answer(ids, *annotators):
+    asked = ROWS.filter(pl.col("id").is_in(ids))
+    answers = [asked.select("id", "label", annotator=pl.lit(name)) for name in annotators]
+    pl.concat(answers).write_csv("answers.csv")
+    run("label answers.csv --state state")
+
+
+def make_stages(store):
+    write_inputs()
+    for rows, flags in STAGES.items():
+        ROWS[LOG][:rows].write_csv("log.csv")
+        run(f"replay log.csv --state state --resume {flags}")
+    _answer(held()["id"][:4], "a", "b")
+    store_ledger(store / "stages.sqlite.gz")
+
+
+def make_rounds(store):
+    """Two rounds of `select` with nothing but defaults, of which the second is still out."""
+    write_inputs()
+    ROWS[LOG].drop("label").write_csv("pool.csv")
+    run("select pool.csv --train train.csv --budget 8 --state state --out first.csv")
+    _answer(held()["id"], "a")
+    run("select pool.csv --resume --budget 6 --state state --out second.csv")
+    store_ledger(store / "rounds.sqlite.gz")
+
+
+def people_and_changes():
+    status, first = run("status --state state"), held()["id"][0]
+    answers = run(f"explain {first} --state state")["answers"]
+    return {"changes": status["changes"], "agreement": status["agreement"], "answers": answers}
 
 
 def make_files(store):
     write_inputs("text")
     run(f"replay log.csv --state state {LEDGERS['text']}")
     run("export --state state --what model --out model.joblib")
+    run("export --state state --what pipeline --out pipeline.joblib")
     run("export --state state --what regressor --out regressor.json")
     run("select log.csv --train train.csv --budget 8 --model naive-bayes --out buy.csv --state .")
     Path("config.toml").write_text(CONFIG)
-    for name in ("model.joblib", "regressor.json", "selection.json", "config.toml"):
+    exported = "model.joblib", "pipeline.joblib", "regressor.json"
+    for name in (*exported, "selection.json", "config.toml"):
         (store / f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes(), mtime=0))
 
 
@@ -136,12 +181,12 @@ def restore_file(name, store):
     Path(name).write_bytes(gzip.decompress((store / f"{name}.gz").read_bytes()))
 
 
-def use_model(store):
+def use_model(store, name="model.joblib"):
     write_inputs("text")
-    restore_file("model.joblib", store)
-    served = joblib.load("model.joblib").predict(pl.read_csv("eval.csv").drop("id", "label"))
-    run("replay log.csv --train train.csv --budget 12 --model model.joblib --state state")
-    return {"served": {"predicted": list(map(str, served))}, "replayed": held()}
+    restore_file(name, store)
+    rows = pl.read_csv("eval.csv").drop("id", "label")
+    served = joblib.load(name).predict(pd.DataFrame(rows.to_dict(as_series=False)))
+    return {"served": {"predicted": list(map(str, served))}}
 
 
 def use_regressor(store):
@@ -151,14 +196,11 @@ def use_regressor(store):
     return {"sold": bought("sold.csv")}
 
 
-def use_config(store):
-    write_inputs()
-    restore_file("config.toml", store)
-    run("replay log.csv --config config.toml --state state")
-    return {"replayed": held()}
-
-
-FILES = {"model": use_model, "regressor": use_regressor, "config": use_config}
+FILES = {
+    "model": use_model,
+    "pipeline": partial(use_model, name="pipeline.joblib"),
+    "regressor": use_regressor,
+}
 
 
 class Topics:
@@ -236,7 +278,7 @@ def make_daemon(kafka, store):
 
 
 def _move_ledger(stored, old, new, path):
-    """A copy of a ledger of version 1 whose topics have another prefix."""
+    """A copy of a ledger whose topics have another prefix."""
     path.write_bytes(gzip.decompress(stored.read_bytes()))
     with closing(sqlite3.connect(path, isolation_level=None)) as ledger:
         for table in ("samples", "offsets", "journal", "outbox"):
@@ -244,20 +286,19 @@ def _move_ledger(stored, old, new, path):
         ledger.execute("VACUUM")
 
 
-def resume_daemon(kafka, store):
-    """The stored ledger goes on with the stored workers' messages."""
+def open_daemon(kafka, store):
     write_inputs()
     Path("state").mkdir()
     _move_ledger(store / "daemon.sqlite.gz", "stored", kafka.prefix, Path("state/ledger.sqlite"))
-    opened = held()
+    return {"opened": held()}
+
+
+def resume_daemon(kafka, store):
+    """The opened ledger goes on with the stored workers' messages. Gives the requested ids."""
     kafka.restore(store, "candidates", "labels")
     with kafka.running(f"run --state state {_DAEMON}") as until:
         until(_status_has(seen=450, unsent=0))
-    requested = [json.loads(request)["id"] for request in kafka.read("requests")]
-    # The topic starts empty here, so the ledger's open requests are also sent again.
-    awaited = [id for id, label in zip(opened["id"], opened["label"], strict=True) if label is None]
-    new = [id for id in requested if id not in awaited]
-    return {"opened": opened, "resumed": held(), "requested": {"id": new}}
+    return [json.loads(request)["id"] for request in kafka.read("requests")]
 
 
 def obey_orders(kafka, store):
@@ -273,6 +314,3 @@ def obey_orders(kafka, store):
     ids = [json.loads(base64.urlsafe_b64decode(row["value"]))["id"] for row in rows]
     reasons = {name: [row[name] for row in rows] for name in ("candidate", "uniform")}
     return {"forwarded": {"id": ids} | reasons}
-
-
-ON_KAFKA = {"daemon": resume_daemon, "orders": obey_orders}

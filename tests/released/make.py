@@ -1,4 +1,4 @@
-"""Store a release's examples, and what that release itself goes on to do with them.
+"""Store a release's examples, and what that release itself finds in them.
 
     PYTHONPATH=CHECKOUT python tests/released/make.py FOLDER HOST:PORT
 
@@ -21,6 +21,10 @@ def in_new_folder(step, *arguments):
         return step(*arguments)
 
 
+def with_people(name, store):
+    return examples.open_ledger(name, store) | {"told": examples.people_and_changes()}
+
+
 def main(store, brokers):
     def new_topics():
         return examples.Topics(brokers, f"made-{uuid.uuid4().hex[:12]}")
@@ -29,13 +33,16 @@ def main(store, brokers):
     expected = {}
     for name in examples.LEDGERS:
         in_new_folder(examples.make_ledger, name, store)
-        expected[name] = in_new_folder(examples.resume_ledger, name, store)
+        expected[name] = in_new_folder(examples.open_ledger, name, store)
+    for name, make in {"stages": examples.make_stages, "rounds": examples.make_rounds}.items():
+        in_new_folder(make, store)
+        expected[name] = in_new_folder(with_people, name, store)
     in_new_folder(examples.make_files, store)
     for name, use in examples.FILES.items():
         expected[name] = in_new_folder(use, store)
     in_new_folder(examples.make_daemon, new_topics(), store)
-    for name, use in examples.ON_KAFKA.items():
-        expected[name] = in_new_folder(use, new_topics(), store)
+    expected["daemon"] = in_new_folder(examples.open_daemon, new_topics(), store)
+    expected["orders"] = in_new_folder(examples.obey_orders, new_topics(), store)
     lines = [f"{json.dumps(name)}: {json.dumps(result)}" for name, result in expected.items()]
     (store / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -1,19 +1,32 @@
-"""Whatever a release stored opens whole, and goes on as it would have under that release."""
+"""Whatever a release stored opens whole, and goes on within its budget.
+
+Past purchases, labels, spend and settings are promised. What is bought next is free to improve.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 from confacq_stream import InputError
 from confacq_stream.runtime.ledger.view import LedgerView
 from confacq_stream.runtime.state.folder import State
-from tests.released import examples, ledger_2
+from tests.released import examples
 from tests.released import wine_ledger as wine
 
-STORE = Path(__file__).parent / "f0906d7"
-EXPECTED = json.loads((STORE / "expected.json").read_text())
+STORES = {path.parent.name: path.parent for path in Path(__file__).parent.glob("*/expected.json")}
+EXPECTED = {name: json.loads((at / "expected.json").read_text()) for name, at in STORES.items()}
+FIRST, SECOND = "f0906d7", "8ee628f"
+STORE = STORES[FIRST]
+releases = pytest.mark.parametrize("release", sorted(STORES))
+
+
+def stored(*names):
+    """Each release with each of these examples that it has."""
+    found = [(release, name) for release in STORES for name in names if name in EXPECTED[release]]
+    return pytest.mark.parametrize(("release", "name"), sorted(found))
 
 
 @pytest.fixture(autouse=True)
@@ -21,48 +34,138 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def assert_as_released(name, result):
-    for stage, figures in EXPECTED[name].items():
-        for figure, expected in figures.items():
+def assert_as_released(release, name, result):
+    for stage, figures in result.items():
+        for figure, expected in EXPECTED[release][name][stage].items():
             if figure in ("gain", "probability"):  # the last digits depend on the processor
-                assert result[stage][figure] == pytest.approx(expected, 1e-4, 1e-6), (stage, figure)
+                assert figures[figure] == pytest.approx(expected, 1e-4, 1e-6), (stage, figure)
             else:
-                assert result[stage][figure] == expected, (stage, figure)
+                assert figures[figure] == expected, (stage, figure)
 
 
-@pytest.mark.parametrize("name", examples.LEDGERS)
-def test_a_replays_ledger_opens_and_resumes(name):
-    result = examples.resume_ledger(name, STORE)
-    assert_as_released(name, result)
-    assert result["resumed"]["spent"] > result["opened"]["spent"] > 0
+def assert_goes_on_from(before):
+    """The past is whole, more has been bought, and no id twice."""
+    now, count = examples.held(), len(before["id"])
+    for column in ("id", "predicted", "gain", "probability"):
+        assert now[column][:count] == before[column]
+    labels = zip(before["label"], now["label"], strict=False)
+    assert all(old == new for old, new in labels if old is not None)
+    assert now["spent"] == len(set(now["id"])) > before["spent"]
+    return now
 
 
-@pytest.mark.parametrize("name", ["text", "per", "daemon", "wine"])
-def test_a_ledger_is_explained_and_reported_without_being_changed(name):
-    examples.restore_ledger(STORE / f"{name}.sqlite.gz")
+def settings():
+    return examples.run("status --state state")["settings"]
+
+
+@pytest.mark.parametrize("repeat_the_flags", [True, False])
+@stored(*examples.LEDGERS)
+def test_a_replays_ledger_opens_and_resumes(release, name, repeat_the_flags):
+    result, flags = examples.open_ledger(name, STORES[release]), examples.LEDGERS[name]
+    assert_as_released(release, name, result)
+    before = settings()
+    assert "--objective" in flags or before["objective"] in ("confidence", "margin")
+    assert "--model" in flags or before["model"] == "extra-trees"
+    status = examples.run(f"replay log.csv --state state --resume {flags * repeat_the_flags}")
+    assert (status["settings"], status["changes"], status["seen"]) == (before, [], 450)
+    now = assert_goes_on_from(result["opened"])
+    if before["per"]:
+        log = pl.read_csv("log.csv", schema_overrides={"id": pl.String})
+        days = log.filter(pl.col("id").is_in(now["id"]))["at"] // 86_400
+        assert days.value_counts()["count"].max() <= 9
+    else:
+        assert now["spent"] <= 40
+
+
+@stored("text", "per", "daemon", "rounds")
+def test_a_ledger_is_explained_and_reported_without_being_changed(release, name):
+    examples.restore_ledger(STORES[release] / f"{name}.sqlite.gz")
     before = Path("state/ledger.sqlite").read_bytes()
-    assert int.from_bytes(before[60:64]) == 1
+    assert int.from_bytes(before[60:64]) == {FIRST: 1, SECOND: 2}[release]
     first = examples.held()["id"][0]
     assert first in examples.run(f"explain {first} --state state")["explanation"][0]
     examples.run("report --state state --out report.html")
     assert Path("state/ledger.sqlite").read_bytes() == before
 
 
-@pytest.mark.parametrize("name", examples.FILES)
-def test_an_exported_file_or_a_config_works(name):
-    assert_as_released(name, examples.FILES[name](STORE))
+@stored(*examples.FILES)
+def test_an_exported_file_gives_what_it_gave(release, name):
+    assert_as_released(release, name, examples.FILES[name](STORES[release]))
 
 
-@pytest.mark.parametrize("name", examples.ON_KAFKA)
-def test_a_daemon_and_a_worker_go_on_with_stored_messages(name, brokers, prefix):
-    assert_as_released(name, examples.ON_KAFKA[name](examples.Topics(brokers, prefix), STORE))
+@releases
+def test_an_exported_model_can_be_bought_for(release):
+    examples.use_model(STORES[release])
+    flags = "--train train.csv --budget 12 --model model.joblib"
+    status = examples.run(f"replay log.csv --state state {flags}")
+    assert (status["spent"], status["refits"]) == (12, 0)
 
 
-def test_a_selections_state_opens():
-    examples.restore_file("selection.json", STORE)
+@releases
+def test_a_config_gives_its_settings(release):
+    examples.write_inputs()
+    examples.restore_file("config.toml", STORES[release])
+    status = examples.run("replay log.csv --config config.toml --state state")
+    named = {"budget": 12, "explore": 0.3, "model": "naive-bayes", "delta_b": 6, "refit_every": 7}
+    assert status["settings"].items() >= named.items()
+    assert status["spent"] == 12
+
+
+@releases
+def test_a_daemon_goes_on_with_its_workers_stored_messages(release, brokers, prefix):
+    topics = examples.Topics(brokers, prefix)
+    result, before = examples.open_daemon(topics, STORES[release]), settings()
+    assert_as_released(release, "daemon", result)
+    requested = examples.resume_daemon(topics, STORES[release])
+    now = assert_goes_on_from(result["opened"])
+    assert set(now["id"][result["opened"]["spent"] :]) <= set(requested) <= set(now["id"])
+    assert now["spent"] <= 40
+    assert settings() == before
+
+
+@releases
+def test_a_worker_screens_by_a_stored_message(release, brokers, prefix):
+    result = examples.obey_orders(examples.Topics(brokers, prefix), STORES[release])
+    assert_as_released(release, "orders", result)
+
+
+@releases
+def test_a_selections_record_opens(release):
+    examples.restore_file("selection.json", STORES[release])
     picks = json.loads(Path("selection.json").read_text())["picks"]
     examples.run("report --state . --out report.html")
     assert picks[0]["id"] in Path("report.html").read_text()
+
+
+def test_a_selection_without_a_ledger_goes_on_under_its_objective():
+    examples.write_inputs("text")
+    Path("state").mkdir()
+    examples.restore_file("selection.json", STORE)
+    picks = json.loads(Path("selection.json").rename("state/selection.json").read_text())["picks"]
+    examples.run("select log.csv --train train.csv --state state --resume --budget 5 --out o.csv")
+    assert examples.held()["id"][:-5] == [pick["id"] for pick in picks]
+    assert (settings()["objective"], settings()["model"]) == ("confidence", "naive-bayes")
+
+
+@stored("rounds")
+def test_a_selections_rounds_open_and_go_on(release, name):
+    result = examples.open_ledger(name, STORES[release]) | {"told": examples.people_and_changes()}
+    assert_as_released(release, name, result)
+    examples.ROWS[examples.LOG].drop("label").write_csv("pool.csv")
+    examples.run("select pool.csv --resume --budget 5 --state state --out third.csv")
+    assert assert_goes_on_from(result["opened"])["spent"] == 8 + 6 + 5
+    assert (settings()["objective"], settings()["model"]) == ("confidence", "extra-trees")
+
+
+@stored("stages")
+def test_a_ledger_with_changes_and_annotators_opens_and_resumes(release, name):
+    result = examples.open_ledger(name, STORES[release]) | {"told": examples.people_and_changes()}
+    assert_as_released(release, name, result)
+    assert [change["sample"] for change in result["told"]["changes"]] == [80, 160]
+    assert {answer["annotator"] for answer in result["told"]["answers"]} >= {"a", "b"}
+    examples.run("replay log.csv --state state --resume")
+    assert assert_goes_on_from(result["opened"])["spent"] <= 40
+    assert examples.people_and_changes() == result["told"]
 
 
 def test_a_ledger_with_unsent_requests_and_a_skip_opens_and_resumes():
@@ -94,28 +197,14 @@ def test_a_start_that_is_refused_leaves_a_ledger_that_the_release_can_still_open
     assert int.from_bytes(Path("state/ledger.sqlite").read_bytes()[60:64]) == 1
 
 
-def test_a_ledger_of_version_2_opens_and_resumes():
-    examples.write_inputs()
-    examples.restore_ledger(ledger_2.STORE / "ledger.sqlite.gz")
-    assert int.from_bytes(Path("state/ledger.sqlite").read_bytes()[60:64]) == 2
-    stored = json.loads((ledger_2.STORE / "contents.json").read_text())
-    assert ledger_2.contents() == stored
-    assert [change["sample"] for change in stored["changes"]] == [80, 160]
-    assert {answer["annotator"] for answer in stored["answers"]} >= {"a", "b"}
-    examples.run(ledger_2.LAST_STAGE)
-    resumed = ledger_2.contents()
-    assert (resumed["seen"], resumed["spent"], resumed["changes"]) == (450, 40, stored["changes"])
-    assert resumed["id"][: stored["spent"]] == stored["id"]
-
-
-@pytest.mark.parametrize("name", ["window", "per"])
-def test_a_released_ledger_takes_another_model_and_other_rows(name):
+@stored("window", "per")
+def test_a_released_ledger_takes_another_model_and_other_rows(release, name):
     examples.write_inputs(name)
-    examples.restore_ledger(STORE / f"{name}.sqlite.gz")
+    examples.restore_ledger(STORES[release] / f"{name}.sqlite.gz")
     flags = examples.LEDGERS[name].replace("train.csv", "eval.csv")
     flags += " --model knn --objective accuracy --carry-over"
     status = examples.run(f"replay log.csv --state state --resume {flags}")
-    before = EXPECTED[name]["opened"]["id"]
+    before = EXPECTED[release][name]["opened"]["id"]
     assert (status["seen"], len(status["changes"])) == (450, 1)
     assert examples.held()["id"][: len(before)] == before
     assert status["spent"] > len(before)
