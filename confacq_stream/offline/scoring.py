@@ -12,8 +12,10 @@ from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.trust.cases import Fitted
 from confacq_stream.trust.chance import NEAREST, Chance
+from confacq_stream.trust.fair import fair_rows
 from confacq_stream.trust.folds import coded, fair_cases
 from confacq_stream.trust.signals import Labelled, signals, true_codes
+from confacq_stream.trust.wording import left_out
 
 FEWEST_LABELLED = 20
 # Beside labelled rows like those being scored, the folds count as this many.
@@ -53,19 +55,30 @@ class Scorer:
         codes, found = self.signals(values)
         return np.column_stack([found, codes == true_codes(self.classifier, labels)])
 
-    def checked_cases(self, values: Values, labels: Sequence[Any]) -> Floats:
-        """`cases` of a user's labelled rows. Those whose label is None are left out."""
+    def fair_cases(
+        self, values: Values, labels: Sequence[Any], scored: Values
+    ) -> tuple[Floats, str]:
+        """The cases of the rows that are a fair test for `scored`, and words on the others."""
+        cases, points = self.cases(values, labels), self.classifier.space.points
+        share_learnt = (self.signals(scored)[1][:, NEAREST] == 0).mean()
+        found = fair_rows(points(values), cases[:, NEAREST] == 0, points(scored), share_learnt)
+        words = left_out(found.learnt, found.copies)
+        return cases[found.kept], words and f"Of {len(cases):,} labelled rows, {words}."
+
+    def checked_cases(
+        self, values: Values, labels: Sequence[Any], scored: Values
+    ) -> tuple[Floats, str]:
+        """`fair_cases` of a user's labelled rows. Those whose label is None are left out."""
         values = values[np.array([label is not None for label in labels], np.bool_)]
+        needs = f"a probability needs at least {FEWEST_LABELLED} labelled rows"
         if len(values) < FEWEST_LABELLED:
+            raise InputError(f"{needs}, not {len(values)}")
+        cases, note = self.fair_cases(values, [each for each in labels if each is not None], scored)
+        if len(cases) < FEWEST_LABELLED:
             raise InputError(
-                f"a probability needs at least {FEWEST_LABELLED} labelled rows, not {len(values)}"
+                f"{needs}, but only {len(cases)} are neither training rows nor copies of each other"
             )
-        cases = self.cases(values, [label for label in labels if label is not None])
-        if not cases[:, NEAREST].any():
-            raise InputError(
-                "the labelled rows are all training rows, which would flatter the classifier"
-            )
-        return cases
+        return cases, note
 
     def probability_correct(self, values: Values, cases: Floats | None = None) -> Floats:
         fitted = self.by_folds() if cases is None else refined(self.by_folds(), cases)

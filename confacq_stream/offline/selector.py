@@ -1,5 +1,6 @@
 """Selection from Python, in scikit-learn's manner."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -147,10 +148,14 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         """The chance that each prediction is right. Labelled rows not used in `fit` sharpen it."""
         check_is_fitted(self)
         space, cases = self._classifier.space, None
+        values = _rows(space, X, "X")
         if X_labelled is not None:
             known = _rows(space, X_labelled, "X_labelled")
-            cases = self._scorer.checked_cases(known, _labels(y_labelled, len(known), "y_labelled"))
-        return self._scorer.probability_correct(_rows(space, X, "X"), cases)
+            labels = _labels(y_labelled, len(known), "y_labelled")
+            cases, note = self._scorer.checked_cases(known, labels, values)
+            if note:
+                logging.getLogger("confacq_stream").warning("%s", note)
+        return self._scorer.probability_correct(values, cases)
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -22,11 +22,10 @@ from confacq_stream.trust import current
 from confacq_stream.trust.accept import RISK, certify, fewest_labels
 from confacq_stream.trust.cases import Fitted
 from confacq_stream.trust.chance import NEAREST, RIGHT
-from confacq_stream.trust.fair import fair_rows
 from confacq_stream.trust.folds import coded
 from confacq_stream.trust.scarcity import Scarcity, too_scarce
 from confacq_stream.trust.summary import is_rough
-from confacq_stream.trust.wording import TOO_SCARCE, left_out
+from confacq_stream.trust.wording import TOO_SCARCE
 
 _WILD = 100  # times the usual distance to the labelled rows
 
@@ -97,24 +96,8 @@ class Basis:
         basis.like = evidence.folds if evidence.changed_at is None else evidence.arrivals(since)
         return basis
 
-    def fair_cases(
-        self, values: Values, labels: list[Any], scored: Values, signals: Floats
-    ) -> Floats:
-        """The cases of those labelled rows that are a fair test for the `scored` ones."""
-        cases, points = self.scorer.cases(values, labels), self.scorer.classifier.space.points
-        learnt, share_learnt = cases[:, NEAREST] == 0, (signals[:, NEAREST] == 0).mean()
-        found = fair_rows(points(values), learnt, points(scored), share_learnt)
-        if words := left_out(found.learnt, found.copies):
-            self.notes.append(f"Of {len(cases):,} labelled rows, {words}.")
-        return np.asarray(cases[found.kept])
-
     def take_labelled(self, cases: Floats, to_certify: bool) -> None:
         """f learns from them, unless they are to test it. If it has no others, a few are spared."""
-        if len(cases) < FEWEST_LABELLED:
-            raise InputError(
-                f"a probability needs at least {FEWEST_LABELLED} labelled rows, but only "
-                f"{len(cases)} are neither training rows nor copies of each other"
-            )
         self.like, self.cannot_tell = cases, None
         if to_certify:
             spared = np.zeros(len(cases), np.bool_)
@@ -131,13 +114,16 @@ def score_file(
     """The columns of `score --out`, and the object of `score --json`."""
     batch, scorer = read_usable(path, basis.given, reading), basis.scorer
     codes, signals = scorer.signals(batch.values)
+    note = ""
     if labelled is not None:
-        cases = basis.fair_cases(*_read_labelled(labelled, basis, reading), batch.values, signals)
+        cases, note = scorer.checked_cases(*_read_labelled(labelled, basis, reading), batch.values)
         basis.take_labelled(cases, accept is not None)
     elif basis.drawn:
         values = np.array([purchase.values for purchase in basis.drawn])
         labels = [purchase.label for purchase in basis.drawn]
-        basis.fair = basis.fair_cases(values, labels, batch.values, signals)
+        basis.fair, note = scorer.fair_cases(values, labels, batch.values)
+    if note:
+        basis.notes.append(note)
     chances, confidences = (
         basis.fitted.chance.of(signals),
         scorer.measure(batch.values).confidences(),
@@ -168,12 +154,7 @@ def _read_labelled(path: Path, basis: Basis, reading: TableOptions) -> tuple[Val
     known = read_usable(path, basis.given, reading)
     if not known.has_labels:
         raise InputError(f"{path} has no column {reading.label!r}: name it with `label`")
-    rows = np.flatnonzero([known.label(row) is not None for row in range(len(known))])
-    if len(rows) < FEWEST_LABELLED:
-        raise InputError(
-            f"a probability needs at least {FEWEST_LABELLED} labelled rows, not {len(rows)}"
-        )
-    return known.values[rows], [known.label(row) for row in rows.tolist()]
+    return known.values, [known.label(row) for row in range(len(known))]
 
 
 def _accuracy(basis: Basis, signals: Floats) -> dict[str, Any]:

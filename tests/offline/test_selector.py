@@ -76,7 +76,7 @@ def test_a_fitted_model_is_used_as_it_is_and_never_changed():
         (lambda: fitted(time_limit=5), "is for `method` auto"),
         (lambda: fitted(method="ba", dominance=True), "is for `method` sa"),
         (lambda: fitted().probability_correct(X, X[30:35], Y[30:35]), "at least 20"),
-        (lambda: fitted().probability_correct(X, X[:30], Y[:30]), "all training rows"),
+        (lambda: fitted().probability_correct(X, X[:30], Y[:30]), "neither training rows"),
     ],
 )
 def test_mistakes_are_named(call, message):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from confacq_stream import Acquirer
+from confacq_stream import Acquirer, Selector
 from tests.cli.invoke import confacq
 
 MODEL = ("--train", "train.csv", "--model", "extra-trees")
@@ -88,3 +88,13 @@ def test_test_rows_may_repeat_as_much_as_the_stream_does():
         rows(count, seed, coarse=True).write_csv(f"{name}.csv")
     test = confacq(*REPLAY, "--test", "test.csv", "--json").json["estimates"]["test"]
     assert test["rows"] > 280
+
+
+def test_the_selector_leaves_out_training_rows_and_copies_too():
+    train, fair, pool = rows(100, 0), rows(25, 2), rows(400, 1).drop("label")
+    selector = Selector().fit(train.drop("label"), train["label"])
+    clean, padded = (
+        selector.probability_correct(pool, known.drop("label"), known["label"])
+        for known in (fair, pl.concat([train, *[fair] * 12]))
+    )
+    assert padded == pytest.approx(clean)
