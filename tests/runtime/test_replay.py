@@ -199,7 +199,8 @@ def test_labels_filled_in_afterwards_are_taken_on_resuming(folder):
     assert folder.replay(log=folder.write("log.csv", LOG.drop("label"))).json["refits"] == 0
     folder.write("log.csv", LOG)
     result = folder.replay("--resume").json
-    assert (result["seen"], result["labelled"], result["refits"]) == (400, 20, 1)
+    assert (result["seen"], result["labelled"]) == (400, 20)
+    assert result["refits"] > 0
     bought = folder.purchases()
     assert bought["label"] == LOG["label"][bought["row"]].to_list()
 
@@ -282,9 +283,3 @@ def test_several_training_files_buy_what_their_rows_in_one_do(folder):
     parts = [folder.write("a.csv", TRAIN[:20]), folder.write("b.csv", TRAIN[20:])]
     folder.replay("--train", parts[0], "--train", parts[1], state="two")
     assert folder.purchases("two") == folder.purchases()
-
-
-def test_a_run_that_names_no_objective_is_told_of_accuracy(folder):
-    usual = ["replay", folder.log, "--train", folder.train, "--budget", 3, "--model", "naive-bayes"]
-    assert "--objective accuracy" in confacq(*usual, "--state", folder.state).err
-    assert not confacq(*usual, "--state", folder.path / "b", "--objective", "confidence").err

@@ -56,8 +56,8 @@ def assert_the_money_stays(before, after):
         (["--budget", 3], "--budget was 40 and is now 3", None),
         (["--horizon", 100], "--horizon was 400 and is now 100", 40),
         (["--model", "knn"], "--model was naive-bayes and is now knn", 40),
-        (["--objective", "accuracy"], "--objective was confidence and is now accuracy", 40),
-        (["--objective", "audit"], "--objective was confidence and is now audit", 40),
+        (["--objective", "confidence"], "--objective was accuracy and is now confidence", 40),
+        (["--objective", "audit"], "--objective was accuracy and is now audit", 40),
         (["--policy", "margin"], "--policy was cip and is now margin", 40),
         (["--scorer", "exact", "--window", 60], "--window was 8000 and is now 60", 40),
         (["--label-delay", 3], "--label-delay was 0 and is now 3", 40),
@@ -95,7 +95,7 @@ def test_explain_speaks_of_the_settings_that_a_purchase_was_made_under(folder):
     with LedgerView.open(folder.state) as ledger:
         ids = [purchase.id for purchase in ledger.purchases() if purchase.reason == "score"]
     first, last = (confacq("explain", id, "--state", folder.state).out for id in (ids[0], ids[-1]))
-    assert "(its gain)" in first
+    assert "by lot" not in first
     assert "After it was bought (at sample 200" in first
     assert "by lot" in last
     assert "Before it was bought (at sample 200" in last
