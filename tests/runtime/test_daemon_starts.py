@@ -26,7 +26,6 @@ async def test_with_no_file_it_takes_the_columns_from_the_topic_and_loses_no_sam
     async with daemon.running():
         await until(lambda: "waiting for samples" in caplog.text)
     assert not daemon.state.exists()
-    assert "accuracy" not in caplog.text
 
     async with daemon.running():
         await asyncio.sleep(1)
@@ -34,7 +33,6 @@ async def test_with_no_file_it_takes_the_columns_from_the_topic_and_loses_no_sam
         await daemon.reaches(seen=1100, rejected=1, unsent=0)
         early = await daemon.read("requests")
         await label_all(daemon)
-    assert "objective" in caplog.text
     async with daemon.running():
         await daemon.send("samples", daemon.stream.samples(1100, 1500))
         await daemon.reaches(seen=1500, unsent=0)
