@@ -20,7 +20,7 @@ OURS = {
     LATE: lambda case: case.streamed(objective="accuracy", label_delay=1000),
     WORKERS: lambda case: case.behind_workers(objective="accuracy"),
     MARGIN: lambda case: case.streamed(policy="margin"),
-    "`--objective confidence` (default)": lambda case: case.streamed(),
+    "`--objective confidence`": lambda case: case.streamed(objective="confidence"),
 }
 _EVERYONE = [name for name in OURS if name != WORKERS]
 

@@ -27,6 +27,7 @@ def replay(split, model, order, seed, refit_every):
         split.train.y,
         evaluation=split.evaluation and split.evaluation.x,
         model=model,
+        objective="confidence",
         refit_every=refit_every,
         budget=split.budget,
         horizon=len(pool),

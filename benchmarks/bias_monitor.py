@@ -90,6 +90,7 @@ def skewed_summaries(folder, name):
             split.train.y,
             evaluation=split.evaluation.x,
             model=model,
+            objective="confidence",
             policy=policy,
             budget=SKEWED_PURCHASES,
             horizon=len(pool),

@@ -65,6 +65,7 @@ def seconds_in_monitor(split, scratch):
         *("--train", saved(split.train, scratch / "train.parquet"), "--scale", "none"),
         *("--eval", saved(split.evaluation, scratch / "eval.parquet"), "--json"),
         *("--model", scratch / "model.joblib", "--horizon", len(split.pool)),
+        *("--objective", "confidence"),
     ]
 
     runs = []

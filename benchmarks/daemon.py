@@ -66,7 +66,7 @@ def plain_decode(records):
 
 async def daemon(folder, given, kafka, count, metrics, on_connect=lambda: None, form=None):
     """Samples a second, from the first fetch's return until the engine has seen them all."""
-    settings = Settings(budget=BUDGET, horizon=count, refit_every=0)
+    settings = Settings(budget=BUDGET, horizon=count, refit_every=0, **protocol.CONFIDENCE)
     fixed = {"command": "run"} | message_columns(TableOptions())
     with State(folder / kafka.prefix, given, settings, fixed) as state:
         stop = threading.Event()

@@ -53,7 +53,7 @@ async def main():
         for size in STAGE // 10, STAGE:
             name = f"bench-{uuid.uuid4().hex[:8]}"
             settings = {"budget": BUDGET, "horizon": STAGES * size, "partitions": PARTITIONS}
-            daemon = Setup(stream, brokers, name, folder / name, settings)
+            daemon = Setup(stream, brokers, name, folder / name, settings | protocol.CONFIDENCE)
             with daemon.start() as process:
                 await daemon.connects()
                 runs.append(await stream_through(daemon, process, size))

@@ -13,8 +13,8 @@ from tests.cli.invoke import confacq
 HELD_OUT, TRAIN, POOL, ROUNDS = 3000, 100, 4000, (70, 70, 60)
 ARMS = {
     "at random": ["--method", "random"],
+    "with `--objective confidence`": ["--objective", "confidence"],
     "by default": [],
-    "with `--objective accuracy`": ["--objective", "accuracy"],
 }
 FLAGS = {"pendigits": [], "banking77": ["--embed", "text"]}
 FLIPPED = 0.1

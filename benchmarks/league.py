@@ -7,7 +7,7 @@ from benchmarks.protocol import SHUFFLED, TIME_ORDERED
 
 OURS = {
     "`--objective accuracy`": {"objective": "accuracy"},
-    "`--objective confidence` (default)": {},
+    "`--objective confidence`": {"objective": "confidence"},
     "`--objective balanced`": {"objective": "balanced"},
     "`--policy margin`": {"policy": "margin"},
 }

@@ -34,7 +34,7 @@ def live(rows, days, judged_days=0, train_rows=TRAIN_ROWS, **settings):
     held_out, rows = rows[:HELD_OUT_ROWS], rows[HELD_OUT_ROWS:]
     train, stream = rows[:train_rows], rows[train_rows:]
     given = Given(FeatureSpace.fit(train.x), train.x, train.y.astype(str).tolist())
-    chosen = Settings(budget=LABELS_A_DAY, per=DAY, **settings)
+    chosen = Settings(budget=LABELS_A_DAY, per=DAY, **protocol.CONFIDENCE | settings)
     seconds, bought, accuracies = np.zeros(days), np.zeros(days), []
     with TemporaryDirectory() as folder:
         with State(Path(folder), given, chosen, {"command": "replay"}) as state:

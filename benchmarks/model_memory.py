@@ -36,7 +36,7 @@ def write_blobs(folder, rows, width, classes):
 def peak(folder, model):
     command = [sys.executable, "-m", "confacq_stream", "replay", folder / "log.parquet"]
     command += ["--train", folder / "train.parquet", "--model", model, "--budget", str(BUDGET)]
-    command += ["--state", folder / "state"]
+    command += ["--state", folder / "state", "--objective", "confidence"]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     outcomes = {0: f"{usage.ru_maxrss / 1e6:.1f} GB", 2: "refused"}
     return outcomes.get(os.waitstatus_to_exitcode(status), "failed")

@@ -38,6 +38,7 @@ class Experiment:
         """Unless told otherwise, DA buys in one round, as in the paper's figure 9."""
         budget, train = round(share * len(self.split.pool)), self.split.train
         usual = {"scale": "none", "on_shift": "off", "certify": False, "delta_b": budget}
+        usual["objective"] = "confidence"
         return Selector(
             budget, method=method, model=self.model, seed=self.seed, **usual | settings
         ).fit(train.x, train.y, self.split.evaluation.x)

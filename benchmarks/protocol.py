@@ -16,6 +16,7 @@ IMAGES = ("mnist", "cifar10_grey", "cifar100_grey")
 CORE = ("har70", "letter", "pendigits", "mnist")
 SHUFFLED = (*CORE, "cifar10_grey", "cifar100_grey")
 TIME_ORDERED = ("insects", "hapt", "covertype", "gas")
+CONFIDENCE = {"objective": "confidence", "model": "extra-trees"}
 DOCS = Path(__file__).parent.parent / "docs"
 
 warnings.filterwarnings("ignore", category=ConvergenceWarning)

@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks import protocol, trials
 
 VARIANTS = {
-    "defaults": {},
+    "nothing else": {},
     "`--scorer da`": {"scorer": "da"},
     "`--scorer exact`": {"scorer": "exact"},
     "`--explore 0`": {"explore": 0},

@@ -62,13 +62,14 @@ def elapsed(work, *given):
 
 
 def select(split, model, method="sa", threads=1):
-    selector = Selector(split.budget, method=method, model=model, scale="none", threads=threads)
+    chosen = {"method": method, "objective": "confidence", "model": model}
+    selector = Selector(split.budget, scale="none", threads=threads, **chosen)
     return selector.fit(split.train.x, split.train.y, split.evaluation.x).select(split.pool.x).rows
 
 
 def for_accuracy(split):
     """The default model, and the pool as E. With no training rows it is a cold start."""
-    selector = Selector(split.budget, objective="accuracy", threads=1)
+    selector = Selector(split.budget, model="extra-trees", threads=1)
     known = (split.train.x, split.train.y) if len(split.train) else (split.pool.x,)
     return selector.fit(*known).select(split.pool.x).rows
 

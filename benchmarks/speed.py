@@ -23,7 +23,7 @@ TRAIN, EVALUATION = 1000, 4000
 PEER_BATCH = 100
 # These would slow one side or the other.
 UNSET = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-FROZEN = "--model model.joblib --eval evaluation.parquet --scale none"
+FROZEN = "--objective confidence --model model.joblib --eval evaluation.parquet --scale none"
 
 # The command itself, with its peak memory told at exit.
 MEASURED_COMMAND = """
@@ -88,6 +88,7 @@ class Files:
         """Seconds for the whole stream, at the rate of its first 50,000 samples."""
         split, samples = self.split, self.split.pool.x[:50_000].tolist()
         settings = {"evaluation": split.evaluation.x, "model": self.model, "scale": "none"}
+        settings["objective"] = "confidence"
 
         def work():
             pace = {"budget": split.budget, "horizon": len(split.pool)}
@@ -125,9 +126,9 @@ def hapt(data, folder, _):
     runs = {
         "`confacq replay`, all defaults": files.replay(),
         "Its 41 fits alone, in scikit-learn on one thread": (files.refits_alone("extra-trees"), 0),
-        "`--objective accuracy`": files.replay("--objective accuracy"),
+        "`--objective confidence`": files.replay("--objective confidence --model extra-trees"),
         "scikit-activeml's Split, same model and refits": (files.split_strategy("extra-trees"), 0),
-        "A frozen MLP and `--eval`": files.replay(FROZEN),
+        "A frozen MLP, `--eval` and `confidence`": files.replay(FROZEN),
         "The same through `offer_one`": (files.one_at_a_time(), 0),
     }
     return files.table(runs)
@@ -137,9 +138,7 @@ def embeddings(data, folder, _):
     rows = embedded(data / "banking77.parquet")
     files = Files(rows, (len(rows) - TRAIN - EVALUATION) // 20, folder)
     runs = {
-        "`--objective accuracy`": files.replay(
-            "--objective accuracy --model logistic --scale none"
-        ),
+        "`--model logistic`": files.replay("--model logistic --scale none"),
         "scikit-activeml's Split, same model and refits": (files.split_strategy("logistic"), 0),
     }
     return files.table(runs)
@@ -151,7 +150,7 @@ def mnist(data, folder, against):
     x, evaluation = files.split.pool.x, files.split.evaluation.x
     with threadpool_limits(1):
         bare = seconds_of(lambda: x @ evaluation.T)
-    runs = {"A frozen MLP and `--eval`": files.replay(FROZEN)}
+    runs = {"A frozen MLP, `--eval` and `confidence`": files.replay(FROZEN)}
     runs["One product of the stream with E, on one thread"] = bare, 0
     if against:
         print(f"{against}: {files.replay(FROZEN, against)[0]:.1f} s")

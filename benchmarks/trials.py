@@ -67,6 +67,7 @@ class Trial:
         else:
             usual = {"model": self.model, "evaluation": split.evaluation.x}
         usual |= {"budget": split.budget, "horizon": len(split.pool), "seed": self.seed}
+        usual["objective"] = "confidence"
         began = time.process_time()
         acquirer = Acquirer(split.train.x, split.train.y, scale="none", **usual | settings)
         bought = acquirer.offer(split.pool.x, labels=split.pool.y, label_delay=label_delay)

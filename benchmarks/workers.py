@@ -70,6 +70,7 @@ class Trial:
         usual = {"eval": self.files.evaluation, "model": str(self.folder / "model.joblib")}
         usual |= {"budget": BUDGET, "horizon": len(self.split.pool), "scale": "none"}
         usual |= {"seed": self.seed}
+        usual = protocol.CONFIDENCE | usual
         return Setup(self.files, self.brokers, prefix, self.folder / prefix, usual | settings)
 
     def gain(self, setup):
