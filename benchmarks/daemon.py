@@ -13,7 +13,7 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer
 
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
-from benchmarks.protocol import parser, publish, table
+from benchmarks.protocol import CONFIDENCE, parser, publish, table
 from confacq_stream._collector import rare_collections
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.online.settings import Settings
@@ -66,7 +66,7 @@ def plain_decode(records):
 
 async def daemon(folder, given, kafka, count, metrics, on_connect=lambda: None, form=None):
     """Samples a second, from the first fetch's return until the engine has seen them all."""
-    settings = Settings(budget=BUDGET, horizon=count, refit_every=0, **protocol.CONFIDENCE)
+    settings = Settings(budget=BUDGET, horizon=count, refit_every=0, **CONFIDENCE)
     fixed = {"command": "run"} | message_columns(TableOptions())
     with State(folder / kafka.prefix, given, settings, fixed) as state:
         stop = threading.Event()

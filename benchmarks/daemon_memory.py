@@ -11,7 +11,7 @@ from contextlib import closing
 import psutil
 
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
-from benchmarks.protocol import parser, publish, table
+from benchmarks.protocol import CONFIDENCE, parser, publish, table
 from tests.runtime.daemons import Setup
 
 STAGES, STAGE = 20, 500_000
@@ -53,7 +53,7 @@ async def main():
         for size in STAGE // 10, STAGE:
             name = f"bench-{uuid.uuid4().hex[:8]}"
             settings = {"budget": BUDGET, "horizon": STAGES * size, "partitions": PARTITIONS}
-            daemon = Setup(stream, brokers, name, folder / name, settings | protocol.CONFIDENCE)
+            daemon = Setup(stream, brokers, name, folder / name, settings | CONFIDENCE)
             with daemon.start() as process:
                 await daemon.connects()
                 runs.append(await stream_through(daemon, process, size))

@@ -16,7 +16,7 @@ import psutil
 from benchmarks import judge
 from benchmarks.daemon import fresh_name
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
-from benchmarks.protocol import Rows, Split, mlp, parser, publish, table
+from benchmarks.protocol import CONFIDENCE, Rows, Split, mlp, parser, publish, table
 from tests.runtime.daemons import Setup, Stream, until
 
 SEEDS = range(5)
@@ -70,7 +70,7 @@ class Trial:
         usual = {"eval": self.files.evaluation, "model": str(self.folder / "model.joblib")}
         usual |= {"budget": BUDGET, "horizon": len(self.split.pool), "scale": "none"}
         usual |= {"seed": self.seed}
-        usual = protocol.CONFIDENCE | usual
+        usual = CONFIDENCE | usual
         return Setup(self.files, self.brokers, prefix, self.folder / prefix, usual | settings)
 
     def gain(self, setup):

@@ -12,7 +12,7 @@ from aiokafka import AIOKafkaConsumer
 
 from benchmarks.daemon import fresh_name
 from benchmarks.daemon_load import PARTITIONS, at_once, bench, encoded, produce
-from benchmarks.protocol import parser, publish, shuffled, table
+from benchmarks.protocol import CONFIDENCE, parser, publish, shuffled, table
 from benchmarks.workers import other_threads_seconds
 from confacq_stream._collector import rare_collections
 from confacq_stream.formats.tables.options import TableOptions
@@ -70,7 +70,7 @@ async def worker_costs(brokers, space, screen, messages):
 
 async def costs_by_form(brokers, stream, forms):
     given = read_given(stream.train, stream.evaluation, TableOptions(), "none")
-    screen = start_engine(given, Settings(budget=1, horizon=10**6, **protocol.CONFIDENCE)).screen()
+    screen = start_engine(given, Settings(budget=1, horizon=10**6, **CONFIDENCE)).screen()
     screen = replace(screen, cutoff=math.inf)
     screen.forward(given.space.points(stream.x[:9]), np.arange(9), 0)  # loads the kernels
     return {
@@ -83,7 +83,7 @@ async def decider_seconds(folder, brokers, stream, batches, rows_each, budget, *
     """The real decider's CPU time on batches that each forward so many rows, at random."""
     settings |= {"budget": budget, "horizon": batches * BATCH, "refit_every": 0}
     prefix = fresh_name()
-    usual = protocol.CONFIDENCE | {"scale": "none"}
+    usual = CONFIDENCE | {"scale": "none"}
     setup = Setup(stream, brokers, prefix, folder / prefix, usual | settings)
     messages, rows = [], iter(stream.x.astype("<f4"))
     for start in range(0, batches * BATCH, BATCH):
