@@ -22,7 +22,8 @@ def telling_rows(columns: Sequence[pl.Series], good: Indices, rows_before: int) 
         return good
     kept = np.zeros(len(good), np.bool_)
     kept[::step] = True
-    for cells in (column[good] for column in columns):
+    may_be_new = (cells for cells in columns if cells.has_nulls() or not cells.dtype.is_numeric())
+    for cells in (column[good] for column in may_be_new):
         if cells.dtype.is_numeric():
             kept[cells.is_not_null().arg_max() or 0] = True
         elif not cells.dtype.is_nested():

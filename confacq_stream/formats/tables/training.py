@@ -277,7 +277,10 @@ class _Rows:
         cells = [gaps if place is None else part.best_reading(place) for place in places]
         if thin and len(good):
             good = telling_rows(cells, good, int(part.rows[0]))
-        self._parts.append([column[good] for column in cells] if len(good) < count else cells)
+        if len(good) < count:  # as one frame, which is far faster than a column at a time
+            frame = pl.DataFrame({str(at): column for at, column in enumerate(cells)})
+            cells = frame[good].get_columns()
+        self._parts.append(cells)
         self.labels += part.labels()[good].to_list() if labelled else [""] * len(good)
         self._places += [(unit, line) for line in part.chunk.lines[good].tolist()]
 
