@@ -29,7 +29,8 @@ async def replay(daemon, name, *flags, code=0):
 
 async def test_on_one_partition_it_buys_exactly_what_replay_buys(daemon, tmp_path):
     stream = daemon.stream
-    stream.frame.to_csv(tmp_path / "log.csv", index=False)
+    # The daemon gets no labels here, and they would change what is in doubt.
+    stream.frame.drop(columns="label").to_csv(tmp_path / "log.csv", index=False)
     flags = ["--train", stream.train, "--budget", 30, "--refit-every", 0]
     files = ["--state", tmp_path / "log", "--out", tmp_path / "out.jsonl"]
     confacq("replay", tmp_path / "log.csv", *flags, *files)
