@@ -1,7 +1,6 @@
 """How messages quote users' text and name settings. Light to import."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from unicodedata import normalize
 
 
@@ -29,14 +28,6 @@ def listed(names: Sequence[object], most: int = 8) -> str:
 
 def some(parts: Sequence[str]) -> str:
     return ", ".join(parts[:12]) + (f" and {len(parts) - 12:,} more" if parts[12:] else "")
-
-
-def spelled_alike(words: Iterable[str]) -> str:
-    """Those alike but for case, spaces or a full stop. They stay apart, as m and M may differ."""
-    groups = defaultdict(list)
-    for word in words:
-        groups[folded(normalize("NFKC", word)).rstrip(".,;")].append(shown(word))
-    return some([" and ".join(group) for group in groups.values() if len(group) > 1])
 
 
 def keyword(setting: str, value: str | list[str]) -> str:

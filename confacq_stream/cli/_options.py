@@ -198,9 +198,11 @@ _CAUSES = {
     "int_parsing": "it must be a whole number, such as 1000",
     "float_parsing": "it must be a number, such as 0.1",
 }
-_METAVARS = dict.fromkeys(["embed", "id", "ignore", "keep", "label", "text", "time"], "COLUMN")
+_METAVARS = dict.fromkeys(
+    ["embed", "feature", "id", "ignore", "keep", "label", "text", "time"], "COLUMN"
+)
 _METAVARS |= dict.fromkeys(["explore", "verify_share"], "SHARE")
 _METAVARS |= dict.fromkeys(["features_at", "id_at"], "PATH")
-_METAVARS |= dict.fromkeys(["classes", "embedder", "sheet"], "NAME")
+_METAVARS |= dict.fromkeys(["embedder", "sheet"], "NAME")
 _METAVARS |= {"brokers": "HOST:PORT", "model": "NAME|FILE", "probabilities": "PREFIX"}
-_METAVARS |= {"schema_registry": "URL"}
+_METAVARS |= {"classes": "NAME|FILE", "schema_registry": "URL"}

@@ -22,7 +22,16 @@ from confacq_stream.offline.scoring import Scorer
 from confacq_stream.offline.selection import Problem, Selection, candidates, select
 from confacq_stream.offline.settings import SelectSettings
 
-_ABOUT_COLUMNS = ("ignore", "text", "missing", "keep", "embed", "embedder", "probabilities")
+_ABOUT_COLUMNS = (
+    "ignore",
+    "text",
+    "missing",
+    "keep",
+    "feature",
+    "embed",
+    "embedder",
+    "probabilities",
+)
 
 
 class Selector(BaseEstimator):  # type: ignore[misc]
@@ -65,6 +74,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         text: Sequence[str] = (),
         missing: Sequence[str] = (),
         keep: Sequence[str] = (),
+        feature: Sequence[str] = (),
         embed: Sequence[str] = (),
         embedder: str | None = None,
         probabilities: str | None = None,
@@ -93,6 +103,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         self.text = text
         self.missing = missing
         self.keep = keep
+        self.feature = feature
         self.embed = embed
         self.embedder = embedder
         self.probabilities = probabilities

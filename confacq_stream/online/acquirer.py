@@ -72,6 +72,7 @@ class Acquirer:
         text: Collection[str] = (),
         missing: Collection[str] = (),
         keep: Collection[str] = (),
+        feature: Collection[str] = (),
         embed: Collection[str] = (),
         embedder: str | PathLike[str] | None = None,
         probabilities: str | None = None,
@@ -81,7 +82,7 @@ class Acquirer:
         self._model, self._test = model, test
         self._columns: dict[str, Any] = {"ignore": ignore, "text": text, "missing": missing}
         self._columns |= {"keep": keep, "embed": embed, "embedder": embedder}
-        self._columns |= {"probabilities": probabilities}
+        self._columns |= {"probabilities": probabilities, "feature": feature}
         self._engine: Engine | None = None
         self._early: list[Any] = []  # samples that came before there were enough to start on
         self._deferred: list[Values] = []  # single samples that the engine has yet to be told of

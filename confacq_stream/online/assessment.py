@@ -10,6 +10,7 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.learning.classifier import Classifier
+from confacq_stream.learning.probabilities import unpaired
 from confacq_stream.online.auditing import Auditing
 from confacq_stream.online.evidence import Evidence
 from confacq_stream.online.learning_curve import LearningCurve, with_point
@@ -60,6 +61,7 @@ class Assessment(Part):
         tell: Callable[[EventKind, str], None],
     ) -> None:
         self._classifier, self._bought = classifier, bought
+        self._named_classes = settings.classes
         self.evidence = Evidence(classifier, train, labels, bought, settings.seed)
         self._stream = StreamSample(train[:0], whole=not bought)
         self._curve = None if test is None else LearningCurve(classifier, *test)
@@ -184,7 +186,9 @@ class Assessment(Part):
             name: total for name, total in zip(names, by_class.tolist(), strict=False) if total
         }
         known = self._stream.whole and totals.weight > 0
-        return self._verdict | {
+        mismatch = self._mismatch()
+        return (_cannot_tell(mismatch) if mismatch else self._verdict) | {
+            "unpaired": bool(mismatch),
             "stream": {"totals": list(totals), "by_class": shares} if known else None,
             "periods": self._auditing.periods(totals) if self._auditing else [],
             "test": self._curve and self._curve.status(),
@@ -196,6 +200,14 @@ class Assessment(Part):
             ("labels", "estimate", "low", "high"), self._estimates.T.tolist(), strict=True
         )
         return {"estimates": dict(columns), "test": self._curve and self._curve.history()}
+
+    def _mismatch(self) -> str | None:
+        """Why the labels cannot judge a model that is elsewhere, if they name classes otherwise."""
+        if not (theirs := self._classifier.space.remote_classes):
+            return None
+        known = [purchase for purchase in self._bought if purchase.label is not None]
+        predicted, labels = [p.predicted for p in known], [p.label for p in known]
+        return unpaired(theirs, predicted, labels, self._named_classes)
 
     def _sums(self) -> Sums:
         return self._stream.summed(self._chances_as_they_stand)

@@ -13,7 +13,7 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.bias import weights as weighing
 from confacq_stream.formats.tables.output import atomic_path, check_output, write_table
-from confacq_stream.learning.columns import UNSEEN, Column, locate
+from confacq_stream.learning.columns import Column, locate
 from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.online.records import Purchase, Resume
 from confacq_stream.runtime.labelling.rounds import read_rounds
@@ -133,9 +133,12 @@ def feature_columns(space: FeatureSpace, values: Values, sources: list[Source]) 
     columns: dict[str, Any] = {}
     for place, column in enumerate(space.plain):
         columns[column.name] = _cells(column, values[:, place])
-        if column.kind == "text":
-            # Every category that T lacks has the same code, so only the source can tell them apart.
-            for row in np.flatnonzero(values[:, place] == UNSEEN):
+        # Only its source still has a word that the first rows lacked.
+        if len(lost := np.flatnonzero(column.lost_words(values[:, place]))):
+            columns[column.name] = [
+                None if c is None or c != c else str(c) for c in columns[column.name]
+            ]
+            for row in lost:
                 columns[column.name][row] = _as_written(sources[row], column.name, place)
     for place, name in enumerate(space.embedded, len(space.plain)):
         columns[name] = [_as_written(source, name, place) for source in sources]

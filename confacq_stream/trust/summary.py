@@ -25,6 +25,8 @@ def summarise(status: Mapping[str, Any], bought: Columns, explored: bool) -> dic
     assessed = status.get("assessment") or {}
     plain = (bought[name] for name in ("probability", "predicted", "label"))
     found = stream_estimates(*plain, explored=explored, closed=status["closed"])
+    if assessed.get("unpaired"):
+        found["accuracy"], assessed = None, {**assessed, "periods": [], "test": None}
     if found["accuracy"] and (stream := assessed.get("stream")):
         totals = Totals(*stream["totals"])
         found["accuracy"] = accuracy_of(bought, totals)

@@ -81,3 +81,10 @@ def test_a_state_that_used_a_counter_goes_on_using_it(tmp_path):
     assert before.fitted[2] == replace(before.fitted[2], unused=False)
     again = read_training(path, TableOptions(), "standard", cold=True, stored=before).space
     assert again.fitted == before.fitted
+
+
+def test_python_can_insist():
+    X, y = TRAIN.drop("label"), TRAIN["label"]
+    acquirer = Acquirer(X, y, feature=["ticket_no"], budget=5, horizon=50)
+    for model in Selector(feature=["ticket_no"]).fit(X, y).model_, acquirer.model:
+        assert np.mean(model.predict(LATER) == LATER["label"].to_numpy()) < 0.7

@@ -127,3 +127,12 @@ def test_a_class_that_the_model_lacks_is_no_mistake(tmp_path):
     log = with_probabilities(tickets(400), CLASSES)
     log = log.with_columns(label=pl.when(pl.col("a") > 3).then(pl.lit("fraud")).otherwise("label"))
     assert "fraud" in audit(tmp_path, log).json["estimates"]["class_shares"]
+
+
+def test_labels_that_come_one_by_one_and_do_not_pair_off_give_no_figure():
+    log = with_probabilities(tickets(400, names=[1, 2, 3]), [0, 1, 2])
+    acquirer = Acquirer(probabilities="p_", objective="audit", budget=60, horizon=400)
+    acquirer.offer(log.drop("label"), labels=log["label"])
+    estimates = acquirer.status()["estimates"]
+    assert (estimates["accuracy"], estimates["current_accuracy"]) == (None, None)
+    assert "do not pair off" in estimates["cannot_tell"]

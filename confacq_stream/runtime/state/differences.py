@@ -143,6 +143,10 @@ def _in_space(stored: FeatureSpace, now: FeatureSpace) -> Iterator[str]:
     kept = [(before[name], after[name]) for name in before if name in after]
     if recoded := [old.name for old, new in kept if old.categories != new.categories]:
         yield f"the training file has other categories in the column {listed(recoded)}"
+    if taken := [old.name for old, new in kept if old.unused != new.unused]:
+        yield f"the column {listed(taken)} was left out and is now a feature, or the reverse"
+    if marked := [old.name for old, new in kept if old.gap_numbers != new.gap_numbers]:
+        yield f"other numbers are `missing` in the column {listed(marked)}"
     if set(stored.remote_classes) != set(now.remote_classes):
         classes = listed(stored.remote_classes), listed(now.remote_classes)
         yield "`probabilities` were for {} and are now for {}".format(*classes)

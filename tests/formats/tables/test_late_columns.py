@@ -62,8 +62,16 @@ def test_a_key_that_comes_late_in_json_lines_is_a_column(tmp_path, monkeypatch):
 @pytest.mark.parametrize("early", ["east", None])
 def test_a_pipe_loses_no_row(tmp_path, early):
     flags = "--horizon", 1500, "--budget", 10, "--state", tmp_path / "s", "--json"
-    found = confacq("replay", "-", *flags, stdin=pool(early).write_csv()).json
+    found = confacq(
+        "replay",
+        "-",
+        *flags,
+        stdin=pool(early).with_columns(label=tickets(1500)["label"]).write_csv(),
+    ).json
     assert (found["seen"], found["rejected"]) == (1500, 0)
+    confacq("export", "--state", tmp_path / "s", "--what", "training", "--out", tmp_path / "t.csv")
+    exported = set(pl.read_csv(tmp_path / "t.csv")["region"])
+    assert {early} < exported <= {early, *LATE}
 
 
 @pytest.mark.parametrize("early", ["east", None])
