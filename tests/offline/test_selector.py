@@ -24,7 +24,8 @@ def fitted(**settings):
 
 def test_its_parameters_are_the_commands_settings():
     reading = TableOptions().model_dump(include=set(Selector().get_params()))
-    assert Selector().get_params() == SelectSettings(budget=100).model_dump() | reading
+    implied = {"method": None, "objective": None}  # each depends on whether the other is given
+    assert Selector().get_params() == SelectSettings(budget=100).model_dump() | reading | implied
 
 
 def test_a_clone_is_unfitted_and_picks_the_same():
@@ -99,3 +100,11 @@ def test_the_probability_of_being_correct_rises_with_confidence_and_matches_new_
     correct = selector.model_.predict(x[new]) == y[new]
     for rows in (chances < 0.8, chances >= 0.8):
         assert chances[rows].mean() == pytest.approx(correct[rows].mean(), abs=0.08)
+
+
+def test_it_buys_for_accuracy_unless_a_method_of_the_paper_is_named():
+    def picks(**settings):
+        return Selector(8, **settings).fit(X[:30], Y[:30]).select(X[30:]).rows.tolist()
+
+    assert picks() == picks(objective="accuracy") == picks(objective="accuracy", method="sa")
+    assert picks(method="sa") == picks(objective="confidence") != picks()

@@ -16,6 +16,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress, no_progress
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches
+from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.tables.sources import files_of
 from confacq_stream.learning.labels import RefusedLabel
 from confacq_stream.online.records import Event
@@ -219,7 +220,11 @@ class _Replay:
             except RefusedLabel as refusal:
                 logger.warning("the label of %s is set aside: %s", id, refusal)
                 continue
-            if label != self._logged.get(id, bought["label"][number]):
+            if label == self._logged.get(id, bought["label"][number]):
+                continue
+            if not same_values(engine.purchases[number].values, batch.values[place]):
+                logger.warning("the label of %s is set aside: its row has other features", id)
+            else:
                 self._state.answers.take(self._checkpoint, id, label)
                 self._logged[id] = label
                 self._checkpoint.facts["logged_labels"] = self._logged
