@@ -15,8 +15,8 @@ from benchmarks import protocol
 from benchmarks.judge import with_bought
 from benchmarks.protocol import Rows, Split
 from confacq_stream import Acquirer
-from confacq_stream.online.records import Samples
-from confacq_stream.runtime.daemon.cutoff import RecentRows, screen_for_workers
+from confacq_stream.kafka.daemon.cutoff import RecentRows, screen_for_workers
+from confacq_stream.records.purchase import Samples
 
 TEXTS = ("banking77", "sms_spam", "ag_news")
 RARE = ("shuttle", "htru2", "letter_h")
@@ -49,7 +49,7 @@ def embedded(path):
     labels = np.unique(frame["label"].to_numpy(), return_inverse=True)[1]
     if "text" not in frame.columns:
         return Rows(frame.drop("label").to_numpy(order="c").astype(np.float32), labels)
-    from confacq_stream.learning.features import FeatureSpace
+    from confacq_stream.features.space import FeatureSpace
 
     space = FeatureSpace.fit(frame.select("text"), embed=["text"])
     return Rows(space.values(frame.select("text")).astype(np.float32), labels)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.protocol import parser, publish, shuffled, table
 from tests.broker import Broker, Cluster
-from tests.runtime.chaos import CHANGED, FROZEN, chaos
-from tests.runtime.daemons import Stream
+from tests.kafka.chaos import CHANGED, FROZEN, chaos
+from tests.kafka.daemons import Stream
 
 KILLS, RESTARTS = 200, 20
 

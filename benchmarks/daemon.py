@@ -15,15 +15,15 @@ from aiokafka import AIOKafkaConsumer
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
 from benchmarks.protocol import CONFIDENCE, parser, publish, table
 from confacq_stream._collector import rare_collections
+from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.daemon.decider import Decider, message_columns
-from confacq_stream.runtime.daemon.loop import run_sessions
-from confacq_stream.runtime.daemon.metrics import Metrics
-from confacq_stream.runtime.daemon.settings import DaemonSettings
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.state.folder import State
-from confacq_stream.runtime.state.given import read_given
+from confacq_stream.kafka.daemon.decider import Decider, message_columns
+from confacq_stream.kafka.daemon.loop import run_sessions
+from confacq_stream.kafka.daemon.metrics import Metrics
+from confacq_stream.kafka.daemon.settings import DaemonSettings
+from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.store.folder import State
+from confacq_stream.store.given import read_given
 from tests import topics
 
 REPEATS = 5

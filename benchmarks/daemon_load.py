@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from benchmarks.protocol import shuffled
 from confacq_stream.formats.wire.messages import binary_sample_message, sample_message
 from tests.broker import Broker
-from tests.runtime.daemons import Stream
+from tests.kafka.daemons import Stream
 
 PARTITIONS = 3
 BUDGET = 1000

@@ -12,10 +12,10 @@ import psutil
 
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
 from benchmarks.protocol import CONFIDENCE, parser, publish, table
-from tests.runtime.daemons import Setup
+from tests.kafka.daemons import Setup
 
 STAGES, STAGE = 20, 500_000
-IMPORTS = "import confacq_stream.runtime.daemon.startup, confacq_stream.online.engine"
+IMPORTS = "import confacq_stream.kafka.daemon.startup, confacq_stream.stream.engine"
 
 
 def ledger_sizes(daemon):

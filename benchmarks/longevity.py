@@ -18,11 +18,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks import protocol
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.online.records import Samples
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.ledger.records import Checkpoint, Given
-from confacq_stream.runtime.state.folder import State
+from confacq_stream.books.settings import Settings
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.records.purchase import Samples
+from confacq_stream.store.folder import State
+from confacq_stream.store.ledger.records import Checkpoint, Given
 
 DAY, MONTH = 86_400, 30
 TRAIN_ROWS, HELD_OUT_ROWS, ROWS_A_DAY, LABELS_A_DAY = 1000, 10_000, 800, 100

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.protocol import publish, table
 from tests.broker import Broker
-from tests.runtime.daemons import Stream
-from tests.runtime.races import BUDGET, Race
+from tests.kafka.daemons import Stream
+from tests.kafka.races import BUDGET, Race
 
 RACES = {
     Race.started_together: 50,

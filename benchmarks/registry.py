@@ -19,10 +19,10 @@ from confacq_stream._collector import rare_collections
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.messages import Message
-from confacq_stream.runtime.daemon.intake import MessageFormat
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.registry.settings import MessageSettings
-from confacq_stream.runtime.state.given import read_given
+from confacq_stream.kafka.daemon.intake import MessageFormat
+from confacq_stream.kafka.registry.settings import MessageSettings
+from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.store.given import read_given
 from tests import topics
 from tests.formats.wire.framed import avro_record
 from tests.services.apicurio import Apicurio

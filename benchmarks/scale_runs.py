@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.judge import confidences, with_bought
 from benchmarks.protocol import Rows, Split, load, shuffled
 from confacq_stream import Selector
-from confacq_stream.confidence.evaluation import EvaluationSet, radius_cap
+from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
 
 SEED = 0
 HELD_OUT = 5000

@@ -15,8 +15,8 @@ from tokenizers import Tokenizer, Truncation
 
 from benchmarks.protocol import parser, publish, table
 from confacq_stream import _threads as threads
-from confacq_stream.learning.embedding import DEFAULT
-from confacq_stream.learning.embedding.sentences import MOST_TOKENS
+from confacq_stream.features.embedding import DEFAULT
+from confacq_stream.features.embedding.sentences import MOST_TOKENS
 
 LABELLED, BATCH = 100, 32
 

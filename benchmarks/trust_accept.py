@@ -9,7 +9,7 @@ from mapie.risk_control import BinaryClassificationController
 from benchmarks import trust_protocol as trust
 from benchmarks.protocol import parser, publish, table
 from benchmarks.trust_protocol import MODELS, SETS
-from confacq_stream.trust.accept import RISK, certify
+from confacq_stream.estimates.accept import RISK, certify
 
 TARGET, LABELS = 0.95, 500
 

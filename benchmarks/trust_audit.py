@@ -12,10 +12,10 @@ from benchmarks import trust_protocol as trust
 from benchmarks.protocol import TIME_ORDERED, Rows, parser, publish, table
 from benchmarks.trust_protocol import MODELS, STEADY
 from confacq_stream.bias.estimates import wilson
-from confacq_stream.offline.scoring import Scorer
-from confacq_stream.online.policies.audit import Audit
-from confacq_stream.trust.alarm import FallAlarm
-from confacq_stream.trust.estimates import Sample, Totals
+from confacq_stream.estimates.alarm import FallAlarm
+from confacq_stream.estimates.estimates import Sample, Totals
+from confacq_stream.policies.audit import Audit
+from confacq_stream.pool.scoring import Scorer
 
 LABELS, ROWS = 250, 4000
 DRAWS = 200
@@ -78,7 +78,7 @@ def intervals(folder, name, model, runs):
         # Every replay has this model and these folds, which is what costs.
         with (
             mock.patch.object(trust, "start", return_value=start),
-            mock.patch("confacq_stream.online.evidence.fair_cases", return_value=scorer.folds),
+            mock.patch("confacq_stream.estimates.evidence.fair_cases", return_value=scorer.folds),
         ):
             for seed in random.integers(2**31, size=runs).tolist():
                 engine, truth = replayed(split.train, model, pool, seed, objective="audit")

@@ -12,10 +12,10 @@ from benchmarks.accuracy_protocol import TEXTS
 from benchmarks.protocol import parser, publish, table
 from confacq_stream import Selector
 from confacq_stream._settings import ModelSettings
+from confacq_stream.books.settings import Settings
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.start import started
-from confacq_stream.online.engine import Engine
-from confacq_stream.online.settings import Settings
+from confacq_stream.stream.engine import Engine
 
 SETS = ("htru2", "har70", "pendigits", "letter", "banking77")
 LABELS = (20, 50, 150)

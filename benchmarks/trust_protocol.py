@@ -5,12 +5,12 @@ import numpy as np
 from benchmarks import protocol
 from benchmarks.accuracy_protocol import TEXTS, Case
 from confacq_stream._settings import ModelSettings
+from confacq_stream.books.settings import Settings
+from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.learning.start import started
-from confacq_stream.offline.scoring import Scorer
-from confacq_stream.online.engine import Engine
-from confacq_stream.online.records import Samples
-from confacq_stream.online.settings import Settings
-from confacq_stream.trust.summary import COLUMNS, summarise
+from confacq_stream.pool.scoring import Scorer
+from confacq_stream.records.purchase import Samples
+from confacq_stream.stream.engine import Engine
 
 STEADY = (*protocol.CORE, *TEXTS)
 SETS = (*STEADY, *protocol.TIME_ORDERED)

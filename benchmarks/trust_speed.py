@@ -14,7 +14,7 @@ from benchmarks.protocol import parser, publish, table
 CASES = {"hapt": (1000, 810_614, 1000), "letter": (100, 4000, 200)}
 _COMMAND = "from confacq_stream.cli import main; main()"
 _WITHOUT = f"""
-from confacq_stream.online.assessment import Assessment
+from confacq_stream.estimates.assessment import Assessment
 for hook in "start on_purchase on_label before_refit after_refit on_step finish".split():
     setattr(Assessment, hook, lambda *_, **__: None)
 {_COMMAND}

@@ -17,7 +17,7 @@ from benchmarks import judge
 from benchmarks.daemon import fresh_name
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
 from benchmarks.protocol import CONFIDENCE, Rows, Split, mlp, parser, publish, table
-from tests.runtime.daemons import Setup, Stream, until
+from tests.kafka.daemons import Setup, Stream, until
 
 SEEDS = range(5)
 TRAIN, EVALUATION, HELD_OUT = 1000, 4000, 5000

@@ -15,14 +15,14 @@ from benchmarks.daemon_load import PARTITIONS, at_once, bench, encoded, produce
 from benchmarks.protocol import CONFIDENCE, parser, publish, shuffled, table
 from benchmarks.workers import other_threads_seconds
 from confacq_stream._collector import rare_collections
+from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.workers import CandidateBatch, ForwardedRow
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.state.given import read_given, start_engine
-from confacq_stream.runtime.workers.worker import FETCH_BYTES, FETCH_WAIT_MS
+from confacq_stream.kafka.worker import FETCH_BYTES, FETCH_WAIT_MS
+from confacq_stream.store.given import read_given, start_engine
 from tests import topics
-from tests.runtime.daemons import Setup, Stream
+from tests.kafka.daemons import Setup, Stream
 
 BATCH = 5000  # samples
 ROWS_PER_PURCHASE = 30

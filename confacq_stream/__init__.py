@@ -10,20 +10,20 @@ __all__ = ["Acquirer", "Client", "InputError", "Purchase", "Selection", "Selecto
 
 if TYPE_CHECKING:
     from confacq_stream._errors import InputError
+    from confacq_stream.api.acquirer import Acquirer, Purchase
+    from confacq_stream.api.selector import Selector
     from confacq_stream.formats.tables.reading import read_records
-    from confacq_stream.offline.selection import Selection
-    from confacq_stream.offline.selector import Selector
-    from confacq_stream.online.acquirer import Acquirer, Purchase
-    from confacq_stream.runtime.kafka.client import Client
+    from confacq_stream.kafka.client import Client
+    from confacq_stream.pool.selection import Selection
 else:
     # Loaded on first use, so that `confacq --help` does not wait for scikit-learn.
     _HOMES = {
-        "Acquirer": "online.acquirer",
-        "Client": "runtime.kafka.client",
+        "Acquirer": "api.acquirer",
+        "Client": "kafka.client",
         "InputError": "_errors",
-        "Purchase": "online.acquirer",
-        "Selection": "offline.selection",
-        "Selector": "offline.selector",
+        "Purchase": "api.acquirer",
+        "Selection": "pool.selection",
+        "Selector": "api.selector",
         "read_records": "formats.tables.reading",
     }
 

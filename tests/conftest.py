@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.broker import Broker, missing_tool
-from tests.runtime.daemons import Setup, Stream
+from tests.kafka.daemons import Setup, Stream
 
 # Tests of an empty stderr must not depend on whether the kernels are compiled yet.
 logging.getLogger("confacq_stream._kernel_cache").setLevel("ERROR")

@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 from confacq_stream import Acquirer, InputError, Selector
+from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.output import write_table
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.ledger.view import LedgerView
+from confacq_stream.store.ledger.view import LedgerView
 from tests.cli.invoke import confacq
 from tests.formats.files import saved
 from tests.formats.samples import CLASSES, tickets, written

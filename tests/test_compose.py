@@ -13,7 +13,7 @@ import pytest
 
 import confacq_stream
 from tests.broker import free_port
-from tests.runtime.daemons import Setup
+from tests.kafka.daemons import Setup
 
 ROOT = Path(__file__).parent.parent
 ADDRESSES = {"listeners", "advertised.listeners", "controller.quorum.voters", "log.dirs"}

@@ -18,7 +18,7 @@ from confacq_stream._progress import Progress
 from confacq_stream.bias._checks import rows, same_length
 from confacq_stream.bias.settings import CoresetSettings
 from confacq_stream.bias.weights import inverse_probability_weights
-from confacq_stream.learning.labels import as_text
+from confacq_stream.features.labels import as_text
 
 MOST_CLASSES = 1000
 PROBES = 200  # parameter vectors that choose the subset; ε is measured on others

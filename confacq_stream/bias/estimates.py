@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from confacq_stream.bias._checks import same_length
 from confacq_stream.bias.weights import effective_sample_size, inverse_probability_weights
-from confacq_stream.learning.labels import as_text, is_missing
+from confacq_stream.features.labels import as_text, is_missing
 
 Z = NormalDist().inv_cdf(0.975)
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream.bias._checks import amounts, numbers, same_length
-from confacq_stream.learning.labels import as_text
+from confacq_stream.features.labels import as_text
 
 
 def inverse_probability_weights(probabilities: ArrayLike) -> Floats:

@@ -90,7 +90,7 @@ def fill_from_state(
     folder: Path, command: str | None, unset: Collection[str], *groups: Given[Any]
 ) -> None:
     """Add to each group what the user left out and the state has."""
-    from confacq_stream.runtime.state.remembered import left_out
+    from confacq_stream.store.remembered import left_out
 
     given = {name: value for group in groups for name, value in group.values.items()}
     names = [flag.lstrip("-").replace("-", "_") for flag in unset]

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from confacq_stream._settings import AS_IN_THE_PAPER
+from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._config import VERSION
 from confacq_stream.cli._options import (
@@ -20,8 +21,7 @@ from confacq_stream.cli._output import cell, emit, progress, table
 from confacq_stream.cli.compare import JUDGED, classes_text, judged_cells, spread_text, start_text
 from confacq_stream.cli.select import with_notes
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.offline.settings import CalibrationSettings
-from confacq_stream.online.settings import Settings
+from confacq_stream.pool.settings import CalibrationSettings
 
 _USUAL_OUT = Path("confacq.toml")
 
@@ -54,11 +54,11 @@ def calibrate(
     """
     from confacq_stream._threads import using
     from confacq_stream.formats.tables.output import check_output
-    from confacq_stream.runtime.replay.log import paced
-    from confacq_stream.runtime.state.given import read_given
-    from confacq_stream.tasks.calibrate import calibrate as calibrate_on
-    from confacq_stream.tasks.calibrate import refuse_to_replace, write_config
-    from confacq_stream.tasks.select import read_usable
+    from confacq_stream.jobs.calibrate import calibrate as calibrate_on
+    from confacq_stream.jobs.calibrate import refuse_to_replace, write_config
+    from confacq_stream.jobs.select import read_usable
+    from confacq_stream.replay.log import paced
+    from confacq_stream.store.given import read_given
 
     options, table_options = calibrating.build(), reading.build()
     values = AS_IN_THE_PAPER | settings.values

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     IN_FILE,
@@ -16,8 +17,7 @@ from confacq_stream.cli._options import (
 )
 from confacq_stream.cli._output import cell, emit, progress, table
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.replay.settings import CompareOptions
+from confacq_stream.replay.settings import CompareOptions
 
 JUDGED = ("worth", "accuracy", "macro-F1")
 _MEASURES = ("accuracy", "macro_f1")
@@ -53,9 +53,9 @@ def compare(
     labels reach the same accuracy. All but confidence need a label column in LOG.
     """
     from confacq_stream._threads import using
-    from confacq_stream.runtime.replay.log import paced
-    from confacq_stream.runtime.state.given import read_given
-    from confacq_stream.tasks.compare import compare as compare_policies
+    from confacq_stream.jobs.compare import compare as compare_policies
+    from confacq_stream.replay.log import paced
+    from confacq_stream.store.given import read_given
 
     options, table_options = comparing.build(), reading.build()
     chosen = paced(settings.values, 1)

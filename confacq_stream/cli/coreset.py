@@ -64,8 +64,8 @@ def coreset(
     relative error found among many parameter vectors round the best fit; it is not a proof.
     """
     from confacq_stream.formats.tables.output import write_table
-    from confacq_stream.tasks.coreset import draw_coreset
-    from confacq_stream.tasks.export import check_target
+    from confacq_stream.jobs.coreset import draw_coreset
+    from confacq_stream.jobs.export import check_target
 
     source = file or state
     if source is None:

@@ -45,15 +45,15 @@ def demo(files: Path | None, report: Path, seeds: int, as_json: bool) -> None:
     of Handwritten Digits, as scikit-learn ships it.
     """
     if files is not None:
-        from confacq_stream.tasks.demo import write_examples
+        from confacq_stream.jobs.demo import write_examples
 
         paths = write_examples(files)
         emit({"files": paths}, as_json, "\n".join(map(cell, paths)))
         return
     with progress("Starting") as advance, TemporaryDirectory() as folder:
         from confacq_stream.formats.tables.output import check_output
+        from confacq_stream.jobs.demo import run_demo
         from confacq_stream.report.folder import page_for
-        from confacq_stream.tasks.demo import run_demo
 
         check_output(report, table=False)
         result = run_demo(Path(folder), seeds, advance)

@@ -13,9 +13,9 @@ from confacq_stream.cli._output import cell, emit
 @json_option()
 def explain(id: str, state: Path, as_json: bool) -> None:
     """Say why the sample with this ID was bought."""
-    from confacq_stream.runtime.ledger.view import LedgerView
-    from confacq_stream.runtime.state.status import read_totals
-    from confacq_stream.tasks.explain import explain as explain_purchase
+    from confacq_stream.jobs.explain import explain as explain_purchase
+    from confacq_stream.store.ledger.view import LedgerView
+    from confacq_stream.store.status import read_totals
 
     with LedgerView.open(state) as ledger:
         result = read_totals(ledger) | explain_purchase(ledger, id)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from confacq_stream._errors import InputError
+from confacq_stream.books.settings import ScoringSettings
 from confacq_stream.cli._command import SectionOption, command
 from confacq_stream.cli._options import (
     IN_FILE,
@@ -18,7 +19,6 @@ from confacq_stream.cli._options import (
 )
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import ScoringSettings
 
 _FROM_FILES = "The suspects or the regressor from files, with no state"
 _TABLES = ("purchases", "pending", "answers", "suspects", "training")
@@ -90,7 +90,7 @@ def export(
 ) -> None:
     """Write what a run has bought, or what it has learnt. The run may still be going."""
     from confacq_stream.formats.tables.output import EXTENSIONS
-    from confacq_stream.tasks.export import check_target
+    from confacq_stream.jobs.export import check_target
 
     if weights is not None and what not in ("purchases", "training"):
         raise InputError(
@@ -107,12 +107,12 @@ def export(
             raise InputError("`bought` rows are added to `train`, not to a `state`")
         result |= _from_state(state, what, out, weights, spreadsheet, model)
     elif what == "regressor" and train and evaluation is not None:
-        from confacq_stream.tasks.market import export_next_regressor
+        from confacq_stream.jobs.market import export_next_regressor
 
         chosen = settings.build(**{"model": model} if model else {})
         result |= export_next_regressor(train, evaluation, bought, reading.build(), chosen, out)
     elif what == "suspects" and train:
-        from confacq_stream.tasks.suspects import suspects_in_files
+        from confacq_stream.jobs.suspects import suspects_in_files
 
         chosen = settings.build(**{"model": model} if model else {})
         result |= suspects_in_files(train, reading.build(), chosen, out, spreadsheet is not False)
@@ -129,10 +129,10 @@ def export(
 def _from_state(
     state: Path, what: str, out: Path, weights: Any, spreadsheet: bool | None, model: str | None
 ) -> dict[str, Any]:
-    from confacq_stream.runtime.ledger.view import LedgerView
-    from confacq_stream.runtime.state.status import read_totals
-    from confacq_stream.tasks import export as exports
-    from confacq_stream.tasks.suspects import suspects_in_state
+    from confacq_stream.jobs import export as exports
+    from confacq_stream.jobs.suspects import suspects_in_state
+    from confacq_stream.store.ledger.view import LedgerView
+    from confacq_stream.store.status import read_totals
 
     writers: dict[str, Callable[..., Any]] = {
         "purchases": partial(exports.export_purchases, weights=weights, spreadsheet=spreadsheet),

@@ -12,7 +12,7 @@ from confacq_stream.cli._options import (
 )
 from confacq_stream.cli._output import emit, facts, progress
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.runtime.kafka.settings import KafkaSettings
+from confacq_stream.kafka.settings import KafkaSettings
 
 _OTHER_TOPICS = [f"{use}_topic" for use in ("requests", "labels", "dead", "model", "candidates")]
 
@@ -53,7 +53,7 @@ def feed(
     If there is no id column, a row's id is a hash of the file and the row's number.
     """
     connection, options = kafka.build(), reading.build()
-    from confacq_stream.tasks.feed import feed_file
+    from confacq_stream.jobs.feed import feed_file
 
     with progress("Sending") as advance:
         counts = feed_file(file, options, connection, train, binary, rate, advance)

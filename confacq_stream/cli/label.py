@@ -15,7 +15,7 @@ from confacq_stream.cli._options import (
 )
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.runtime.kafka.settings import KafkaSettings
+from confacq_stream.kafka.settings import KafkaSettings
 
 _LINES = {
     "taken": "taken",
@@ -82,8 +82,8 @@ def label(
     An empty cell stays pending, /skip gives a row up, and a changed cell corrects its label.
     The same file can be handed in as often as you like.
     """
-    from confacq_stream.tasks.label import hand_in
-    from confacq_stream.tasks.queues import open_queue
+    from confacq_stream.jobs.label import hand_in
+    from confacq_stream.jobs.queues import open_queue
 
     # A config file tells how to read the pool, and a sheet of ours is not laid out like the pool.
     source = click.get_current_context().get_parameter_source

@@ -6,8 +6,8 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._options import Given, json_option, settings_options, state_option
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.label import kafka_options, model_option
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.labelling.settings import BridgeSettings
+from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.labellers.settings import BridgeSettings
 
 
 @command(
@@ -35,8 +35,8 @@ def label_studio(
     settings = bridging.build()
     settings.token()
 
-    from confacq_stream.runtime.labelling.bridge import Bridge, log
-    from confacq_stream.tasks.queues import open_queue
+    from confacq_stream.jobs.queues import open_queue
+    from confacq_stream.labellers.bridge import Bridge, log
 
     log.setLevel(logging.INFO)
     if not settings.once:

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from confacq_stream._errors import InputError
+from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     FOLDER,
@@ -23,10 +24,9 @@ from confacq_stream.cli._output import emit, progress
 from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.status import summary
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.registry.settings import MessageSettings
-from confacq_stream.runtime.replay.settings import ReplayOptions
+from confacq_stream.kafka.registry.settings import MessageSettings
+from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.replay.settings import ReplayOptions
 
 carry_over_option = click.option(
     "--carry-over",
@@ -114,9 +114,9 @@ def replay(
     if log is None and (options.resume or options.time):
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
 
-    from confacq_stream.runtime.ledger.view import LedgerView
-    from confacq_stream.tasks.export import check_target, export_purchases
-    from confacq_stream.tasks.replay import Files, replay_afresh
+    from confacq_stream.jobs.export import check_target, export_purchases
+    from confacq_stream.jobs.replay import Files, replay_afresh
+    from confacq_stream.store.ledger.view import LedgerView
 
     if out is not None:
         check_target(out, state, inputs=(log, *(train or ()), evaluation, test))
@@ -126,7 +126,7 @@ def replay(
             files = Files(train, evaluation, test, reading.build())
             result = replay_afresh(source, files, state, settings.values, options, advance)
         else:
-            from confacq_stream.runtime.replay.recorded import replay_recorded
+            from confacq_stream.replay.recorded import replay_recorded
 
             asked = state, settings.values, advance, recorded_model, messages.build()
             result = replay_recorded(recorded, kafka.build(), *asked)

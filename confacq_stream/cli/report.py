@@ -17,9 +17,9 @@ def report(state: Path, out: Path, as_json: bool) -> None:
     more labels still help. It needs no network and runs no script.
     """
     from confacq_stream.formats.tables.output import EXTENSIONS
+    from confacq_stream.jobs.export import check_target
+    from confacq_stream.jobs.selection_record import FILE_NAME
     from confacq_stream.report.folder import page_for
-    from confacq_stream.tasks.export import check_target
-    from confacq_stream.tasks.selection_record import FILE_NAME
 
     if out.suffix.lower() in EXTENSIONS:  # as when a config file names one `out` for all commands
         raise InputError(f"the report is a web page, so `out` cannot be {out}; try report.html")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._logs import service_log
 from confacq_stream.cli._options import (
@@ -18,11 +19,10 @@ from confacq_stream.cli._options import (
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.replay import carry_over_option, test_option
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.daemon.process import stop_signals
-from confacq_stream.runtime.daemon.settings import DaemonSettings, Job
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.registry.settings import MessageSettings
+from confacq_stream.kafka.daemon.process import stop_signals
+from confacq_stream.kafka.daemon.settings import DaemonSettings, Job
+from confacq_stream.kafka.registry.settings import MessageSettings
+from confacq_stream.kafka.settings import KafkaSettings
 
 
 @command(
@@ -70,7 +70,7 @@ def run(
         groups = reading.build(), settings.build(), kafka.build(), messages.build(), daemon.build()
         job = Job(state, *groups, train, evaluation, test, carry_over)
         # Imported late, so that signals are handled during the seconds that this takes.
-        from confacq_stream.runtime.daemon.startup import run_daemon
+        from confacq_stream.kafka.daemon.startup import run_daemon
 
         status = run_daemon(job, stop)
     shown = ("seen", "rejected", "spent", "budget", "pending", "labelled", "unsent")

@@ -22,8 +22,8 @@ from confacq_stream.cli._options import (
 from confacq_stream.cli._output import emit, facts, progress
 from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.select import with_notes
+from confacq_stream.estimates.wording import in_full
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.trust.wording import in_full
 
 
 @command(
@@ -72,9 +72,9 @@ def score(
     nearer a row is to a training row of the predicted class than to one of any other.
     """
     from confacq_stream.formats.tables.output import check_output, write_table
-    from confacq_stream.runtime.state.given import read_given
-    from confacq_stream.tasks.export import check_target
-    from confacq_stream.tasks.score import Basis, score_file
+    from confacq_stream.jobs.export import check_target
+    from confacq_stream.jobs.score import Basis, score_file
+    from confacq_stream.store.given import read_given
 
     if accept != accept:
         raise InputError("`accept` must be a number between 0 and 1")

@@ -15,9 +15,9 @@ from confacq_stream.cli._options import (
 )
 from confacq_stream.cli._output import emit, facts, note, progress
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.runtime.daemon.settings import DaemonSettings
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.registry.settings import RegistrySettings
+from confacq_stream.kafka.daemon.settings import DaemonSettings
+from confacq_stream.kafka.registry.settings import RegistrySettings
+from confacq_stream.kafka.settings import KafkaSettings
 
 
 @command(
@@ -85,7 +85,7 @@ def screen(
         return
     if regressor is None or count is None or out is None:
         raise InputError("screening POOL needs `regressor`, `count` and `out`")
-    from confacq_stream.tasks.market import screen_pool
+    from confacq_stream.jobs.market import screen_pool
 
     with progress("Screening") as advance:
         result = screen_pool(pool, regressor, count, sold, reading.build(), out, advance)
@@ -105,11 +105,11 @@ def _work(
 ) -> None:
     import asyncio
 
-    from confacq_stream.runtime.daemon.process import stop_signals
+    from confacq_stream.kafka.daemon.process import stop_signals
 
     with service_log(running.log_format), stop_signals() as stop:
-        from confacq_stream.runtime.registry.client import Registry
-        from confacq_stream.runtime.workers.worker import Tools, run_worker
+        from confacq_stream.kafka.registry.client import Registry
+        from confacq_stream.kafka.worker import Tools, run_worker
 
         group = group or f"{kafka.prefix}.workers"
         tools = Tools(Registry.at(registry), embedder)

@@ -27,7 +27,7 @@ from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.replay import carry_over_option, test_option
 from confacq_stream.cli.status import shift_text
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.offline.settings import SelectSettings
+from confacq_stream.pool.settings import SelectSettings
 
 
 @command(
@@ -98,11 +98,11 @@ def select(
     if dask and candidates:
         raise InputError("`candidates` needs the whole pool on one machine, so leave out `dask`")
 
-    from confacq_stream.tasks.cluster import connect
-    from confacq_stream.tasks.export import check_target
-    from confacq_stream.tasks.select import Job, select_once, write_candidates
-    from confacq_stream.tasks.select_rounds import Keeping, select_round
-    from confacq_stream.tasks.selection_record import made_by, settings_without_ledger
+    from confacq_stream.jobs.cluster import connect
+    from confacq_stream.jobs.export import check_target
+    from confacq_stream.jobs.select import Job, select_once, write_candidates
+    from confacq_stream.jobs.select_rounds import Keeping, select_round
+    from confacq_stream.jobs.selection_record import made_by, settings_without_ledger
 
     if "resume" not in typed and (state is None or made_by(state) not in (None, "select")):
         resume = False  # a config file's `resume` is meant for the replay that shares it

@@ -39,7 +39,7 @@ def shift(
     of random splits of the same rows that differ as much. Label and id columns are left out.
     FIRST may be a state folder, which stands for its purchases.
     """
-    from confacq_stream.tasks.shift import compare_tables
+    from confacq_stream.jobs.shift import compare_tables
 
     options = reading.build(), scaling.build(), settings.build()
     with progress("Comparing", total=1) as advance:

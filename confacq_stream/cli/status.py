@@ -5,7 +5,7 @@ from typing import Any
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import json_option, state_option
 from confacq_stream.cli._output import cell, emit, facts, table
-from confacq_stream.trust import wording
+from confacq_stream.estimates import wording
 
 _CLASSES_SHOWN, _PERIODS_SHOWN, _CHANGES_SHOWN = 12, 14, 10
 _FATES = ("labelled", "pending", "skipped", "expired")
@@ -25,9 +25,9 @@ def status(state: Path, as_json: bool) -> None:
 
     The run may still be going.
     """
-    from confacq_stream.runtime.ledger.view import LedgerView
-    from confacq_stream.runtime.state.status import read_status
-    from confacq_stream.tasks.explain import moment
+    from confacq_stream.jobs.explain import moment
+    from confacq_stream.store.ledger.view import LedgerView
+    from confacq_stream.store.status import read_status
 
     with LedgerView.open(state) as ledger:
         result = read_status(ledger)

@@ -12,7 +12,7 @@ from confacq_stream._settings import ModelSettings
 from confacq_stream._text import keyword
 
 if TYPE_CHECKING:
-    from confacq_stream.learning.features import FeatureSpace
+    from confacq_stream.features.space import FeatureSpace
 
 SHORT_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "extra-trees": ("sklearn.ensemble.ExtraTreesClassifier", {"n_estimators": 50}),

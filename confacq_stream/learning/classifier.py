@@ -12,9 +12,9 @@ from confacq_stream._arrays import Codes, Floats, Indices, Values
 from confacq_stream._compiled import kernel
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed, shown
+from confacq_stream.features.labels import Classes, RefusedLabel, as_text, is_marked, single
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.labels import Classes, RefusedLabel, as_text, is_marked, single
 from confacq_stream.learning.models import wrap
 from confacq_stream.learning.models.base import Model, Votes
 from confacq_stream.learning.models.remote import RemoteModel

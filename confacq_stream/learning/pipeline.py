@@ -17,10 +17,10 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.utils.extmath import safe_sparse_dot
 
 from confacq_stream._errors import InputError
-from confacq_stream.learning.columns import MISSING, Column, number
-from confacq_stream.learning.embedding import HASHING
-from confacq_stream.learning.embedding.hashing import Hashing
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.columns import MISSING, Column, number
+from confacq_stream.features.embedding import HASHING
+from confacq_stream.features.embedding.hashing import Hashing
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.portable import NumberedClasses, PortableModel
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.space import FeatureSpace
 
 
 class PortableModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -10,14 +10,15 @@ import numpy as np
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._settings import ModelSettings
-from confacq_stream.learning import catalogue, frames
+from confacq_stream.features import frames
+from confacq_stream.features.columns import locate, require
+from confacq_stream.features.inference import Hints
+from confacq_stream.features.labels import as_text, checked_labels, is_marked
+from confacq_stream.features.probabilities import refuse_unpaired
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.features.training_labels import settled_labels
+from confacq_stream.learning import catalogue
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.learning.columns import locate, require
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.inference import Hints
-from confacq_stream.learning.labels import as_text, checked_labels, is_marked
-from confacq_stream.learning.probabilities import refuse_unpaired
-from confacq_stream.learning.training_labels import settled_labels
 
 _log = logging.getLogger("confacq_stream")
 _UNNAMED = re.compile(r"(Unnamed: \d+)?")  # as pandas and Polars read a header's empty cell

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from confacq_stream.estimates import wording
+from confacq_stream.estimates.summary import PROMISED
+from confacq_stream.jobs.explain import moment
 from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Figure, Section, Table
 from confacq_stream.report.sections import counted, sentence
-from confacq_stream.runtime.ledger.view import LedgerView
-from confacq_stream.tasks.explain import moment
-from confacq_stream.trust import wording
-from confacq_stream.trust.summary import PROMISED
+from confacq_stream.store.ledger.view import LedgerView
 
 Facts = Mapping[str, Any]
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from confacq_stream._errors import InputError
+from confacq_stream.jobs.selection_record import FILE_NAME, SelectionRecord, holds_ledger
 from confacq_stream.report import answers
 from confacq_stream.report.page import Page
 from confacq_stream.report.selection import selection_page
 from confacq_stream.report.stream import stream_page
-from confacq_stream.runtime.ledger.view import LedgerView
-from confacq_stream.runtime.state.status import read_status
-from confacq_stream.tasks.selection_record import FILE_NAME, SelectionRecord, holds_ledger
+from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.status import read_status
 
 
 def page_for(folder: Path) -> Page:

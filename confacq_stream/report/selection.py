@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from confacq_stream.online.policies import policy_for
-from confacq_stream.online.policies.base import Policy
+from confacq_stream.jobs.selection_record import SelectionRecord
+from confacq_stream.policies import policy_for
+from confacq_stream.policies.base import Policy
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
 from confacq_stream.report.page import Figure, Page, Section, Table
 from confacq_stream.report.sections import Placed, counted
-from confacq_stream.tasks.selection_record import SelectionRecord
 
 _REASONS = {
     "sa": "The best row left, given the purchases before it",

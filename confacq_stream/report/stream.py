@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from confacq_stream.online.policies import policy_for
-from confacq_stream.online.policies.base import Policy
+from confacq_stream.estimates import wording
+from confacq_stream.jobs.explain import moment
+from confacq_stream.policies import policy_for
+from confacq_stream.policies.base import Policy
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Moments, Series, evenly
 from confacq_stream.report.page import Page, Section, Table
 from confacq_stream.report.sections import Placed, counted, sentence
-from confacq_stream.runtime.ledger.records import Notice
-from confacq_stream.runtime.ledger.view import LedgerView
-from confacq_stream.runtime.state.given import Given
-from confacq_stream.tasks.explain import moment
-from confacq_stream.trust import wording
+from confacq_stream.store.given import Given
+from confacq_stream.store.ledger.records import Notice
+from confacq_stream.store.ledger.view import LedgerView
 
 Status = dict[str, Any]
 Columns = dict[str, list[Any]]

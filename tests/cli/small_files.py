@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from confacq_stream.runtime.ledger.view import LedgerView
+from confacq_stream.store.ledger.view import LedgerView
 
 TRAINED = ("--train", "train.csv", "--model", "naive-bayes")
 EMBEDDED = ("--embed", "text", "--embedder", "hashing")

@@ -4,7 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from confacq_stream.runtime.ledger.view import LedgerView
+from confacq_stream.store.ledger.view import LedgerView
 from tests.cli.invoke import confacq
 from tests.cli.wine_files import write_wine
 

@@ -17,12 +17,12 @@ import pytest
 
 import confacq_stream.cli.replay
 from confacq_stream import InputError
+from confacq_stream.books.settings import Settings
 from confacq_stream.cli import COMMANDS
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import json_option, settings_options
 from confacq_stream.cli._output import emit, facts, progress, say
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import Settings
 from tests.cli.invoke import confacq
 
 CONFIG_V1 = Path(__file__).parent / "data" / "config-v1.toml"

@@ -15,7 +15,7 @@ from confacq_stream import Client, Selector
 from tests import topics
 from tests.cli.invoke import confacq
 from tests.cli.wine_files import features, write_wine
-from tests.runtime.test_client import request
+from tests.kafka.test_client import request
 
 FIRST = ("--train", "train.csv", "--model", "naive-bayes", "--keep", "note")
 

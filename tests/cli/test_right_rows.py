@@ -8,11 +8,11 @@ import polars as pl
 import pytest
 
 from confacq_stream import Client
-from confacq_stream.tasks import sheets
+from confacq_stream.jobs import sheets
 from tests import topics
 from tests.cli.invoke import confacq
 from tests.cli.small_files import EMBEDDED, TRAINED, held, read, rows
-from tests.runtime.test_client import request
+from tests.kafka.test_client import request
 
 JANUARY, FEBRUARY = rows(40, 1), rows(40, 2)
 

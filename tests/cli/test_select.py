@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from confacq_stream import Selector
-from confacq_stream.offline.methods import METHODS
+from confacq_stream.pool.methods import METHODS
 from tests.cli.invoke import confacq
 from tests.cli.wine_files import features, read, write_wine
 

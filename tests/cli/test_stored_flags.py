@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from sklearn.naive_bayes import GaussianNB
 
-from confacq_stream.runtime.daemon import startup
+from confacq_stream.kafka.daemon import startup
 from tests.cli.invoke import confacq
 from tests.cli.small_files import EMBEDDED, TRAINED, held, read, rows
 from tests.released import examples

@@ -4,7 +4,7 @@ import pytest
 
 from consumers import label_studio
 from tests import topics
-from tests.runtime.test_client import request
+from tests.kafka.test_client import request
 
 
 def annotation(minute, *choices, **flags):

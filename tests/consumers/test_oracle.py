@@ -3,7 +3,7 @@ import pytest
 from consumers import oracle
 from tests import topics
 from tests.cli.invoke import confacq
-from tests.runtime.test_client import request
+from tests.kafka.test_client import request
 
 
 async def test_the_oracle_knows_feeds_ids_and_answers_each_once(brokers, prefix, tmp_path, capsys):

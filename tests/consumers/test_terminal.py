@@ -2,7 +2,7 @@ import io
 
 from consumers import terminal
 from tests import topics
-from tests.runtime.test_client import request
+from tests.kafka.test_client import request
 
 
 async def test_a_session_of_labels_typos_and_corrections(brokers, prefix, monkeypatch, capsys):

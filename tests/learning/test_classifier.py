@@ -15,9 +15,9 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import shuffle
 
 from confacq_stream import InputError
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.catalogue import SHORT_NAMES
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.learning.models.shortcuts import shortcut
 
 X, Y = shuffle(*load_iris(return_X_y=True, as_frame=True), random_state=0)

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 
 from confacq_stream import InputError
 from confacq_stream import _threads as threads
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.learning.models import forest, growing
 from confacq_stream.learning.models.shortcuts import shortcut
 

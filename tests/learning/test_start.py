@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 
 from confacq_stream import InputError
 from confacq_stream._settings import ModelSettings
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.catalogue import DEFAULT
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.learning.start import started
 
 ROWS = np.random.default_rng(0).normal(size=(30, 2))

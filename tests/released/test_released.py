@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 from confacq_stream import InputError
-from confacq_stream.runtime.ledger.view import LedgerView
-from confacq_stream.runtime.state.folder import State
+from confacq_stream.store.folder import State
+from confacq_stream.store.ledger.view import LedgerView
 from tests.released import examples
 from tests.released import wine_ledger as wine
 

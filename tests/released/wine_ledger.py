@@ -9,12 +9,12 @@ import json
 import numpy as np
 from sklearn.datasets import load_wine
 
+from confacq_stream.books.settings import Settings
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.messages import Message
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.online.records import Samples
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.ledger.records import Checkpoint, Run, Source
-from confacq_stream.runtime.state.given import Given
+from confacq_stream.records.purchase import Samples
+from confacq_stream.store.given import Given
+from confacq_stream.store.ledger.records import Checkpoint, Run, Source
 
 _wine = load_wine()
 _order = np.argsort(np.arange(178) * 37 % 178)  # a shuffle that no library can change

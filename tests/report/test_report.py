@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from confacq_stream.books.settings import Settings
+from confacq_stream.estimates import wording
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.online.settings import Settings
 from confacq_stream.report.charts import Chart, Series
-from confacq_stream.runtime.ledger.records import Checkpoint
-from confacq_stream.runtime.state.folder import State
-from confacq_stream.runtime.state.given import read_given
-from confacq_stream.trust import wording
+from confacq_stream.store.folder import State
+from confacq_stream.store.given import read_given
+from confacq_stream.store.ledger.records import Checkpoint
 from tests.cli.invoke import confacq
 from tests.released import examples
 from tests.report.browser import look_at

@@ -13,7 +13,7 @@ import pytest
 from confacq_stream import Client
 from tests import topics
 from tests.cli.invoke import confacq
-from tests.runtime.daemons import PATIENCE
+from tests.kafka.daemons import PATIENCE
 from tests.services.studio import Studio
 
 TOKEN = "CONFACQ_LABEL_STUDIO_TOKEN"

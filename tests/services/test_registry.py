@@ -15,11 +15,11 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from confacq_stream import InputError
-from confacq_stream.runtime.kafka.settings import KafkaSettings
-from confacq_stream.runtime.ledger.view import LedgerView
-from confacq_stream.runtime.registry.client import Registry
-from confacq_stream.runtime.registry.settings import RegistrySettings
-from confacq_stream.runtime.workers.worker import Tools, run_worker
+from confacq_stream.kafka.registry.client import Registry
+from confacq_stream.kafka.registry.settings import RegistrySettings
+from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.kafka.worker import Tools, run_worker
+from confacq_stream.store.ledger.view import LedgerView
 from tests.cli.invoke import confacq
 from tests.formats.wire.framed import avro_record, framed, proto_class, proto_schema
 from tests.services.apicurio import Apicurio

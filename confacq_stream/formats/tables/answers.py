@@ -17,6 +17,7 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, shown
+from confacq_stream.features.columns import is_missing, locate
 from confacq_stream.formats.tables.batches import Rejected
 from confacq_stream.formats.tables.cells import as_texts
 from confacq_stream.formats.tables.chunks import read_chunks
@@ -26,7 +27,6 @@ from confacq_stream.formats.tables.sameness import as_number, may_be_saved_as
 from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Request, Table
 from confacq_stream.formats.tables.sources.untidy.rows import REPEATED_HEADER
-from confacq_stream.learning.columns import is_missing, locate
 
 _SPREADSHEET_DIGITS = 15
 # What a sheet of ours may have, whichever command and flags wrote it.

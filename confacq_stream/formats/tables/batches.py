@@ -9,8 +9,8 @@ import polars as pl
 
 from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._text import listed, shown
-from confacq_stream.learning.columns import UNSEEN, number
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.columns import UNSEEN, number
+from confacq_stream.features.space import FeatureSpace
 
 _FIRST_DAY, _LAST_DAY = 30_000, 60_000  # 1982 to 2064, as a spreadsheet counts days
 

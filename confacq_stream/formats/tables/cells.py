@@ -17,8 +17,8 @@ import polars as pl
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
-from confacq_stream.learning.columns import Column, is_missing, number
-from confacq_stream.learning.labels import as_text
+from confacq_stream.features.columns import Column, is_missing, number
+from confacq_stream.features.labels import as_text
 
 Causes = dict[int, str]  # what is wrong with a row, by its position
 _YEAR_10000 = 253_402_300_800

@@ -8,6 +8,9 @@ import polars as pl
 
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
+from confacq_stream.features.columns import MISSING
+from confacq_stream.features.labels import is_marked
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.batches import Batch, Rejected, Texts
 from confacq_stream.formats.tables.cells import (
     Causes,
@@ -21,9 +24,6 @@ from confacq_stream.formats.tables.roles import Roles
 from confacq_stream.formats.tables.sources.table import Chunk, Table
 from confacq_stream.formats.tables.sources.untidy.numbers import Spelling
 from confacq_stream.formats.tables.sources.untidy.rows import tidied
-from confacq_stream.learning.columns import MISSING
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.labels import is_marked
 
 MAX_BAD_ROWS = 100_000  # in a run
 # More lines than a spreadsheet can save as empty rows.

@@ -14,6 +14,9 @@ import numpy as np
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import keyword, listed, sentence
+from confacq_stream.features.columns import locate
+from confacq_stream.features.probabilities import refuse_unpaired
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.batches import Batch as Batch
 from confacq_stream.formats.tables.batches import Rejected as Rejected
 from confacq_stream.formats.tables.batches import joined, with_kept
@@ -32,9 +35,6 @@ from confacq_stream.formats.tables.sources.table import Request, Table
 from confacq_stream.formats.tables.training import Training as Training
 from confacq_stream.formats.tables.training import read_columns as read_columns
 from confacq_stream.formats.tables.training import read_training as read_training
-from confacq_stream.learning.columns import locate
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.probabilities import refuse_unpaired
 
 _log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from confacq_stream._arrays import Indices, Mask
+from confacq_stream.features.columns import is_missing, number
+from confacq_stream.features.inference import MAX_CATEGORIES
 from confacq_stream.formats.tables.cells import as_numbers, as_texts
-from confacq_stream.learning.columns import is_missing, number
-from confacq_stream.learning.inference import MAX_CATEGORIES
 
 _ROWS_HELD, _CELLS_HELD = 50_000, 4_000_000  # past either, rows are thinned to bound the memory
 _STRAY_SHARE = 0.02  # of a column's numbers; more words than that mean it is misunderstood

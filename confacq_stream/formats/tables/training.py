@@ -12,6 +12,12 @@ import polars as pl
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, keyword, listed, shown
+from confacq_stream.features.columns import RowError, is_missing, locate, require
+from confacq_stream.features.inference import Hints
+from confacq_stream.features.labels import RefusedLabel, single
+from confacq_stream.features.probabilities import refuse_unpaired
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.features.training_labels import settled_labels
 from confacq_stream.formats.tables.cells import as_numbers, as_texts
 from confacq_stream.formats.tables.chunks import NumberedChunk, read_chunks
 from confacq_stream.formats.tables.options import TableOptions
@@ -26,12 +32,6 @@ from confacq_stream.formats.tables.sampling import stray_rows, telling_rows
 from confacq_stream.formats.tables.sources import files_of, name_of, open_table, sparse_columns
 from confacq_stream.formats.tables.sources.libsvm import widened
 from confacq_stream.formats.tables.sources.table import Request, Table
-from confacq_stream.learning.columns import RowError, is_missing, locate, require
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.inference import Hints
-from confacq_stream.learning.labels import RefusedLabel, single
-from confacq_stream.learning.probabilities import refuse_unpaired
-from confacq_stream.learning.training_labels import settled_labels
 
 Files = str | Path | Sequence[str | Path]
 Scale = Literal["standard", "none"]

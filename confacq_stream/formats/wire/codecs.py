@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from confacq_stream._errors import PeerError
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.messages import FLOAT32, Headers, Record, checked_size
-from confacq_stream.learning.features import FeatureSpace
 
 
 class Codec(Protocol):

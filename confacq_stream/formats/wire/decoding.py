@@ -12,15 +12,15 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
+from confacq_stream.features.frames import PROBABILITIES
+from confacq_stream.features.space import FeatureSpace, Row
 from confacq_stream.formats import shapes
 from confacq_stream.formats.wire import messages
 from confacq_stream.formats.wire.messages import Record, Sample
 from confacq_stream.formats.wire.registry.framing import Schemas
 from confacq_stream.formats.wire.samples import Layout, SampleReader
 from confacq_stream.formats.wire.typed_json import TypedJson
-from confacq_stream.learning.features import FeatureSpace, Row
-from confacq_stream.learning.frames import PROBABILITIES
-from confacq_stream.online.records import Samples
+from confacq_stream.records.purchase import Samples
 
 # Records are read so many at once. Around an unusual one, the next size is tried, then one by one.
 _GROUP_SIZES = (512, 16)

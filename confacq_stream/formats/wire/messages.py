@@ -24,9 +24,9 @@ from pydantic_core import from_json, to_json
 
 from confacq_stream._errors import InputError, PeerError
 from confacq_stream._settings import first_fault
+from confacq_stream.features.labels import as_text
 from confacq_stream.formats.shapes import Features as Features
-from confacq_stream.learning.labels import as_text
-from confacq_stream.online.records import Purchase
+from confacq_stream.records.purchase import Purchase
 
 MAX_BYTES = 512 * 1024
 MAX_NESTING = 32

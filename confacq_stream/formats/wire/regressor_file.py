@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from confacq_stream._errors import InputError
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.output import atomic_path
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.online.screen import Screen
+from confacq_stream.stream.screen import Screen
 
 FORMAT = "confacq-regressor"
 VERSION = 1

@@ -9,6 +9,8 @@ from pydantic_core import to_json
 
 from confacq_stream._errors import InputError, PeerError
 from confacq_stream._text import shown
+from confacq_stream.features.frames import PROBABILITIES
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats import shapes
 from confacq_stream.formats.wire.codecs import Codec, Float32, key_text
 from confacq_stream.formats.wire.messages import (
@@ -19,8 +21,6 @@ from confacq_stream.formats.wire.messages import (
     validated,
 )
 from confacq_stream.formats.wire.registry.framing import KEY_HEADER, VALUE_HEADER, Framed, Schemas
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.learning.frames import PROBABILITIES
 
 CLOUD_EVENT_ID = "ce_id"  # the header of a CloudEvent in binary mode
 HEADERS_READ = (VALUE_HEADER, KEY_HEADER, CLOUD_EVENT_ID)

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from confacq_stream._arrays import Indices
 from confacq_stream._errors import InputError
 from confacq_stream._settings import first_fault
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire import regressor_file
 from confacq_stream.formats.wire.codecs import says_float32
 from confacq_stream.formats.wire.decoding import Refusals, SampleDecoder
@@ -23,8 +24,7 @@ from confacq_stream.formats.wire.messages import (
 )
 from confacq_stream.formats.wire.regressor_file import Exported
 from confacq_stream.formats.wire.samples import HEADERS_READ, Layout
-from confacq_stream.learning.features import FeatureSpace
-from confacq_stream.online.screen import Screen
+from confacq_stream.stream.screen import Screen
 
 MAX_BATCH_RECORDS = 20_000
 _CONFIG_KEYS = {1: "orders", 2: "config-2"}  # by version

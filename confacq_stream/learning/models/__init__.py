@@ -3,7 +3,7 @@
 from typing import Any
 
 from confacq_stream._errors import InputError
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model
 
 

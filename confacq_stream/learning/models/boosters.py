@@ -8,8 +8,8 @@ import numpy as np
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
-from confacq_stream.learning.columns import require
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.columns import require
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes
 
 _OF_PROBABILITIES = ("binary", "multiclass", "multiclassova", "binary:logistic", "multi:softprob")

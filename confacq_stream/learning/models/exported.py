@@ -4,7 +4,7 @@ from typing import Any
 
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes
 from confacq_stream.learning.portable import PortableModel
 

@@ -11,8 +11,8 @@ from confacq_stream import _threads as threads
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import keyword
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
-from confacq_stream.learning.features import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes
 from confacq_stream.learning.models.growing import grower
 from confacq_stream.learning.models.scikit import quietly

@@ -14,7 +14,7 @@ from river.multiclass import OneVsRestClassifier
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes, resample
 
 

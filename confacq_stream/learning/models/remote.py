@@ -3,7 +3,7 @@
 import numpy as np
 
 from confacq_stream._arrays import Values
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes
 
 

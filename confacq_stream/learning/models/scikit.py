@@ -14,8 +14,8 @@ from sklearn.utils.validation import has_fit_parameter
 from confacq_stream import _threads as threads
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
-from confacq_stream.learning.columns import require
-from confacq_stream.learning.features import FeatureSpace
+from confacq_stream.features.columns import require
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes, resample
 from confacq_stream.learning.models.shortcuts import from_margins, is_a, shortcut
 from confacq_stream.learning.portable import NumberedClasses

@@ -10,7 +10,7 @@ from scipy.special import expit
 from confacq_stream import _threads as threads
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._compiled import vector_kernel
-from confacq_stream.learning.encoding import for_kernel
+from confacq_stream.features.encoding import for_kernel
 from confacq_stream.learning.models.trees import CompiledForest, compile_tree
 
 _ACTIVATIONS: dict[str, Any] = {

@@ -8,16 +8,16 @@ import polars as pl
 import pytest
 
 from confacq_stream import Acquirer
+from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables import sampling
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_columns, read_rows
 from confacq_stream.formats.tables.sources import text
 from confacq_stream.formats.wire.decoding import SampleDecoder
+from confacq_stream.kafka.daemon.cold_start import given_from_messages
+from confacq_stream.kafka.registry.message_format import MessageFormat
+from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.learning.start import started
-from confacq_stream.online.settings import Settings
-from confacq_stream.runtime.daemon.cold_start import given_from_messages
-from confacq_stream.runtime.registry.message_format import MessageFormat
-from confacq_stream.runtime.registry.settings import MessageSettings
 from tests.cli.invoke import confacq
 from tests.formats.records import record
 from tests.formats.samples import tickets, written

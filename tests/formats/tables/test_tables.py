@@ -11,7 +11,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
 from confacq_stream.formats.tables.reading import read_rows, read_values
 from confacq_stream.formats.tables.sources import text
-from confacq_stream.runtime.state.given import read_given
+from confacq_stream.store.given import read_given
 from tests.formats.files import TRAIN, bad, good, log, saved, training
 
 MOMENT = datetime(2024, 1, 31, tzinfo=UTC).timestamp()

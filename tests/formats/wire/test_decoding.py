@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.messages import FLOAT32, MAX_BYTES, MAX_ID_LENGTH, MAX_NESTING
 from confacq_stream.formats.wire.samples import Layout
-from confacq_stream.learning.features import FeatureSpace
 from tests.formats.records import record
 
 SPACE = FeatureSpace.fit(pd.DataFrame({"x": [0.0, 1, 2], "y": [5.0, 3, 4]}))

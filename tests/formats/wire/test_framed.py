@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.messages import MAX_BYTES
 from confacq_stream.formats.wire.registry import Schema
 from confacq_stream.formats.wire.samples import Layout
-from confacq_stream.learning.features import FeatureSpace
 from tests.formats.records import record
 from tests.formats.wire.framed import (
     Stored,

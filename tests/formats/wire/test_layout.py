@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.messages import FLOAT32
 from confacq_stream.formats.wire.samples import Layout
-from confacq_stream.learning.features import FeatureSpace
 from tests.formats.records import record
 
 SPACE = FeatureSpace.fit(pd.DataFrame(np.eye(3), columns=["a", "geo.lat", "geo.lon"]))

@@ -18,6 +18,7 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed
+from confacq_stream.features.space import MAX_WIDTH, check_width
 from confacq_stream.formats.tables.sources.arff import open_arff
 from confacq_stream.formats.tables.sources.arrays import open_numpy
 from confacq_stream.formats.tables.sources.folder import open_folder, parts_of
@@ -30,7 +31,6 @@ from confacq_stream.formats.tables.sources.table import Request, Table
 from confacq_stream.formats.tables.sources.text import read_blocks
 from confacq_stream.formats.tables.sources.untidy.delimited import open_delimited
 from confacq_stream.formats.tables.sources.workbook import open_workbook
-from confacq_stream.learning.features import MAX_WIDTH, check_width
 
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, BadZipFile)
 _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {

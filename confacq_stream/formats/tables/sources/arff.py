@@ -13,9 +13,9 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
+from confacq_stream.features.columns import MISSING, TRUTH
+from confacq_stream.features.space import check_width
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
-from confacq_stream.learning.columns import MISSING, TRUTH
-from confacq_stream.learning.features import check_width
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 _ATTRIBUTE = re.compile(

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, shown
+from confacq_stream.features.columns import made_up_names
+from confacq_stream.features.space import check_width
 from confacq_stream.formats.tables.sources.parquet import plain_times
 from confacq_stream.formats.tables.sources.table import Request, Table, chunk_rows, numbered
-from confacq_stream.learning.columns import made_up_names
-from confacq_stream.learning.features import check_width
 
 _USUAL_LABEL_ARRAYS = ("y", "labels", "target")
 _SPARSE_ARRAYS = {"format", "shape", "data"}

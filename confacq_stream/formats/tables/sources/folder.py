@@ -11,8 +11,8 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
+from confacq_stream.features.columns import locate
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table
-from confacq_stream.learning.columns import locate
 
 Opener = Callable[[Path, Request], AbstractContextManager[Table]]
 

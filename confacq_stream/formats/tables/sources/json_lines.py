@@ -12,9 +12,9 @@ import polars as pl
 from pydantic_core import from_json
 
 from confacq_stream._errors import InputError
+from confacq_stream.features.columns import MAX_WIDTH, locate
 from confacq_stream.formats.tables.sources.nested import Record, Shape, decoded
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
-from confacq_stream.learning.columns import MAX_WIDTH, locate
 
 MAX_ARRAY_BYTES = 200_000_000
 _RECORDS_FOR_COLUMNS = 50_000

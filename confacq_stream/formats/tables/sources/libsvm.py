@@ -12,9 +12,9 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
+from confacq_stream.features.columns import number
+from confacq_stream.features.space import check_width
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
-from confacq_stream.learning.columns import number
-from confacq_stream.learning.features import check_width
 
 _PAIR = r"(\d+|qid):[^\s:,;]+"
 # With no label it takes two pairs, as one alone may be a time of day.

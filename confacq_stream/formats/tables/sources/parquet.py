@@ -11,6 +11,7 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
+from confacq_stream.features.columns import locate
 from confacq_stream.formats.tables.sources.nested import Shape, dense, is_spark_vector
 from confacq_stream.formats.tables.sources.table import (
     Chunk,
@@ -20,7 +21,6 @@ from confacq_stream.formats.tables.sources.table import (
     chunk_rows,
     numbered,
 )
-from confacq_stream.learning.columns import locate
 
 _HEAD_ROWS = 100
 _TICKS_A_DAY = {"D": 1, "ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}

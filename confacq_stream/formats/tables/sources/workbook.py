@@ -14,11 +14,11 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed, shown
+from confacq_stream.features.columns import locate
+from confacq_stream.features.labels import as_text
 from confacq_stream.formats.tables.sources.table import Chunk, Request, Table, frame_of
 from confacq_stream.formats.tables.sources.untidy.header import HEAD_LINES, Header, find_header
 from confacq_stream.formats.tables.sources.untidy.numbers import beyond_doubt
-from confacq_stream.learning.columns import locate
-from confacq_stream.learning.labels import as_text
 
 Rows = dict[int, Sequence[Any]]  # those with content, by their number; an empty cell is ""
 

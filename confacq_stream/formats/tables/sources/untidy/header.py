@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded
+from confacq_stream.features.columns import made_up_names
 from confacq_stream.formats.tables.sources.table import Request
 from confacq_stream.formats.tables.sources.untidy.numbers import looks_numeric
-from confacq_stream.learning.columns import made_up_names
 
 HEAD_LINES = 200
 

@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from confacq_stream._text import shown
-from confacq_stream.learning.columns import RowError
+from confacq_stream.features.columns import RowError
 
 _GAP = "[ \u00a0\u202f'’]"
 

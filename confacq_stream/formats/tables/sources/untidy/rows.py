@@ -8,10 +8,10 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
+from confacq_stream.features.columns import RowError
 from confacq_stream.formats.tables.cells import Causes
 from confacq_stream.formats.tables.sources.table import Chunk, Table
 from confacq_stream.formats.tables.sources.untidy.numbers import Spelling
-from confacq_stream.learning.columns import RowError
 
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.I)
 REPEATED_HEADER = "it repeats the header"

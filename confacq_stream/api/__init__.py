@@ -1,0 +1,1 @@
+"""What programs call: the classes that `confacq_stream` exports."""

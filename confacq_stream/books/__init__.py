@@ -1,0 +1,1 @@
+"""Purchases, answers, spend and stored settings, for a pool and a stream alike."""

@@ -1,0 +1,292 @@
+"""How good the classifier is: each prediction's chance of being right, and what follows from it.
+
+It keeps its own rows and radii, so it changes no purchase unless the policy asks it for chances.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from confacq_stream._arrays import Codes, Floats, Values
+from confacq_stream.books.settings import Settings
+from confacq_stream.estimates import current
+from confacq_stream.estimates.auditing import Auditing
+from confacq_stream.estimates.cases import LEARNT, NUMBER, Fitted, fading
+from confacq_stream.estimates.estimates import Sample
+from confacq_stream.estimates.evidence import Evidence
+from confacq_stream.estimates.learning_curve import LearningCurve, with_point
+from confacq_stream.estimates.stream_sample import RECENT_ROWS, StreamSample, Sums
+from confacq_stream.estimates.wording import TOO_SCARCE
+from confacq_stream.features.probabilities import unpaired
+from confacq_stream.learning.classifier import Classifier
+from confacq_stream.policies import policy_for
+from confacq_stream.records.purchase import EventKind, Purchase
+from confacq_stream.records.snapshot import Part, Stored
+
+_FEWEST_ROWS = 25
+_FEWEST_CASES, _FEWEST_AFTER_A_CHANGE = 20, 50
+_SHARE_DRAWN = 0.2  # of the fair draw, once there are enough recent rows
+_LABELS_PER_REFRESH, _LABELS_PER_LOOK = 25, 5
+# It is no surprise that a model was often wrong while it had under this share of its labels.
+_LIKE_MODEL = 2 / 3
+
+_UNCHECKED = "too few labels have been checked against it"
+_DRIFTED = "the stream has drifted"
+_FOREIGN = "the stream is unlike the training rows"
+_MEANING = "new labels disagree with those of similar rows"
+_SURPRISING = "the classifier's accuracy has changed without warning"
+
+
+class Assessment(Part):
+    STORED = {
+        "verdict": "_verdict",
+        "cause": "_cause",
+        "cases": "_cases",
+        "estimates": "_estimates",
+        "new_labels": "_new_labels",
+        "judged_at": "_judged_at",
+        "mean_spread": "_mean_spread",
+    }
+
+    def __init__(
+        self,
+        settings: Settings,
+        classifier: Classifier,
+        train: Values,
+        labels: Sequence[str],
+        evaluation: Values | None,
+        test: tuple[Values, Sequence[str]] | None,
+        bought: Sequence[Purchase],
+        tell: Callable[[EventKind, str], None],
+    ) -> None:
+        self._classifier, self._bought = classifier, bought
+        self._named_classes = settings.classes
+        self.evidence = Evidence(classifier, train, labels, bought, settings.seed)
+        self._stream = StreamSample(train[:0], whole=not bought)
+        self._curve = None if test is None else LearningCurve(classifier, *test)
+        self._auditing = Auditing(bought, tell) if policy_for(settings).proportional else None
+        given = train[:0] if evaluation is None else evaluation
+        self._given = np.array(given[:: len(given) // (2 * RECENT_ROWS) + 1], np.float64)
+        self._verdict: dict[str, Any] = {}
+        self._cause = ""  # of the latest change in the stream
+        self._estimates = np.empty((0, 4))  # bought labels; the accuracy and its interval
+        self._new_labels = self._judged_at = 0
+        self._cases = 0.0  # that f rests on
+        self._mean_spread = 0.5  # of √(f (1 − f)), over recent samples
+
+    def state(self) -> Stored:
+        stored = super().state()
+        for name, part in self._parts().items():
+            stored |= {f"{name}.{key}": value for key, value in part.state().items()}
+        return stored
+
+    def restore(self, stored: Stored) -> None:
+        super().restore(stored)
+        self._restore_parts(stored, *self._parts())
+        if self._curve and not self._curve.is_begun:
+            self._judge_test()
+
+    def take_over(self, stored: Stored) -> None:
+        """Keep what holds under another model: the record of the stream so far."""
+        if stored:
+            self._restore_parts(stored, *(name for name in self._parts() if name != "evidence"))
+            self._estimates = stored["estimates"]
+            self._stream.forget_rows(self._given[:0])
+            if stored["evidence.changed_at"] is not None:  # the training rows are still stale
+                self._note_change(stored["cause"])
+
+    def start(self, refitted: bool = False) -> None:
+        """Assess M afresh. If `refitted`, it has learnt the labels that were bought."""
+        self.evidence.start(refitted)
+        self._refresh()
+        self._judge_test()
+
+    def chances(self, values: Values) -> tuple[Codes, Floats]:
+        """Predictions, and the best f that there is for them."""
+        codes, found = self.evidence.signals(values)
+        return codes, self.evidence.fit(thorough=True).chance.of(found) * self._classifier.ready
+
+    def spreads(self, values: Values) -> tuple[Codes, Floats]:
+        """Predictions, and how uncertain it is that each is right, as a multiple of the mean."""
+        codes, found = self.evidence.signals(values)
+        if not self._classifier.ready:
+            return codes, np.ones(len(codes))
+        return codes, self._spread(found) / self._mean_spread
+
+    def on_purchase(self, number: int, values: Values) -> float | None:
+        return self.evidence.on_purchase(number, values) if self._classifier.ready else None
+
+    def on_label(self, purchase: Purchase, first: bool) -> None:
+        evidence = self.evidence
+        evidence.on_label(purchase, first)
+        self._new_labels += 1
+        # While f rests on little, the fault is more likely its own.
+        looks = self._new_labels % _LABELS_PER_LOOK == 0 and self._cases >= _FEWEST_AFTER_A_CHANGE
+        if looks and current.has_collapsed(evidence.chance, evidence.arrivals(evidence.changed_at)):
+            self._note_change(_SURPRISING)
+        elif looks and current.has_changed_meaning(evidence.strangeness):
+            self._note_change(_MEANING)
+        if first and self._auditing and self._auditing.has_fallen(purchase):
+            self._note_change("its accuracy has fallen")
+
+    def before_refit(self) -> None:
+        self._stream.settle(self._sums())
+
+    def after_refit(self) -> None:
+        self.evidence.take_labels(refitted=True)
+        self.evidence.fold_if_due()
+        self._refresh()
+        self._judge_test()
+
+    def on_step(
+        self, _: int, values: Values, draws: Floats, share: float, drifted: bool, was_open: bool
+    ) -> None:
+        """Take the samples whose draw was under `share`. No block is in hand, so f may move."""
+        stream = self._stream
+        if drifted:
+            stream.forget_recent()
+            self._judged_at = 0
+            self._note_change(_DRIFTED)
+        if len(stream.recent) == RECENT_ROWS and not self._auditing:
+            share *= _SHARE_DRAWN
+        stream.add(values[draws < share], 1 / share, summed=was_open)
+        if self._new_labels >= max(_LABELS_PER_REFRESH, self.evidence.labelled / 100):
+            stream.settle(self._sums())
+            self.evidence.take_labels(refitted=False)
+            self._refresh()
+        elif stream.entered - self._judged_at >= np.clip(self._judged_at, 100, 2 * RECENT_ROWS):
+            stream.settle(self._sums())
+            self._refresh()
+        elif stream.is_crowded:
+            stream.settle(self._sums())
+
+    def on_period(self, start: float) -> None:
+        if self._auditing:
+            self._stream.settle(self._sums())
+            self._auditing.open_period(start, self._stream.sums.totals)
+
+    def finish(self) -> None:
+        """No more labels are expected for now, so judge with care. No decision depends on this."""
+        self._judge(self.evidence.fit(thorough=True), self._recent())
+
+    def lacking(self, cases: float) -> str:
+        """Why so many cases are too few to judge by, if they are."""
+        if self.evidence.changed_at is None:
+            reason = TOO_SCARCE if self.evidence.too_scarce else _UNCHECKED
+            return reason if cases < _FEWEST_CASES else ""
+        if (short := _FEWEST_AFTER_A_CHANGE - int(cases)) > 0:
+            return f"{self._cause}, and it takes about {short} more labels to judge it again"
+        return ""
+
+    def status(self) -> dict[str, Any]:
+        totals, by_class = self._sums()
+        names = self._classifier.classes
+        shares = {
+            name: total for name, total in zip(names, by_class.tolist(), strict=False) if total
+        }
+        known = self._stream.whole and totals.weight > 0
+        mismatch = self._mismatch()
+        return (_cannot_tell(mismatch) if mismatch else self._verdict) | {
+            "unpaired": bool(mismatch),
+            "stream": {"totals": list(totals), "by_class": shares} if known else None,
+            "periods": self._auditing.periods(totals) if self._auditing else [],
+            "test": self._curve and self._curve.status(),
+            "remote_model": bool(self._classifier.space.remote_classes),
+        }
+
+    def history(self) -> dict[str, Any]:
+        columns = zip(
+            ("labels", "estimate", "low", "high"), self._estimates.T.tolist(), strict=True
+        )
+        return {"estimates": dict(columns), "test": self._curve and self._curve.history()}
+
+    def _mismatch(self) -> str | None:
+        """Why the labels cannot judge a model that is elsewhere, if they name classes otherwise."""
+        if not (theirs := self._classifier.space.remote_classes):
+            return None
+        known = [purchase for purchase in self._bought if purchase.label is not None]
+        predicted, labels = [p.predicted for p in known], [p.label for p in known]
+        return unpaired(theirs, predicted, labels, self._named_classes)
+
+    def _sums(self) -> Sums:
+        return self._stream.summed(self._chances_as_they_stand)
+
+    def _chances_as_they_stand(self, values: Values) -> tuple[Codes, Floats]:
+        codes, found = self.evidence.signals(values)
+        return codes, self.evidence.chance.of(found) * self._classifier.ready
+
+    def _spread(self, signals: Floats) -> Floats:
+        chances = self.evidence.chance.of(signals)
+        return np.sqrt(chances * (1 - chances))
+
+    def _refresh(self) -> None:
+        evidence, recent = self.evidence, self._recent()
+        if evidence.changed_at is None and current.is_foreign(recent, evidence.folds):
+            self._note_change(_FOREIGN)
+        fitted = evidence.fit()
+        cases = evidence.arrivals(evidence.changed_at)
+        alike = cases[:, LEARNT] >= _LIKE_MODEL * evidence.learnt
+        if current.is_surprising(fitted.chance, cases[alike]):
+            self._note_change(_SURPRISING)
+            fitted = evidence.fit()
+        evidence.chance, self._cases = fitted
+        if len(like := recent if len(recent) else evidence.folds):
+            self._mean_spread = float(self._spread(like).mean())
+        self._new_labels, self._judged_at = 0, self._stream.entered
+        self._judge(fitted, recent)
+
+    def _recent_rows(self) -> Values:
+        """The latest samples, or before any, the given evaluation rows."""
+        return self._stream.recent if len(self._stream.recent) else self._given
+
+    def _recent(self) -> Floats:
+        return self.evidence.as_if_unbought(self._recent_rows())
+
+    def _judge_test(self) -> None:
+        if self._curve:
+            fair = self.evidence.fair_among(self._curve.values, self._recent_rows())
+            self._curve.judge(self.evidence.taught, fair)
+
+    def _note_change(self, cause: str) -> None:
+        self.evidence.note_change()
+        self._cause, self._cases = cause, 0.0
+        self._verdict = _cannot_tell(self.lacking(0))
+
+    def _judge(self, fitted: Fitted, recent: Floats) -> None:
+        evidence = self.evidence
+        if not self._classifier.ready:
+            self._verdict = _cannot_tell("there is no classifier until two classes have labels")
+        elif reason := self.lacking(fitted.cases):
+            self._verdict = _cannot_tell(reason)
+        elif len(recent) < _FEWEST_ROWS:
+            self._verdict = _cannot_tell("too few samples have been seen")
+        else:
+            found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())
+            curve = current.accuracy_by_share(fitted.chance.of(recent), found["estimate"]).tolist()
+            self._verdict = {"current_accuracy": found, "cannot_tell": None, "by_share": curve}
+            self._estimates = with_point(self._estimates, evidence.bought_labels, *found.values())
+
+    def _sample(self) -> tuple[Floats, Sample] | None:
+        """The latest cases as a sample of the stream, if every sample had a chance."""
+        cases = self.evidence.arrivals(self.evidence.changed_at)
+        bought = [self._bought[int(number)] for number in cases[:, NUMBER]]
+        floors = [purchase.explore_chance for purchase in bought]
+        if not any(floors):
+            return None
+        weights = fading(cases, self.evidence.learnt) / [p.probability for p in bought]
+        return cases, Sample(np.maximum(weights, 1), 1 / float(np.mean(floors)))
+
+    def _parts(self) -> dict[str, Part]:
+        parts = {"evidence": self.evidence, "stream": self._stream}
+        optional = {"test": self._curve, "audit": self._auditing}
+        return parts | {name: part for name, part in optional.items() if part}
+
+    def _restore_parts(self, stored: Stored, *names: str) -> None:
+        for name in names:
+            own = (key.partition(".") for key in stored)
+            self._parts()[name].restore({k: stored[f"{n}.{k}"] for n, _, k in own if n == name})
+
+
+def _cannot_tell(reason: str) -> dict[str, Any]:
+    return {"current_accuracy": None, "cannot_tell": reason, "by_share": None}

@@ -1,0 +1,92 @@
+"""Predictions for labelled rows, by copies of the classifier that did not learn from them."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+
+from confacq_stream._arrays import Codes, Floats, Mask, Values
+from confacq_stream._errors import InputError
+from confacq_stream.estimates.chance import RIGHT
+from confacq_stream.estimates.scarcity import too_scarce
+from confacq_stream.estimates.signals import Labelled, signals
+from confacq_stream.learning.classifier import Classifier
+
+FOLDS = 5
+_MOST_CASES = 2000
+
+
+def fair_cases(
+    classifier: Classifier, values: Values, codes: Codes, seed: int, wanted: int = _MOST_CASES
+) -> Floats:
+    """Cases from as few folds as give `wanted` of them. None, if folds cannot judge it."""
+    found = [np.empty((0, RIGHT + 1))]
+    if not classifier.can_refit or len(codes) < FOLDS or wanted < 1 or too_scarce(codes):
+        return found[0]
+    points = classifier.space.points(values)
+    for held in _folds(len(codes), seed)[: ceil(wanted * FOLDS / len(codes))]:
+        try:
+            copy = _fitted(classifier, values[~held], codes[~held])
+        except Exception:  # The user's model may raise anything, as on a class of one row.
+            continue
+        labelled, rows = Labelled(points[~held], codes[~held]), np.flatnonzero(held)
+        rows = rows[:: len(rows) // _MOST_CASES + 1]
+        models = (copy, classifier) if classifier.prefitted else (copy,)
+        tried = [_cases(model, values[rows], codes[rows], labelled) for model in models]
+        # A model that came fitted may never have seen these rows, and be worse than its copy.
+        found.append(min(tried, key=lambda cases: cases[:, RIGHT].sum()))
+    return np.concatenate(found)
+
+
+def coded(classifier: Classifier, labels: Sequence[Any]) -> Codes:
+    codes = {label: classifier.code(label) for label in dict.fromkeys(labels)}
+    return np.array([codes[label] for label in labels], np.int32)
+
+
+def _cases(classifier: Classifier, values: Values, codes: Codes, labelled: Labelled) -> Floats:
+    predicted, found = signals(classifier, values, labelled)
+    return np.column_stack([found, predicted == codes])
+
+
+def suspicion(
+    classifier: Classifier, values: Values, labels: Sequence[str], seed: int
+) -> tuple[Floats, list[str]]:
+    """For each row, how much likelier the best other class is than its label, and that class.
+
+    It is that class's share of the two probabilities, so above ½ the label is the less likely.
+    """
+    codes = coded(classifier, labels)
+    shares, rivals = np.empty(len(codes)), codes.copy()
+    for held, probabilities in _out_of_fold(classifier, values, codes, seed):
+        own = np.arange(len(probabilities)), codes[held]
+        given = probabilities[own]
+        probabilities[own] = -1
+        rivals[held], best = probabilities.argmax(axis=1), probabilities.max(axis=1).clip(0)
+        # A little for each, so that rows whose label got no vote are still told apart.
+        shares[held] = (best + 1e-3) / (best + given + 2e-3)
+    return shares, [classifier.classes[code] for code in rivals]
+
+
+def _out_of_fold(
+    classifier: Classifier, values: Values, codes: Codes, seed: int
+) -> Iterator[tuple[Mask, Floats]]:
+    for held in filter(np.any, _folds(len(codes), seed)):
+        model = classifier
+        if classifier.can_refit:
+            try:
+                model = _fitted(classifier, values[~held], codes[~held])
+            except Exception as error:  # The user's model may raise anything.
+                raise InputError(
+                    f"the model cannot learn from a part of the labels: {error}"
+                ) from error
+        yield held, model.probabilities(values[held])
+
+
+def _fitted(classifier: Classifier, values: Values, codes: Codes) -> Classifier:
+    return classifier.fitted_copy(values, [classifier.classes[code] for code in codes])
+
+
+def _folds(count: int, seed: int) -> list[Mask]:
+    turns = np.random.default_rng(seed).permutation(count) % FOLDS
+    return [turns == fold for fold in range(FOLDS)]

@@ -1,0 +1,1 @@
+"""From a user's cells to numbers: columns, labels, embedders and the metric."""

@@ -1,0 +1,201 @@
+"""The shapes that rows come in (arrays, pandas and Polars frames, dicts), taken apart alike."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from confacq_stream._errors import InputError
+from confacq_stream._text import shown
+from confacq_stream.features.columns import RowError, check_width, is_missing, locate, made_up_names
+
+MAX_DENSE_CELLS = 500_000_000
+PROBABILITIES = "probabilities"  # the field that holds a remote model's, as an object by class
+_NESTS = dict, list, tuple, np.ndarray
+Read = TypeVar("Read")
+
+
+class NamedCells(NamedTuple):
+    name: str
+    cells: NDArray[Any]
+    categorical: bool = False  # the frame itself says so
+    declared: bool = False  # it lists the categories too, so none of them marks a gap
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "to_numpy")
+
+
+def has_names(frame: Any) -> bool:
+    """pandas numbers the columns of a frame that was given no names."""
+    return list(frame.columns) != list(range(len(frame.columns)))
+
+
+def is_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
+
+
+def is_texts(data: Any) -> bool:
+    """A list or a series of texts, as scikit-learn's text pipelines take."""
+    flat = isinstance(data, list | tuple) or len(getattr(data, "shape", ())) == 1
+    return flat and any(isinstance(cell, str) for cell in data)
+
+
+def count_rows(data: Any) -> int:
+    if is_frame(data) or is_records(data):
+        return len(data)
+    return int(data.shape[0]) if len(getattr(data, "shape", ())) == 2 else len(as_matrix(data))
+
+
+def rows_of(data: Any, rows: list[int]) -> Any:
+    if is_frame(data):
+        return data.iloc[rows] if hasattr(data, "iloc") else data[rows]
+    return [data[row] for row in rows] if is_records(data) else as_matrix(data)[rows]
+
+
+def as_matrix(data: Any, width: int = 0) -> NDArray[Any]:
+    """A 2-D array of the rows. `width` is the shape to give no rows at all."""
+    if hasattr(data, "toarray"):
+        check_width(data.shape[-1])
+        if (cells := math.prod(data.shape)) > MAX_DENSE_CELLS:
+            raise InputError(
+                f"sparse rows are made dense, and these would take {cells * 8 / 1e9:,.0f} GB; "
+                "give fewer at a time, or reduce their features first, as TruncatedSVD does"
+            )
+        data = data.toarray()
+    try:
+        matrix = np.asarray(data)
+    except ValueError:
+        raise InputError("the rows differ in length") from None
+    if matrix.dtype.kind == "U" and isinstance(data, list | tuple):
+        matrix = np.array(data, object)  # or None and numbers beside text would become text
+    if matrix.shape == (0,):
+        return np.empty((0, width))
+    if matrix.ndim != 2:
+        raise InputError(f"expected rows of features (2-D), but the shape is {matrix.shape}")
+    return matrix
+
+
+def as_records(frame: Any) -> list[dict[str, Any]]:
+    columns, _ = named_cells(frame)
+    names, cells = [column.name for column in columns], (c.cells.tolist() for c in columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def one_row(row: Any, wanted: Sequence[str]) -> dict[Any, Any] | list[Any]:
+    """Whatever one row of an array, a sparse matrix or a frame is, by name or in order."""
+    if isinstance(row, np.ndarray) and row.ndim == 1:
+        return list(row.tolist())
+    if isinstance(row, Mapping):
+        return dict(row)
+    shape: Any = getattr(row, "shape", ())
+    if len(shape) == 2 and shape[0] != 1:
+        raise InputError(f"expected one sample but found {shape[0]:,} rows")
+    if is_frame(row):
+        names, cells = list(row.columns), list(as_records(row)[0].values())
+    elif hasattr(row, "isna"):  # a pandas series
+        names, cells = list(row.index), row.astype(object).where(row.notna(), None).tolist()
+    elif hasattr(row, "toarray") or len(shape) == 2:
+        names, cells = [], as_matrix(row.reshape(1, -1))[0].tolist()
+    else:
+        names, cells = getattr(row, "_fields", []), row.tolist() if hasattr(row, "tolist") else row
+    if not isinstance(cells, list | tuple):
+        raise InputError(f"features must be a list or have names, not {shown(row)}")
+    places = locate(wanted, names) if names else []
+    # A named tuple's fields may be the names with their spaces and dots replaced.
+    by_name = None not in places if isinstance(row, tuple) else set(places) != {None}
+    return dict(zip(names, cells, strict=True)) if names and by_name else list(cells)
+
+
+def each(read: Callable[[Any], Read], rows: Iterable[Any]) -> list[Read]:
+    """Read every row, or name the first that is refused."""
+    done: list[Read] = []
+    try:
+        for row in rows:
+            done.append(read(row))
+    except InputError as error:
+        raise RowError(len(done), str(error)) from None
+    return done
+
+
+def cells_of(frame: Any, place: int) -> NDArray[Any]:
+    """One column: plain numbers as they are, anything else as objects with None for a gap."""
+    series = _series(frame, place)
+    if str(series.dtype).lower().startswith(("float", "int", "uint")):
+        numbers: NDArray[Any] = series.to_numpy()
+        if numbers.dtype.kind in "fiu":
+            return numbers
+    if hasattr(series, "isna"):
+        series = series.astype(object).where(series.notna(), None)
+    return _objects(series.to_list())
+
+
+def named_cells(data: Any) -> tuple[list[NamedCells], bool]:
+    """Every column, and whether the names are the user's own."""
+    if is_records(data):
+        for place, row in enumerate(data):
+            if not isinstance(row, Mapping):
+                raise RowError(place, f"expected a dict like the first row, not {shown(row)}")
+        keys = dict.fromkeys(key for row in data for key in row)
+        columns = [NamedCells(str(key), _objects([row.get(key) for row in data])) for key in keys]
+    elif is_frame(data) and has_names(data):
+        kinds = [str(_series(data, at).dtype).lower() for at in range(len(data.columns))]
+        columns = [
+            NamedCells(
+                str(name),
+                cells_of(data, at),
+                kind.startswith(("categor", "enum")),
+                kind.startswith("enum"),
+            )
+            for at, (name, kind) in enumerate(zip(data.columns, kinds, strict=True))
+        ]
+    else:
+        matrix = as_matrix(data)
+        return list(map(NamedCells, made_up_names(matrix.shape[1]), matrix.T)), False
+    columns = [part for column in columns for part in _parts(column)]
+    for name, count in Counter(column.name for column in columns).most_common(1):
+        if count > 1:
+            raise InputError(f"{count} columns are named {shown(name)}")
+    return columns, True
+
+
+def _series(frame: Any, place: int) -> Any:
+    return frame.iloc[:, place] if hasattr(frame, "iloc") else frame.to_series(place)
+
+
+def flattened(row: Mapping[Any, Any], depth: int = 16) -> dict[Any, Any]:
+    """A row, and beside it what its lists and dicts hold, named as their columns are."""
+    flat = dict(row)
+    for name, cell in row.items():
+        if depth and isinstance(cell, _NESTS):
+            inner = cell.items() if isinstance(cell, dict) else enumerate(cell)
+            flat = flattened({f"{name}.{key}": part for key, part in inner}, depth - 1) | flat
+    return flat
+
+
+def _parts(column: NamedCells) -> list[NamedCells]:
+    """Dicts and lists of numbers as columns such as geo.lat and vector.0, as a file's are."""
+    name, cells = column.name, column.cells
+    if cells.dtype != object or name == PROBABILITIES:
+        return [column]
+    rows = [row for row, cell in enumerate(cells) if isinstance(cell, _NESTS)]
+    if not rows or len(rows) + sum(map(is_missing, cells)) < len(cells):
+        return [column]
+    if all(isinstance(cells[row], dict) for row in rows):
+        dicts = [cell if isinstance(cell, dict) else {} for cell in cells]
+        keys = dict.fromkeys(key for cell in dicts for key in cell)
+        inner = (NamedCells(f"{name}.{k}", _objects([cell.get(k) for cell in dicts])) for k in keys)
+        return [part for column in inner for part in _parts(column)]
+    try:
+        numbers = np.full((len(cells), len(cells[rows[0]])), np.nan)
+        numbers[rows] = np.array(cells[rows].tolist(), np.float64)
+    except (ValueError, TypeError):
+        return [column]
+    return [NamedCells(f"{name}.{at}", part) for at, part in enumerate(numbers.T)]
+
+
+def _objects(cells: list[Any]) -> NDArray[Any]:
+    return np.fromiter(cells, object, len(cells))

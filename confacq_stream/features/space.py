@@ -1,0 +1,388 @@
+"""The feature space: columns, encoding and scaling, fitted once because they define distance."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from confacq_stream._arrays import Floats, Mask, Points, Values
+from confacq_stream._errors import InputError
+from confacq_stream._text import listed, shown
+from confacq_stream.features import frames
+from confacq_stream.features.columns import (
+    MAX_WIDTH,
+    Column,
+    RowError,
+    check_width,
+    locate,
+    made_up_names,
+    require,
+)
+from confacq_stream.features.embedding import Recorded
+from confacq_stream.features.encoding import Encoding, for_kernel
+from confacq_stream.features.inference import Hints, fit_columns, read_cells
+from confacq_stream.features.probabilities import Probabilities, probability_columns
+
+__all__ = ["MAX_WIDTH", "FeatureSpace", "Row", "check_width"]
+_PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
+
+
+class Row(NamedTuple):
+    """One checked sample whose texts have yet to be embedded."""
+
+    numbers: Floats  # of the plain columns, then of the probabilities
+    texts: tuple[str | None, ...] = ()
+
+
+class FeatureSpace:
+    """Turns what users give into `Values`, and values into the `Points` that distances use.
+
+    `fitted` has an entry for each column of the input. A row of values holds one number for each
+    `plain` column, then each embedded text's vector, then a remote model's probabilities. Points
+    take the vectors as they are, and leave the probabilities out.
+    """
+
+    def __init__(
+        self,
+        fitted: Sequence[Column],
+        named: bool,
+        notes: Iterable[str] = (),
+        embedder: Recorded | None = None,
+        offered: Sequence[str] = (),
+    ) -> None:
+        self.fitted, self.named, self.notes = tuple(fitted), named, list(notes)
+        self.embedder = embedder
+        self.offered = tuple(offered)  # the columns of an array, where some of them are left out
+        self.columns = tuple(column.name for column in fitted)
+        self.embedded = tuple(column.name for column in fitted if column.kind == "embedded")
+        self.plain = tuple(c for c in fitted if c.kind not in ("embedded", "probability"))
+        self.is_plain = self.plain == self.fitted
+        self.has_text = any(column.kind == "text" for column in fitted)
+        self.encoding = Encoding(self.plain, named)
+        self._remote = Probabilities([column for column in fitted if column.kind == "probability"])
+        self.remote_classes = self._remote.classes
+        self._features = self.columns[: len(self.plain) + len(self.embedded)]
+        self._names = frozenset(self.columns)
+        self._has_paths = any("." in name for name in self.columns)
+        vector_width = len(self.embedded) * embedder.width if embedder else 0
+        self.vectors = slice(len(self.plain), len(self.plain) + vector_width)
+        self.value_width = self.vectors.stop + len(self.remote_classes)
+        self.width = self.encoding.width + vector_width
+        check_width(self.width)
+        self._all_numbers = self.is_plain and self.encoding.all_numbers
+        self._low, self._high = np.array([c.bounds for c in self.plain]).reshape(-1, 2).T.copy()
+        self._surely_within = float(np.min([-self._low, self._high], initial=math.inf))
+
+    @classmethod
+    def fit(
+        cls,
+        data: Any,
+        scale: Literal["standard", "none"] = "standard",
+        text: Collection[str] = (),
+        missing: Iterable[str] = (),
+        *,
+        embed: Sequence[str] = (),
+        embedder: str | None = None,
+        probabilities: str | None = None,
+        labels: Iterable[Any] = (),
+        ignore: Collection[str] | None = None,
+        hints: Hints | None = None,
+    ) -> Self:
+        """Fit to an array, a frame or dicts.
+
+        Columns in `text` are categories even if numeric. `missing` adds to the marks for a gap.
+        `labels` name a remote model's classes if the rows lack its probabilities. Only Python's
+        callers give `ignore`: a file's reader has left such columns out, and knows of ids too.
+        """
+        columns, named = frames.named_cells(data)
+        if columns and not len(columns[0].cells):
+            raise InputError("there are no training rows")
+        if embedder and not embed:
+            raise InputError("`embedder` needs `embed`, which names the column of text")
+        names = [column.name for column in columns]
+        embed = [names[place] for place in require(list(dict.fromkeys(embed)), names)]
+        left_out, remote = set(ignore or ()), []
+        if probabilities is not None:
+            cells = {
+                c.name: c.cells for c in columns if c.name not in embed and c.name not in left_out
+            }
+            remote = probability_columns(probabilities, cells, labels)
+            left_out |= {frames.PROBABILITIES, *(column.name for column in remote)}
+        features = [c for c in columns if c.name not in left_out or c.name in embed]
+        check_width(len(features))
+        hints = hints or Hints()
+        hints = replace(hints, features={names[at] for at in require([*hints.features], names)})
+        fitted, notes = fit_columns(
+            features, scale == "standard", text, missing, embed, ignore is None, hints
+        )
+        offered = names if ignore is not None and len(features) < len(names) else ()
+        recorded = Recorded.of(embedder) if embed else None
+        return cls([*fitted, *remote], named, notes, recorded, offered)
+
+    def renamed(self, named: bool) -> Self:
+        """The same space, for a table whose names are known to be the user's own, or made up."""
+        return type(self)(self.fitted, named, self.notes, self.embedder, self.offered)
+
+    def values(self, data: Any) -> Values:
+        """Rows of an array, a frame or dicts, matched by name where both sides have names."""
+        return self.training_values(data, None)
+
+    def training_values(self, data: Any, labels: Sequence[Any] | None) -> Values:
+        """`values`, where a row with no remote probabilities counts as predicted right."""
+        numbers, texts = self._read(data, spare_probabilities=labels is not None)
+        if labels is not None and self.remote_classes:
+            numbers = numbers.astype(np.float64)
+            sent = numbers[:, len(self.plain) :]
+            for row in np.flatnonzero(np.isnan(sent).all(axis=1)).tolist():
+                sent[row] = self._remote.certain_of(labels[row])
+        faults = self._faults(numbers)
+        if faults.any():
+            row = int(faults.argmax())
+            raise RowError(row, self.fault(numbers[row]))
+        return self.assemble(numbers, texts)
+
+    def assemble(self, numbers: Values, texts: Mapping[str, Sequence[str | None]]) -> Values:
+        """From the numbers of the other columns, and the texts of the embedded ones."""
+        if self.embedder is None:
+            return numbers
+        vectors = [self.embedder.embed(texts[name]) for name in self.embedded]
+        parts = [numbers[:, : len(self.plain)], *vectors, numbers[:, len(self.plain) :]]
+        return np.hstack(parts, dtype=np.float64 if numbers.shape[1] else np.float32)
+
+    def places(self, names: Sequence[object], named: bool = True) -> list[int]:
+        """Where each column is in a table: by name, or in order if either side has no names."""
+        if named and (self.named or None not in locate(self.columns, names)):
+            return require(self.columns, names)
+        if len(names) == len(self.offered) and self._names.issubset(self.offered):
+            return [self.offered.index(name) for name in self.columns]
+        self._check_length(len(names), len(self.columns))
+        return list(range(len(names)))
+
+    def row_values(self, row: Any, probabilities: Any = None) -> Values:
+        """One sample, as a list or by name. A name that is absent is a missing value."""
+        if self.embedder is None:
+            return self.read_row(row, probabilities).numbers
+        return np.asarray(self.from_rows([self.read_row(row, probabilities)])[0])
+
+    def read_row(self, row: Any, probabilities: Any = None) -> Row:
+        """Check one sample. `probabilities` is the object, by class, that came beside it."""
+        read = self._read_row(row, probabilities)
+        if self.remote_classes and self._faults(read.numbers[None])[0]:
+            raise InputError(self.fault(read.numbers))
+        return read
+
+    def from_rows(self, rows: Sequence[Row]) -> Values:
+        return self.assemble(*self._stacked(rows))
+
+    def faults(self, values: Values) -> Mask:
+        """The rows with bad probabilities, or so far out that their distances would overflow."""
+        self._check_length(values.shape[1], self.value_width)
+        return self._faults(values)
+
+    def fault(self, row: Values) -> str:
+        """What is wrong with a row that `faults` marked."""
+        outside = self._outside(row[None])[0]
+        if not outside.any():
+            return self._remote.fault(row[-len(self.remote_classes) :])
+        place = int(outside.argmax())
+        cause = "infinite" if math.isinf(row[place]) else "too large"
+        return f"column {shown(self.plain[place].name)}: {row[place]:g} is {cause}"
+
+    def points(self, values: Values) -> Points:
+        self._check_length(values.shape[1], self.value_width)
+        points = np.empty((len(values), self.width), np.float32)
+        if self.plain:
+            self.encoding.place(values, points)
+        if self.embedder:
+            points[:, self.encoding.width :] = values[:, self.vectors]
+        return points
+
+    def filled(self, values: Values) -> Values:
+        return self.encoding.filled(values)
+
+    def cells(self, row: Values) -> dict[str, Any]:
+        """A row by name, fit for JSON. Embedded text cannot be had back from its vector."""
+        cells = self.encoding.row_cells(row)
+        sent = row[self.vectors.stop :].tolist()
+        cells |= zip(self.columns[len(self._features) :], sent, strict=True)
+        return {name: cell if cell == cell else None for name, cell in cells.items()}
+
+    def carried(self, old: "FeatureSpace", values: Values) -> Values | None:
+        """Rows of another space as values of this one, if that has all that this one needs."""
+        same_vectors = self.embedder is None or (
+            old.embedded == self.embedded
+            and old.embedder is not None
+            and old.embedder.digest == self.embedder.digest
+        )
+        cells = old.encoding.cells(values)
+        cells |= zip(
+            old.columns[len(old._features) :], values[:, old.vectors.stop :].T, strict=True
+        )
+        numeric = [column for column in self.fitted if column.kind != "embedded"]
+        places = locate([column.name for column in numeric], list(cells))
+        if not same_vectors or None in places:
+            return None
+        sources = [np.array(source, object) for source in cells.values()]
+        try:
+            read = [read_cells(c, sources[at or 0]) for c, at in zip(numeric, places, strict=True)]
+        except InputError:
+            return None
+        vectors = values[:, old.vectors] if self.embedder else values[:, :0]
+        return np.column_stack([*read[: len(self.plain)], vectors, *read[len(self.plain) :]])
+
+    def to_plain(self) -> dict[str, Any]:
+        columns = _COLUMNS.dump_python(list(self.fitted), mode="json", exclude_defaults=True)
+        plain = {"format": 1, "named": self.named, "columns": columns}
+        if self.is_plain and not self.offered:
+            return plain
+        embedder = _EMBEDDER.dump_python(self.embedder)
+        return plain | {"format": 2, "embedder": embedder, "offered": list(self.offered)}
+
+    @classmethod
+    def from_plain(cls, plain: Any) -> Self:
+        if not isinstance(plain, dict) or plain.get("format") not in (1, 2):
+            raise InputError("the feature space is not in format 1 or 2")
+        with suppress(ValidationError):
+            fitted = _COLUMNS.validate_python(plain.get("columns"))
+            embedder = _EMBEDDER.validate_python(plain.get("embedder"))
+            offered = _NAMES.validate_python(plain.get("offered", []))
+            if _are_sound(fitted, embedder) and isinstance(plain.get("named"), bool):
+                return cls(fitted, plain["named"], (), embedder, offered)
+        raise InputError("the feature space is damaged")
+
+    def _read(self, data: Any, spare_probabilities: bool) -> tuple[Values, dict[str, list[Any]]]:
+        if frames.is_frame(data):
+            return self._read_frame(data, spare_probabilities)
+        if frames.is_records(data):
+            return self._each_row(data)
+        if self.columns == self.embedded[:1] and frames.is_texts(data):
+            return self._each_row([text] for text in data)
+        matrix = frames.as_matrix(data, len(self.columns))
+        if self.remote_classes and matrix.shape[1] == len(self._features):
+            return self._each_row(matrix)
+        if matrix.shape[1] != len(self.columns) or self.offered:
+            matrix = matrix[:, self.places(range(matrix.shape[1]), named=False)]
+        if matrix.dtype.kind in "fiub" and not self.has_text and not self.embedded:
+            return for_kernel(matrix), {}
+        return self._read_columns(matrix.T, len(matrix))
+
+    def _read_frame(
+        self, frame: Any, spare_probabilities: bool
+    ) -> tuple[Floats, dict[str, list[Any]]]:
+        names, named = list(frame.columns), frames.has_names(frame)
+        if self.remote_classes and frames.PROBABILITIES in names:
+            return self._each_row(frames.as_records(frame))
+        if not named or None not in locate(self.columns, names):
+            places = self.places(names, named)
+            return self._read_columns((frames.cells_of(frame, at) for at in places), len(frame))
+        # The absent columns may be inside lists or dicts.
+        parts = {part.name: part.cells for part in frames.named_cells(frame)[0]}
+        if spare_probabilities:
+            absent = zip(self.fitted, locate(self.columns, list(parts)), strict=True)
+            gaps = np.full(len(frame), np.nan)
+            parts |= {c.name: gaps for c, at in absent if at is None and c.kind == "probability"}
+        cells = list(parts.values())
+        return self._read_columns((cells[at] for at in self.places(list(parts))), len(frame))
+
+    def _read_columns(self, cells: Iterable[Any], rows: int) -> tuple[Floats, dict[str, list[Any]]]:
+        numbers, texts = np.empty((rows, len(self.columns) - len(self.embedded))), {}
+        for at, (column, part) in enumerate(zip(self.fitted, cells, strict=True)):
+            if column.kind == "embedded":
+                texts[column.name] = frames.each(column.text, part.tolist())
+            else:
+                numbers[:, at - len(texts)] = read_cells(column, part)
+        return numbers, texts
+
+    def _each_row(self, rows: Any) -> tuple[Floats, dict[str, list[Any]]]:
+        return self._stacked(frames.each(self._read_row, rows))
+
+    def _stacked(self, rows: Sequence[Row]) -> tuple[Floats, dict[str, list[Any]]]:
+        numbers = np.array([row.numbers for row in rows], np.float64)
+        texts = {name: [row.texts[at] for row in rows] for at, name in enumerate(self.embedded)}
+        return numbers.reshape(len(rows), len(self.columns) - len(self.embedded)), texts
+
+    def _read_row(self, row: Any, probabilities: Any = None) -> Row:
+        if type(row) is not dict and type(row) is not list:
+            row = frames.one_row(row, self.columns)
+        if isinstance(row, dict):
+            try:
+                cells = [row[name] for name in self.columns]
+            except KeyError:
+                cells = self._loosely_named(row)
+                probabilities = (
+                    row.get(frames.PROBABILITIES) if probabilities is None else probabilities
+                )
+        elif len(row) == len(self.columns) and len(row) != len(self.offered):
+            cells = row
+        else:
+            cells = self._in_order(row)
+        if self._all_numbers and _PLAIN_NUMBERS.issuperset(map(type, cells)):
+            try:
+                if math.hypot(*cells) <= self._surely_within:
+                    return Row(np.array(cells, np.float64))
+            except OverflowError:
+                pass
+        if self.remote_classes and probabilities is not None:
+            cells = [*cells[: len(self._features)], *self._remote.read(probabilities)]
+        pairs = list(zip(self.fitted, cells, strict=True))
+        numbers = [column.value(cell) for column, cell in pairs if column.kind != "embedded"]
+        texts = (column.text(cell) for column, cell in pairs if column.kind == "embedded")
+        return Row(np.array(numbers, np.float64), tuple(texts))
+
+    def _in_order(self, row: list[Any]) -> list[Any]:
+        if self.offered and len(row) == len(self.offered):
+            return list(map(dict(zip(self.offered, row, strict=True)).get, self.columns))
+        self._check_length(len(row), len(self._features))
+        return row + [None] * len(self.remote_classes)
+
+    def _loosely_named(self, row: Mapping[Any, Any]) -> list[Any]:
+        names, cells = list(row), list(row.values())
+        if self._names.issuperset(names) and any(name in row for name in self._features):
+            return list(map(row.get, self.columns))
+        if len(names) in (len(self.columns), len(self._features)) and (
+            names == made_up_names(len(names))
+        ):  # from a file with no header, so in order
+            return cells + [None] * (len(self.columns) - len(cells))
+        if self._has_paths:
+            flat = frames.flattened(row)
+            names, cells = list(flat), list(flat.values())
+        places = locate(self.columns, names)
+        if all(place is None for place in places[: len(self._features)]):
+            raise InputError(f"none of the features is there; expected {listed(self._features)}")
+        return [None if place is None else cells[place] for place in places]
+
+    def _check_length(self, length: int, expected: int) -> None:
+        if length != expected:
+            raise InputError(f"expected {expected:,} features but found {length:,}")
+
+    def _outside(self, values: Values) -> Mask:
+        plain = values[:, : len(self.plain)]
+        return np.asarray((plain < self._low) | (plain > self._high))
+
+    def _faults(self, values: Values) -> Mask:
+        """Of values, with or without their vectors."""
+        outside = self._outside(values)
+        faults = np.asarray(outside.any(axis=1)) if outside.any() else np.zeros(len(values), bool)
+        if self.remote_classes:
+            faults |= self._remote.faults(values[:, -len(self.remote_classes) :])
+        return faults
+
+
+_COLUMNS = TypeAdapter(list[Column])
+_EMBEDDER: TypeAdapter[Recorded | None] = TypeAdapter(Recorded | None)
+_NAMES = TypeAdapter(list[str])
+
+
+def _are_sound(fitted: list[Column], embedder: Recorded | None) -> bool:
+    remote = [column.kind == "probability" for column in fitted]
+    return (
+        len({column.name for column in fitted}) == len(fitted)
+        and all(column.is_sound for column in fitted)
+        and remote == sorted(remote)
+        and any(column.kind == "embedded" for column in fitted) == (embedder is not None)
+        and (embedder is None or embedder.width > 0)
+    )

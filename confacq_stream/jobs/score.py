@@ -1,0 +1,194 @@
+"""Predictions for a file, and how far each can be trusted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from confacq_stream._arrays import Floats, Mask, Values
+from confacq_stream._errors import InputError
+from confacq_stream._settings import ModelSettings
+from confacq_stream.estimates import current
+from confacq_stream.estimates.accept import RISK, certify, fewest_labels
+from confacq_stream.estimates.cases import Fitted
+from confacq_stream.estimates.chance import NEAREST, RIGHT
+from confacq_stream.estimates.folds import coded
+from confacq_stream.estimates.scarcity import Scarcity, too_scarce
+from confacq_stream.estimates.summary import is_rough
+from confacq_stream.estimates.wording import TOO_SCARCE
+from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.jobs.select import read_usable
+from confacq_stream.learning.classifier import Classifier
+from confacq_stream.policies import policy_for
+from confacq_stream.pool.scoring import FEWEST_LABELLED, Scorer, refined
+from confacq_stream.records.purchase import Purchase
+from confacq_stream.store.given import Given, start_classifier, stored_engine
+from confacq_stream.store.ledger.view import LedgerView
+
+_WILD = 100  # times the usual distance to the labelled rows
+
+
+@dataclass
+class Basis:
+    """What rows are scored by."""
+
+    given: Given
+    scorer: Scorer
+    fitted: Fitted
+    fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # unseen by M and f
+    like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # what f was fitted on
+    drawn: list[Purchase] = field(default_factory=list)  # at random, to certify on
+    scarcity: Scarcity = field(default_factory=Scarcity)
+    cannot_tell: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_training(cls, given: Given, settings: ModelSettings) -> Self:
+        classifier = start_classifier(given, settings)
+        scorer = Scorer(classifier, given.train, given.labels, settings.seed)
+        codes = coded(classifier, given.labels)
+        basis = cls(given, scorer, scorer.by_folds(), like=scorer.folds)
+        basis.scarcity = Scarcity.of(codes, len(classifier.classes))
+        if classifier.can_refit and too_scarce(codes):
+            basis.cannot_tell = TOO_SCARCE
+        return basis
+
+    @classmethod
+    def of_state(cls, folder: Path, model: str | None, accept: float | None) -> Self:
+        """To `accept` by, fair purchases are kept from f, and from M if it had learnt them."""
+        with LedgerView.open(folder) as ledger:
+            given, engine = ledger.given(), stored_engine(ledger, model)
+        evidence, classifier, seed = (
+            engine.assessment.evidence,
+            engine.classifier,
+            engine.settings.seed,
+        )
+        bought = [p for p in engine.purchases if p.label is not None and len(p.values)]
+        all_fair, since = policy_for(engine.settings).fair, evidence.changed_at or 0
+        fair = [p for p in bought if p.number >= since and (all_fair or p.reason == "explore")]
+        if evidence.taught:
+            fair = fair[max(0, len(fair) - (len(given.labels) + len(bought)) // 2) :]
+
+        def scorer_without(held: list[Purchase], fit: Callable[..., Classifier] | None) -> Scorer:
+            numbers = {purchase.number for purchase in held}
+            rest = [purchase for purchase in bought if purchase.number not in numbers]
+            values = np.vstack([given.train, *(purchase.values for purchase in rest)])
+            labels = [*given.labels, *(purchase.label for purchase in rest)]
+            return Scorer(fit(values, labels) if fit else classifier, values, labels, seed)
+
+        if accept is None or len(fair) < fewest_labels(accept):  # then no test can pass
+            basis = cls(given, scorer_without([], None), evidence.fit(thorough=True))
+        elif evidence.taught:
+            scorer = scorer_without(fair, classifier.fitted_copy)
+            basis = cls(given, scorer, scorer.by_folds())
+            basis.notes.append(
+                f"To be tested on them, the model was fitted without {len(fair):,} fair purchases. "
+                "With `labelled`, it keeps them."
+            )
+        else:
+            held = [purchase.number for purchase in fair]
+            basis = cls(given, scorer_without(fair, None), evidence.fit(without=held))
+        basis.drawn = fair if accept is not None else []
+        basis.scarcity = evidence.scarcity
+        basis.cannot_tell = engine.assessment.lacking(basis.fitted.cases)
+        basis.like = evidence.folds if evidence.changed_at is None else evidence.arrivals(since)
+        return basis
+
+    def take_labelled(self, cases: Floats, to_certify: bool) -> None:
+        """f learns from them, unless they are to test it. If it has no others, a few are spared."""
+        self.like, self.cannot_tell = cases, None
+        if to_certify:
+            spared = np.zeros(len(cases), np.bool_)
+            spared[::5] = self.fitted.cases < FEWEST_LABELLED and len(cases) >= 400
+            self.fair = self.like = cases[~spared]
+            cases = cases[spared]
+        if len(cases):
+            self.fitted, self.scarcity = refined(self.fitted, cases), Scarcity()
+
+
+def score_file(
+    path: Path, labelled: Path | None, basis: Basis, reading: TableOptions, accept: float | None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns of `score --out`, and the object of `score --json`."""
+    batch, scorer = read_usable(path, basis.given, reading), basis.scorer
+    codes, signals = scorer.signals(batch.values)
+    note = ""
+    if labelled is not None:
+        cases, note = scorer.checked_cases(*_read_labelled(labelled, basis, reading), batch.values)
+        basis.take_labelled(cases, accept is not None)
+    elif basis.drawn:
+        values = np.array([purchase.values for purchase in basis.drawn])
+        labels = [purchase.label for purchase in basis.drawn]
+        basis.fair, note = scorer.fair_cases(values, labels, batch.values)
+    if note:
+        basis.notes.append(note)
+    chances, confidences = (
+        basis.fitted.chance.of(signals),
+        scorer.measure(batch.values).confidences(),
+    )
+    columns = {
+        "id": list(batch.ids),
+        "predicted": [scorer.classifier.classes[code] for code in codes],
+        "confidence": confidences,
+        "row": batch.rows,
+        "probability_correct": chances,
+    }
+    usual = np.quantile(signals[:, NEAREST], 0.9)
+    tame = signals[:, NEAREST] <= (_WILD * usual or np.inf)
+    summary = {
+        "seen": len(batch),
+        "rejected": len(batch.rejected),
+        "mean_confidence": confidences[tame].mean(),
+        "negative": (confidences < 0).sum(),
+        **_accuracy(basis, signals),
+        "accept": None,
+    }
+    if accept is not None:
+        columns["accept"], summary["accept"] = _accepted(basis, signals, accept)
+    return columns, summary | {"notes": [*basis.given.notes, *basis.notes]}
+
+
+def _read_labelled(path: Path, basis: Basis, reading: TableOptions) -> tuple[Values, list[Any]]:
+    known = read_usable(path, basis.given, reading)
+    if not known.has_labels:
+        raise InputError(f"{path} has no column {reading.label!r}: name it with `label`")
+    return known.values, [known.label(row) for row in range(len(known))]
+
+
+def _accuracy(basis: Basis, signals: Floats) -> dict[str, Any]:
+    fitted, scarcity, reason = basis.fitted, basis.scarcity, basis.cannot_tell
+    if len(basis.fair) >= FEWEST_LABELLED and basis.like is basis.fair:
+        fitted, scarcity = refined(fitted, basis.fair), Scarcity()
+    if fitted.cases < FEWEST_LABELLED:
+        reason = reason or "too few labelled rows are new to the model; `labelled` gives more"
+    elif current.is_foreign(signals, basis.like):
+        reason = "these rows are unlike the labelled ones; `labelled` should give some like them"
+    if reason:
+        return {"expected_accuracy": None, "current_accuracy": None, "cannot_tell": reason}
+    found = current.current_accuracy(fitted, signals, scarcity)
+    return {
+        "expected_accuracy": fitted.chance.of(signals).mean(),
+        "current_accuracy": found | {"rough": is_rough(found)},
+        "cannot_tell": None,
+    }
+
+
+def _accepted(basis: Basis, signals: Floats, accuracy: float) -> tuple[Mask, dict[str, Any]]:
+    chance, fair = basis.fitted.chance, basis.fair
+    chances = chance.of(signals)
+    cutoff, more = certify(chances, chance.of(fair), fair[:, RIGHT] > 0, accuracy)
+    if current.is_foreign(signals, fair):
+        basis.notes.append("Nothing is accepted: the fair labels are of rows unlike these.")
+        cutoff, more = np.inf, fewest_labels(accuracy)
+    accepted = chances >= cutoff
+    return accepted, {
+        "accuracy": accuracy,
+        "risk": RISK,
+        "accepted": accepted.sum(),
+        "share": accepted.mean(),
+        "cutoff": cutoff if accepted.any() else None,
+        "fair_labels": len(fair),
+        "more_labels": more,
+    }

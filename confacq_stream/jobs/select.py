@@ -1,0 +1,235 @@
+"""Selection on files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+import polars as pl
+
+from confacq_stream._arrays import Indices, Values
+from confacq_stream._errors import InputError
+from confacq_stream._progress import Progress
+from confacq_stream._stopwatch import Stopwatch
+from confacq_stream.features.labels import as_text
+from confacq_stream.formats.tables.batches import Texts
+from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.output import write_table
+from confacq_stream.formats.tables.reading import Batch, read_rows
+from confacq_stream.formats.tables.sameness import same_features
+from confacq_stream.jobs.cluster_reading import read_scattered
+from confacq_stream.jobs.sheets import with_payloads, write_sheet
+from confacq_stream.pool.cluster import Scattered
+from confacq_stream.pool.selection import Problem, Selection, candidates, check_budget, select
+from confacq_stream.pool.settings import SelectSettings
+from confacq_stream.replay.bookmarks import shown
+from confacq_stream.replay.log import report_rejected
+from confacq_stream.store.carrying import cells_of
+from confacq_stream.store.given import Given, read_given, start_classifier
+from confacq_stream.store.ledger.records import Source
+
+
+class Job(NamedTuple):
+    """One call of `select`. With `cluster`, a Dask client, the pool's features stay out there."""
+
+    pool: Path
+    train: Sequence[Path]
+    evaluation: Path | None
+    out: Path
+    spreadsheet: bool | None
+    settings: SelectSettings
+    reading: TableOptions
+    cluster: Any
+    progress: Progress
+
+    def given(self, stored: Given | None = None) -> Given:
+        files = self.train, self.evaluation, self.reading, self.settings.scale
+        return read_given(
+            *files, first_rows=self.pool, classes=self.settings.classes, stored=stored
+        )
+
+
+def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = None) -> Batch:
+    """A whole file, with its bad rows reported. Some row must be good."""
+    read = read_rows if cluster is None else partial(read_scattered, cluster)
+    batch = read(path, given.space, reading)
+    report_rejected(path, batch.rejected)
+    if not len(batch):
+        raise InputError(f"{shown(path)} has no {'usable ' * bool(batch.rejected)}rows")
+    return batch
+
+
+@dataclass(frozen=True)
+class PoolFile:
+    """A pool's rows on offer. An id is on offer once, at its first row."""
+
+    job: Job
+    batch: Batch
+    offered: Indices  # positions in the batch
+    notes: list[str]
+
+    @classmethod
+    def read(cls, job: Job, given: Given) -> Self:
+        batch = read_usable(job.pool, given, job.reading, job.cluster)
+        if job.settings.refit_every and not batch.has_labels:
+            raise InputError(
+                f"`refit_every` needs labels, and {shown(job.pool)} has no column "
+                f"{job.reading.label!r}"
+            )
+        offered = np.flatnonzero(batch.ids.cells.is_first_distinct().to_numpy())
+        check_budget(job.settings.budget, len(offered))
+        notes = list(given.notes)
+        if repeats := len(batch) - len(offered):
+            notes.append(f"pool rows left out for repeating an earlier id: {repeats:,}")
+        return cls(job, batch, offered, notes)
+
+    @property
+    def values(self) -> Values:
+        values = self.batch.values
+        if len(self.offered) == len(self.batch):
+            return values
+        return values.view(self.offered) if isinstance(values, Scattered) else values[self.offered]
+
+    def sample(self, most: int) -> Values:
+        """A uniform draw from the whole pool, asked for or not."""
+        drawn = np.random.default_rng(0).permutation(len(self.batch))[:most]
+        return self.batch.values[np.sort(drawn)]
+
+    def places(self, ids: Sequence[str]) -> dict[str, int]:
+        """The position in the batch of each of these ids that is on offer."""
+        found = self.batch.ids.cells.is_in(pl.Series(ids, dtype=pl.String).implode()).to_numpy()
+        return {self.batch.ids[at]: at for at in self.offered[found[self.offered]].tolist()}
+
+    def without(self, ids: Sequence[str]) -> Self:
+        if not (places := self.places(ids)):
+            return self
+        offered, budget = (
+            np.setdiff1d(self.offered, list(places.values())),
+            self.job.settings.budget,
+        )
+        if budget > len(offered):
+            raise InputError(f"`budget` is {budget:,}, but only {len(offered):,} rows are unasked")
+        note = f"pool rows left out for having been asked for: {len(places):,}"
+        return replace(self, offered=offered, notes=[*self.notes, note])
+
+    def source(self, at: int, values: Any) -> Source:
+        # The row's values are at hand, where the pool's may be on a cluster.
+        batch = replace(self.batch, values=cast(Values, {at: values}))
+        return Source(int(batch.rows[at]), features=batch.features(at), payload=batch.payload(at))
+
+    def told_apart(self, bought: Mapping[str, Mapping[str, Any]], round: int) -> Self:
+        """An id stands for the features that were `bought` under it. Other rows get a prefix.
+
+        A row that was bought with a prefix gets the same again, so that its label finds it.
+        """
+        batch, prefix, names = self.batch, f"round{round}-", defaultdict(list)
+        for id in bought:
+            for bare in {id, re.sub(r"^round\d+-", "", id)}:
+                names[bare].append(id)
+        places, known, reused = self.places(list(names)), {}, []
+        rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()
+        for (id, at), values in zip(places.items(), rows, strict=True):
+            cells = cells_of(self.source(at, values))
+            if same := [name for name in names[id] if same_features(bought[name], cells)]:
+                known[at] = same[0]
+            elif id in bought:
+                reused.append(at)
+        ids, notes = batch.ids.cells.clone(), list(self.notes)
+        if reused:
+            notes.append(
+                f"{len(reused):,} ids were bought with other features, so new rows that would "
+                f"share them get the prefix {prefix}"
+            )
+            are_row_numbers = (ids == pl.Series(batch.rows).cast(pl.String)).all()
+            ids = prefix + ids if are_row_numbers else ids.scatter(reused, prefix + ids[reused])
+        if known:
+            ids = ids.scatter(list(known), list(known.values()))
+        return replace(self, batch=replace(batch, ids=Texts(ids)), notes=notes)
+
+    def select(self, problem: Problem) -> Selection:
+        batch = self.batch
+        oracle = (lambda row: batch.label(int(self.offered[row]))) if batch.has_labels else None
+        with Stopwatch().running() as clock:
+            return select(problem, self.job.settings, oracle, self.job.progress, clock)
+
+    def purchases(self, selection: Selection) -> dict[str, Any]:
+        """The columns of `select --out`."""
+        positions = self.offered[selection.rows]
+        return {
+            "id": [self.batch.ids[position] for position in positions],
+            "predicted": [
+                None if label is None else as_text(label) for label in selection.predicted
+            ],
+            "gain": selection.gains,
+            "row": self.batch.rows[positions],
+            "label": [self.batch.label(position) for position in positions],
+        }
+
+    def write(
+        self, selection: Selection, classes: Sequence[str], known: dict[str, set[str]] | None = None
+    ) -> None:
+        """`known` has a state's labels. With no state and no kept column, it is a plain list."""
+        job, columns = self.job, self.purchases(selection)
+        payloads = [self.batch.payload(position) for position in self.offered[selection.rows]]
+        if known is None and not (job.reading.keep or job.reading.embed):
+            del columns["label"]
+            payloads = []
+        known = dict(known or {})
+        if "label" in columns and self.batch.has_labels and job.out.exists():
+            for position, id in enumerate(self.batch.ids):  # the pool's own labels are safe too
+                known[id] = {*known.get(id, ()), self.batch.label(position) or ""}
+        write_sheet(job.out, columns, payloads, known, classes, job.spreadsheet)
+
+    def summary(self, selection: Selection) -> dict[str, Any]:
+        """The object of `select --json`."""
+        reported = (
+            "seconds method stopped gain bound top_b_independence progressive_dominance "
+            "confidence evaluation_rows shift curve"
+        )
+        return {
+            **self.counts(len(selection.rows)),
+            **{name: getattr(selection, name) for name in reported.split()},
+            "notes": self.notes + selection.notes,
+        }
+
+    def counts(self, spent: int) -> dict[str, Any]:
+        return {
+            "seen": len(self.batch),
+            "spent": spent,
+            "budget": self.job.settings.budget,
+            "rejected": len(self.batch.rejected),
+        }
+
+
+def select_once(job: Job) -> dict[str, Any]:
+    pool, problem = _posed(job)
+    selection = pool.select(problem)
+    pool.write(selection, sorted(problem.classifier.classes))
+    return pool.summary(selection)
+
+
+def write_candidates(job: Job) -> dict[str, Any]:
+    """Write the kNN candidates as a pool of their own: ids and features, never labels."""
+    pool, problem = _posed(job)
+    job.progress(0, None, "Finding neighbours")
+    with (stopwatch := Stopwatch()).running():
+        rows, k = candidates(problem, job.settings)
+    batch, positions = pool.batch, pool.offered[rows]
+    records = [{job.reading.id or "id": batch.ids[at], **batch.features(at)} for at in positions]
+    columns = {name: [row[name] for row in records] for name in records[0]}
+    if job.reading.keep or job.reading.embed:
+        columns = with_payloads(columns, [batch.payload(at) for at in positions])
+    write_table(job.out, columns, bool(job.spreadsheet))  # it is read again, as a pool
+    found = {"seconds": stopwatch.seconds, "candidates": len(rows), "k": k, "notes": pool.notes}
+    return pool.counts(0) | found
+
+
+def _posed(job: Job) -> tuple[PoolFile, Problem]:
+    given = job.given()
+    pool = PoolFile.read(job, given)
+    classifier = start_classifier(given, job.settings)
+    return pool, Problem(classifier, given.train, given.labels, given.evaluation, pool.values)

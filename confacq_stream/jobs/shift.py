@@ -1,0 +1,102 @@
+"""The two-sample test, on files and state folders."""
+
+from dataclasses import asdict
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from confacq_stream._arrays import Points, Values
+from confacq_stream._errors import InputError
+from confacq_stream._progress import Progress
+from confacq_stream._settings import SpaceSettings
+from confacq_stream._text import folded, listed
+from confacq_stream.bias.mmd import shift_test
+from confacq_stream.bias.settings import ShiftSettings
+from confacq_stream.features.columns import locate
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.reading import read_training, read_values
+from confacq_stream.formats.tables.roles import find_roles, insist
+from confacq_stream.formats.tables.sources import open_table
+from confacq_stream.formats.tables.sources.table import Request
+from confacq_stream.jobs.selection_record import holds_ledger
+from confacq_stream.store.ledger.view import LedgerView
+
+# Columns of a list of purchases that describe the decision, not the sample.
+DECISION = ("predicted", "gain", "reason")
+
+
+def compare_tables(
+    first: Path,
+    second: Path,
+    options: TableOptions,
+    space_settings: SpaceSettings,
+    settings: ShiftSettings,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Test two files against each other. A state folder stands for its purchases."""
+    if is_state(second):
+        raise InputError(f"{second} is a state; only the first table may be a state folder")
+    if is_state(first):
+        with LedgerView.open(first) as ledger:
+            space, purchases = ledger.given().space, ledger.purchases()
+        rows = [purchase.values for purchase in purchases if len(purchase.values)]
+        values: Values = np.reshape(rows, (-1, space.value_width))
+        notes = []
+    else:
+        _refuse_other_columns(first, second, options)
+        table = read_training(first, options, space_settings.scale, labelled=False, beside=[second])
+        space, values, notes = table.space, table.values, table.notes
+    sides = [space.points(values), space.points(read_values(second, space, options))]
+    for path, side in zip((first, second), sides, strict=True):
+        if len(side) < 2:
+            raise InputError(f"{path} needs at least 2 rows to be compared, but has {len(side)}")
+    if space_settings.scale == "standard":
+        _standardise_together(sides, space)
+    test = shift_test(sides[0], sides[1], progress=progress, **settings.model_dump())
+    sizes = {"rows": [len(side) for side in sides], "features": len(space.columns)}
+    return asdict(test) | sizes | {"permutations": settings.permutations, "notes": notes}
+
+
+def is_state(path: Path) -> bool:
+    """A table may be a folder too, as Spark writes it."""
+    return path.is_dir() and (holds_ledger(path) or not any(path.rglob("*.parquet")))
+
+
+def _refuse_other_columns(first: Path, second: Path, options: TableOptions) -> None:
+    tables = [(path, feature_names(path, options)) for path in (first, second)]
+    for (path, names), (other, others) in (tables, tables[::-1]):
+        if names is None or others is None:
+            return
+        if None not in locate(DECISION, names) and None in locate(DECISION, others):
+            raise InputError(f"{path} lists purchases without features; give their state folder")
+        extra = [name for name, at in zip(names, locate(names, others), strict=True) if at is None]
+        if extra:
+            raise InputError(
+                f"{path} has columns that {other} lacks: {listed(extra)}; "
+                "leave them out with `ignore`, or name a label column with `label`"
+            )
+
+
+def feature_names(path: Path, options: TableOptions) -> list[str] | None:
+    request = Request(options)
+    with open_table(path, request) as table:
+        roles = find_roles(table, request)
+        names = [table.names[place] for place in roles.others]
+        # A label column is optional, but a mistyped one would be compared as a feature.
+        mistyped = get_close_matches(folded(options.label), [*map(folded, names)], cutoff=0.8)
+        if roles.label is None and mistyped and "label" in options.model_fields_set:
+            insist(table, options.label, "label")
+        return names if table.named and not table.sparse else None
+
+
+def _standardise_together(sides: list[Points], space: FeatureSpace) -> None:
+    """Scale by both samples' spread: permuting is fair only if neither is treated specially."""
+    widths = [len(column.categories) or 1 for column in space.plain]
+    is_number = np.repeat([column.kind == "number" for column in space.plain], widths)
+    for axis in np.flatnonzero(is_number):
+        spread = np.concatenate([side[:, axis] for side in sides], dtype=float).std()
+        for side in sides:
+            side[:, axis] /= spread or 1

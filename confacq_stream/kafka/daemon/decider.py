@@ -1,0 +1,193 @@
+"""Records in; purchases, requests and dead letters into the ledger. No network and no clock."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from confacq_stream._arrays import Values
+from confacq_stream._errors import InputError
+from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.wire.decoding import Decoded
+from confacq_stream.formats.wire.messages import Record, Request, read_label, request_message
+from confacq_stream.kafka.daemon.candidates import Report
+from confacq_stream.kafka.daemon.intake import Arrivals, Intake, MessageFormat
+from confacq_stream.kafka.daemon.progress import Progress
+from confacq_stream.kafka.settings import Partition, Topics
+from confacq_stream.records.purchase import Ids, Purchase, Samples
+from confacq_stream.store.folder import State
+from confacq_stream.store.ledger.records import Notice, Source
+
+Oracle = Callable[[str, Values], str | None]  # the label of the sample with this id and values
+
+
+def message_columns(reading: TableOptions) -> dict[str, str]:
+    """The fields of a flat message that are not features, for a state to keep fixed."""
+    return {"id": reading.id or "id", "label": reading.label}
+
+
+class Read(NamedTuple):
+    """A partition's records up to the offset `stop`, with any samples decoded."""
+
+    partition: Partition
+    records: Sequence[Record]
+    stop: int
+    decoded: Decoded | list[Report] | None
+
+
+@dataclass
+class _Wanted:
+    """The engine asks for a sample's id only once it means to buy it. This notes which."""
+
+    ids: Ids
+    positions: list[int] = field(default_factory=list)
+
+    def __getitem__(self, position: int, /) -> str:
+        self.positions.append(position)
+        return self.ids[position]
+
+
+class Decider:
+    """Drives the engine for the daemon, and again when a run is replayed from its topics.
+
+    A `silent` decider queues no messages. One with `workers` keeps them supplied with F.
+    """
+
+    def __init__(
+        self,
+        state: State,
+        topics: Topics,
+        silent: bool = False,
+        workers: bool = False,
+        form: MessageFormat | None = None,
+    ) -> None:
+        self.state, self.topics = state, topics
+        self.progress = Progress(state, topics, silent)
+        self.intake = Intake(self.progress, form or MessageFormat(), workers)
+        self._by_record = {topics.labels: self._answer, topics.requests: self._adopt}
+
+    def decode(self, partition: Partition, records: Sequence[Record], stop: int) -> Read:
+        """Touches neither the engine nor the ledger, so another thread may call it."""
+        has_samples = records and partition[0] not in self._by_record
+        return Read(partition, records, stop, self.intake.decode(records) if has_samples else None)
+
+    def take(self, partition: Partition, records: Sequence[Record], stop: int, now: float) -> None:
+        self.take_read(self.decode(partition, records, stop), now)
+
+    def take_read(self, read: Read, now: float) -> None:
+        """Take a partition's records up to the offset `stop`, and journal that they came next."""
+        clamped = False
+        if read.decoded is not None:
+            clamped = self._offer(self.intake.admit(read.decoded), now)
+        else:
+            for record in read.records:
+                self._by_record[record.topic](record)
+        self.progress.advance(read.partition, read.stop, now if clamped else None)
+        self.intake.publish()  # at once, as workers may be waiting
+
+    def offer(
+        self,
+        records: Sequence[Record],
+        now: float,
+        oracle: Oracle | None = None,
+        label_delay: int = 0,
+    ) -> bool:
+        """Offer samples to the engine. Returns whether any claimed a time later than `now`."""
+        return self._offer(self.intake.admit(self.intake.decode(records)), now, oracle, label_delay)
+
+    def _offer(
+        self,
+        arrivals: Iterable[Arrivals],
+        now: float,
+        oracle: Oracle | None = None,
+        label_delay: int = 0,
+    ) -> bool:
+        clamped = False
+        for samples, source_of, refused in arrivals:
+            for record, cause in refused:
+                self.progress.refuse(record, cause, "rejected")
+            # Time is a running maximum, so one wrong clock would end every period to come.
+            if samples.times is not None and (samples.times > now).any():
+                samples, clamped = replace(samples, times=samples.times.clip(max=now)), True
+            oracle_at = _by_position(oracle, samples) if oracle else None
+            offered = replace(samples, ids=(wanted := _Wanted(samples.ids)))
+            for position, purchase in self.state.engine.offer(offered, oracle_at, label_delay):
+                source = self.progress.checkpoint.sources[purchase.number] = source_of(position)
+                self._ask(purchase, source)
+            for position in wanted.positions:
+                self._tell_if_reused(samples, position, source_of)
+        return clamped
+
+    def _tell_if_reused(
+        self, samples: Samples, position: int, source_of: Callable[[int], Source]
+    ) -> None:
+        """An id is bought once, so other features under it are refused, and that must show."""
+        bought = self.state.engine.find(id := samples.ids[position])
+        if bought is not None and not same_values(bought.values, samples.values[position]):
+            source = source_of(position)
+            place = (source.topic or "", source.partition or 0), source.offset or 0
+            cause = f"the id {id!r} was bought with other features"
+            self.progress.count_refused(*place, cause, "reused_ids")
+
+    def ask_again(self, ids: Iterable[str]) -> int:
+        """Queue the requests for these ids once more, if still open. Returns how many are."""
+        found = [each for id in ids if (each := self.state.ledger.find(id))]
+        purchases = self.state.engine.purchases
+        open_ = [each for each in found if purchases[each[0].number].state == "pending"]
+        for purchase, source in sorted(open_, key=lambda each: each[0].number):
+            self._ask(purchase, source)
+        return len(open_)
+
+    def prepare(self, history: bool = False) -> Callable[[], list[Notice]]:
+        self.intake.publish()
+        return self.progress.prepare(history)
+
+    def commit(self, history: bool = False) -> list[Notice]:
+        with self.state.stopwatch.running():
+            return self.prepare(history)()
+
+    def _ask(self, purchase: Purchase, source: Source) -> None:
+        request = request_message(self.topics.requests, purchase, source.features, source.payload)
+        if self.state.engine.settings.per:  # it says which period paid, if the ledger is lost
+            paid = ("time", str(purchase.time).encode())
+            request = request._replace(headers=[*request.headers, paid])
+        self.progress.queue(request)
+
+    def _adopt(self, record: Record) -> None:
+        request = Request.model_validate_json(record.value or b"")
+        time = record.timestamp / 1000
+        with suppress(KeyError, TypeError, ValueError):
+            time = float(dict(record.headers)["time"])
+        purchase = self.state.engine.adopt(
+            request.id,
+            self.intake.values_of(request.features),
+            predicted=request.predicted or "",
+            # Any program may write to the topic, and estimates divide by the probability.
+            gain=request.gain if math.isfinite(request.gain) else 0.0,
+            probability=request.probability if 0 < request.probability <= 1 else 1.0,
+            time=time if math.isfinite(time) else None,
+            reason=request.reason,
+        )
+        if purchase is not None:
+            self.progress.checkpoint.counts["adopted"] += 1
+            source = Source(features=request.features, payload=request.payload)
+            self.progress.checkpoint.sources[purchase.number] = source
+
+    def _answer(self, record: Record) -> None:
+        progress, take = self.progress, self.state.answers.take
+        try:
+            said = read_label(record.value)
+            taken = take(progress.checkpoint, said.id, said.label, said.annotator, said.answered_at)
+        except InputError as error:
+            progress.refuse(record, str(error), "labels.rejected")
+            return
+        if taken.outcome == "unknown":
+            progress.refuse(record, f"unknown id: {said.id!r} was not bought", "labels.unknown")
+        else:
+            progress.checkpoint.counts[f"labels.{taken.outcome}"] += 1
+
+
+def _by_position(oracle: Oracle, samples: Samples) -> Callable[[int], str | None]:
+    return lambda position: oracle(samples.ids[position], samples.values[position])

@@ -1,0 +1,205 @@
+"""One set of clients, from taking the group until an outage or the stop.
+
+Fetching, deciding and checkpoints are three loops, and none waits for another unless it is ahead.
+"""
+
+import asyncio
+import threading
+import time
+from contextlib import AsyncExitStack
+from itertools import starmap
+from typing import NamedTuple
+
+from confacq_stream.kafka.claim import Claim, Found
+from confacq_stream.kafka.connections import (
+    Outage,
+    administrator,
+    consumer,
+    find_partitions,
+    producer,
+    reconnecting,
+)
+from confacq_stream.kafka.daemon import offsets
+from confacq_stream.kafka.daemon.decider import Decider, Read
+from confacq_stream.kafka.daemon.metrics import Metrics
+from confacq_stream.kafka.daemon.outbox import Page, next_page
+from confacq_stream.kafka.daemon.requests import Requests
+from confacq_stream.kafka.daemon.settings import DaemonSettings
+from confacq_stream.kafka.daemon.threads import Threads
+from confacq_stream.kafka.loops import Every, together
+from confacq_stream.kafka.reader import BATCH_RECORDS, Fetched, Reader, holdings
+from confacq_stream.kafka.sending import send_what_fits
+from confacq_stream.kafka.settings import KafkaSettings, Partition, named
+
+# In seconds. A commit with something to send does not wait for its turn.
+COMMIT_EVERY = 1.0
+PROBE_EVERY = 2.0
+PRUNE_EVERY = 300.0
+_MOST_UNCOMMITTED = 1000  # messages; beyond it, deciding waits for sending
+
+
+class Batch(NamedTuple):
+    reads: list[Read]
+    held: offsets.Holdings | None  # as probed after the fetch, every few seconds
+
+
+class Session:
+    def __init__(
+        self,
+        decider: Decider,
+        threads: Threads,
+        claim: Claim,
+        kafka: KafkaSettings,
+        settings: DaemonSettings,
+        metrics: Metrics,
+    ) -> None:
+        self._decider, self._progress, self._ledger = (
+            decider,
+            decider.progress,
+            decider.state.ledger,
+        )
+        self._threads, self._claim, self._metrics = threads, claim, metrics
+        self._kafka, self._settings = kafka, settings
+        self._batches: asyncio.Queue[Batch] = asyncio.Queue(1)
+        self._checkpoint_due, self._checkpoint_turn = asyncio.Event(), asyncio.Lock()
+        self._pruned: dict[Partition, int] = {}
+        self._prune_turn = Every(PRUNE_EVERY)
+
+    async def run(self, clients: AsyncExitStack, stop: threading.Event) -> None:
+        kafka, topics, workers = self._kafka, self._kafka.topics, self._settings.workers
+        inputs = {topics.candidates if workers else topics.samples, topics.labels}
+        outputs = set() if self._settings.dry_run else {topics.requests, topics.dead}
+        theirs = {topics.samples, topics.model} if workers else set()
+        admin = await clients.enter_async_context(administrator(kafka))
+        partitions = await find_partitions(admin, kafka, inputs | outputs | theirs)
+        self._inputs = [p for p in partitions if p.topic in inputs]
+        self._watched = [p for p in partitions if p.topic in {*inputs, topics.samples}]
+        self._writer = await clients.enter_async_context(producer(kafka))
+        self._source = await clients.enter_async_context(consumer(kafka))
+        found = await clients.enter_async_context(self._claim.held(admin, self._inputs))
+        asked = [p for p in partitions if p.topic == topics.requests]
+        self._requests = Requests(self._decider, self._threads, self._claim, kafka, asked)
+        await together(self._claim.keep(), self._work(found, stop))
+        await self._claim.renew(release=True)
+
+    async def _work(self, found: Found, stop: threading.Event) -> None:
+        # An older release's requests name no group. They are ours unless the topic may be shared.
+        unshared = self._settings.group is None and self._kafka.requests_topic is None
+        behind = await self._threads.engine(offsets.ahead, self._progress, found.offsets)
+        await self._requests.adopt(self._writer, found.reserved, unshared or bool(behind))
+        await self._threads.engine(self._align, found, await self._probe())
+        await self._checkpoint()
+        await self._claim.renew()  # from here on, a group with no offset has lost it
+        reader = Reader(self._source, {p: self._progress.positions[p] for p in self._inputs})
+        loops = (self._fetching(reader), self._deciding(stop), self._checkpointing())
+        await together(*loops, self._requests.watch())
+
+    async def _checkpoint(self) -> None:
+        """A crash at any step can repeat a message, but can neither lose nor invent one."""
+        threads, claim, ledger = self._threads, self._claim, self._ledger
+
+        def first_page() -> Page | None:
+            claim.offsets = ledger.offsets()
+            return next_page(ledger, self._kafka.topics, claim.group)
+
+        async with self._checkpoint_turn:
+            page = await threads.commit(then=first_page)
+            while page:
+                await claim.clear(page.ids)
+                stored: list[int] = []
+                try:
+                    await send_what_fits(
+                        self._writer, page.messages, self._kafka.topics.dead, stored.append
+                    )
+                finally:
+                    page = await threads.ledger(self._turn_page, page, stored)
+            claim.reserved = []
+
+    def _turn_page(self, page: Page, stored: list[int]) -> Page | None:
+        self._ledger.sent([page.numbers[place] for place in stored])
+        return next_page(self._ledger, self._kafka.topics, self._claim.group)
+
+    async def _checkpointing(self) -> None:
+        while await self._checkpoint_due.wait():
+            self._checkpoint_due.clear()
+            await self._checkpoint()
+
+    async def _fetching(self, reader: Reader) -> None:
+        probe_turn = Every(PROBE_EVERY)
+        while True:
+            fetched = await reader.fetch()
+            # Before the records are taken: after a pause, they may be another topic's.
+            held = self._unchanged(await self._probe()) if probe_turn.due() else None
+            await self._batches.put(Batch(await self._decoded(fetched) if fetched else [], held))
+            if sum(len(each.records) for each in fetched) < BATCH_RECORDS:
+                await self._batches.join()  # with no backlog, samples fetched ahead only grow old
+
+    async def _decoded(self, fetched: list[Fetched]) -> list[Read]:
+        """A schema registry that is down holds the records up, and loses none."""
+
+        async def attempt() -> list[Read]:
+            try:
+                return await asyncio.to_thread(list, starmap(self._decider.decode, fetched))
+            except Outage as outage:
+                await self._threads.note_outage(outage)
+                raise
+
+        return await reconnecting(attempt)
+
+    async def _deciding(self, stop: threading.Event) -> None:
+        commit_turn = Every(COMMIT_EVERY)
+        while not stop.is_set():
+            batch = await self._batches.get()
+            if batch.reads or batch.held:
+                await self._threads.engine(self._decide, batch)
+            self._batches.task_done()
+            waiting = self._progress.checkpoint
+            if len(waiting.messages) > _MOST_UNCOMMITTED:
+                await self._checkpoint()
+            elif waiting.messages or (self._progress.changed() and commit_turn.due()):
+                self._checkpoint_due.set()
+                await asyncio.sleep(0)  # so that its commit goes before the next batch
+            if batch.held and self._prune_turn.due():
+                await self._threads.ledger(self._prune, batch.held)
+        await self._checkpoint()
+
+    async def _probe(self) -> offsets.Holdings:
+        return await holdings(self._claim.member.client, self._watched, self._kafka.probe_timeout)
+
+    def _unchanged(self, held: offsets.Holdings) -> offsets.Holdings:
+        for partition, each in held.items():
+            if offsets.rewound(self._progress, partition, each):
+                raise Outage(f"{named(partition)} is no longer the one that was being read")
+        return held
+
+    def _align(self, found: Found, held: offsets.Holdings) -> None:
+        latest = self._settings.skips_backlog(self._decider.state.engine.settings)
+        offsets.check_group(self._progress, self._claim.group, found.offsets, held)
+        offsets.align(self._progress, held, latest, self._settings.workers)
+
+    def _decide(self, batch: Batch) -> None:
+        if batch.held and not self._metrics.connected:
+            topics = dict.fromkeys(topic for topic, _ in batch.held)
+            self._progress.notice("connected", f"reading {' and '.join(topics)}")
+        for read in batch.reads:
+            self._decider.take_read(read, time.time())
+            offsets.note_first_read(self._progress, read.partition, read.records)
+        if batch.held:
+            self._measure(batch.held)
+
+    def _measure(self, held: offsets.Holdings) -> None:
+        lag = {topic: 0 for topic, _ in held}
+        for partition, each in held.items():
+            lag[partition[0]] += max(0, each.end - self._progress.positions[partition])
+        self._progress.set_facts(lag=sum(lag.values()), outage=None, group=self._claim.group)
+        offsets.note_first_records(self._progress, held)
+        self._metrics.heard(lag)
+        if not lag[self._kafka.topics.labels]:  # or a lost request may have its answer waiting
+            self._requests.send_lost_again()
+
+    def _prune(self, held: offsets.Holdings) -> None:
+        starts: dict[Partition, int] = {p: held[p].start for p in self._inputs}
+        with self._ledger.transaction():
+            for (topic, partition), start in starts.items() - self._pruned.items():
+                self._ledger.prune_journal(topic, partition, start)
+        self._pruned = starts  # pruning reads the whole journal, and retention seldom moves

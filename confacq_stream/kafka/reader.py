@@ -1,0 +1,87 @@
+"""Reading partitions from offsets that are kept outside Kafka."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import NamedTuple
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from confacq_stream._errors import InputError
+from confacq_stream.formats.wire.messages import Record
+from confacq_stream.kafka.connections import bounded, consumer
+from confacq_stream.kafka.settings import KafkaSettings, Partition
+
+BATCH_RECORDS = 20_000
+POLL_MS = 100
+
+
+class Fetched(NamedTuple):
+    partition: Partition
+    records: Sequence[Record]
+    stop: int  # the offset to read next, past any transaction markers and aborted records
+
+
+class Held(NamedTuple):
+    """What a partition holds. `end` stops short of a transaction that is still open."""
+
+    start: int
+    end: int
+    first: tuple[int, int] | None  # the offset and timestamp of its first record
+
+
+async def holdings(
+    client: AIOKafkaConsumer, partitions: Sequence[Partition], seconds: float
+) -> dict[Partition, Held]:
+    async def ask() -> dict[Partition, Held]:
+        asked = [TopicPartition(*partition) for partition in partitions]
+        starts = await client.beginning_offsets(asked)
+        firsts = await client.offsets_for_times(dict.fromkeys(asked, 0))
+        ends = await client.end_offsets(asked)
+        return {p: Held(starts[p], ends[p], firsts[p] and tuple(firsts[p])) for p in asked}
+
+    return await bounded(ask(), seconds)
+
+
+class Reader:
+    """Hands out each record once, from the given offsets on."""
+
+    def __init__(self, client: AIOKafkaConsumer, offsets: Mapping[Partition, int]) -> None:
+        self._client = client
+        self.offsets = {TopicPartition(*partition): at for partition, at in offsets.items()}
+        client.assign(list(self.offsets))
+        for partition, offset in self.offsets.items():
+            client.seek(partition, offset)
+
+    async def fetch(self) -> list[Fetched]:
+        """What has come, oldest first."""
+        try:
+            getting = self._client.getmany(timeout_ms=POLL_MS, max_records=BATCH_RECORDS)
+            records = await bounded(getting)
+        except UnicodeDecodeError as error:
+            # aiokafka cannot get past it, and to skip its batch would lose the neighbours.
+            raise InputError(
+                f"a message has a header whose name, {error.object[:40]!r}, is not UTF-8 as Kafka "
+                "requires: mend its producer, and delete the records up to that one"
+            ) from None
+        fetched = []
+        for partition, start in self.offsets.items():
+            stop = self.offsets[partition] = await self._client.position(partition)
+            if stop > start:
+                fetched.append(Fetched(partition, records.get(partition, []), stop))
+        return sorted(fetched, key=lambda each: each.records[0].timestamp if each.records else 0)
+
+
+async def read_all(kafka: KafkaSettings, partitions: Sequence[Partition]) -> AsyncIterator[Record]:
+    """Every record that the partitions now hold."""
+    async with consumer(kafka) as client:
+        held = await holdings(client, partitions, kafka.probe_timeout)
+        reader = Reader(client, {partition: each.start for partition, each in held.items()})
+
+        async def more() -> list[Fetched]:
+            while not (fetched := await reader.fetch()):
+                pass
+            return fetched
+
+        while any(reader.offsets[partition] < each.end for partition, each in held.items()):
+            for fetched in await bounded(more(), kafka.request_timeout):
+                for record in fetched.records:
+                    yield record

@@ -1,0 +1,171 @@
+"""Schemas by id from a registry with Confluent's API, each asked for once."""
+
+import json
+import ssl
+import time
+from collections import Counter
+from collections.abc import Iterator
+from http.client import HTTPException
+from importlib.util import find_spec
+from itertools import chain
+from typing import Any, Self
+from urllib.error import HTTPError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
+from uuid import UUID
+
+from pydantic import BaseModel, ValidationError
+
+from confacq_stream._errors import InputError
+from confacq_stream.formats.wire.registry import Schema
+from confacq_stream.formats.wire.registry.framing import SchemaId
+from confacq_stream.kafka.connections import Outage
+from confacq_stream.kafka.registry.settings import RegistrySettings
+
+CALL_SECONDS = 5.0
+# Ids that the registry lacks are rationed, so that a flood of junk does not become one of calls.
+MISSES_PER_BATCH = 4
+MISSES_PER_SECOND = 10
+_ABSENT_SECONDS = 5.0  # short, since an id that is junk now may be the next one registered
+_NO_SUCH = (40401, 40402, 40403)  # subject, version and schema
+_MOST_BYTES = 2**24
+_DEEPEST_REFERENCE = 32
+
+
+class _Reference(BaseModel):
+    name: str
+    subject: str
+    version: int
+
+
+class _Entry(BaseModel):
+    schemaType: str | None = None  # left out for Avro
+    references: list[_Reference] | None = None
+
+
+class _Absent(Exception):
+    """The registry itself says that it has no such thing."""
+
+
+class Registry:
+    """Only the registry's own word costs a sample. Any other failure is an `Outage`."""
+
+    def __init__(self, settings: RegistrySettings) -> None:
+        if not all(map(find_spec, ("fastavro", "grpc_tools"))):
+            raise InputError(
+                "`schema_registry` needs the registry extra: in confacq's folder, run "
+                'pip install ".[registry]"'
+            )
+        settings.authorization()  # a missing password should not wait for the first sample
+        self._settings, self._tls = settings, settings.tls_context()
+        self._url = (settings.schema_registry or "").rstrip("/")
+        self._known: dict[str, Schema] = {}  # by path
+        self._highest = 0  # of the ids found
+        self._absent: dict[SchemaId, tuple[float, str]] = {}  # until when, and the cause
+        self._next_miss = 0.0
+
+    @classmethod
+    def at(cls, settings: RegistrySettings) -> Self | None:
+        return cls(settings) if settings.schema_registry else None
+
+    def fetch(self, wanted: Counter[SchemaId]) -> dict[SchemaId, Schema | str]:
+        now = time.monotonic()
+        self._absent = {id: each for id, each in self._absent.items() if each[0] > now}
+        found: dict[SchemaId, Schema | str] = {}
+        for id in wanted:
+            if id in self._absent or _path(id) in self._known:
+                found[id] = self._known.get(_path(id)) or self._absent[id][1]
+            elif isinstance(id, int) and id >= 2**31:
+                found[id] = f"unknown schema id {id}: a registry's ids are smaller"
+        misses = 0
+        for id in self._likeliest_first(Counter({i: wanted[i] for i in wanted if i not in found})):
+            if misses < MISSES_PER_BATCH:
+                found[id] = self._ask(id)
+                misses += id in self._absent
+            else:
+                found[id] = f"unknown schema id {id}: one of too many to ask the registry about"
+        return found
+
+    def _likeliest_first(self, wanted: Counter[SchemaId]) -> Iterator[SchemaId]:
+        """A real new schema is used by many messages, or is numbered just after the known ones."""
+
+        def distance(id: SchemaId) -> float:
+            return 2**32 if isinstance(id, UUID) else abs(id - self._highest - 0.75)
+
+        commonest = (id for id, _ in wanted.most_common())
+        pairs = zip(sorted(wanted, key=distance), commonest, strict=True)
+        return iter(dict.fromkeys(chain.from_iterable(pairs)))
+
+    def _ask(self, id: SchemaId) -> Schema | str:
+        time.sleep(max(0.0, self._next_miss - time.monotonic()))
+        try:
+            schema = self._schema(_path(id), depth=0)
+        except _Absent as absent:
+            now, cause = time.monotonic(), f"unknown schema id {id}: {absent}"
+            self._next_miss = now + 1 / MISSES_PER_SECOND
+            self._absent[id] = (now + _ABSENT_SECONDS, cause)
+            return cause
+        if isinstance(id, int):
+            self._highest = max(self._highest, id)
+        return schema
+
+    def _schema(self, path: str, depth: int) -> Schema:
+        if depth > _DEEPEST_REFERENCE:
+            raise _Absent("its references go round in a circle")
+        if path not in self._known:
+            answer = self._get(path)
+            try:
+                entry, text = _Entry.model_validate(answer), str(answer["schema"])
+            except (ValidationError, KeyError):
+                raise Outage(f"{self._url} does not answer as a schema registry does") from None
+            references = tuple(
+                (each.name, self._schema(_version_path(each), depth + 1))
+                for each in entry.references or ()
+            )
+            self._known[path] = Schema(entry.schemaType or "AVRO", text, references)
+        return self._known[path]
+
+    def _get(self, path: str) -> Any:
+        request = Request(f"{self._url}/{path}", headers={"Accept": "application/json"})
+        if authorization := self._settings.authorization():  # read anew, as tokens are rotated
+            request.add_unredirected_header("Authorization", authorization)
+        try:
+            try:
+                with urlopen(request, timeout=CALL_SECONDS, context=self._tls) as response:
+                    return _parsed(response.read(_MOST_BYTES))
+            except HTTPError as error:
+                with error:
+                    status, answer = error.code, _parsed(error.read(_MOST_BYTES))
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                raise InputError(f"cannot trust {self._url}; give `registry_ca`: {cause}") from None
+            raise Outage(f"cannot reach the schema registry at {self._url}: {cause}") from None
+        if status in (401, 403):
+            raise InputError(
+                f"the schema registry at {self._url} refused access ({status}): check "
+                "`registry_username`, and CONFACQ_REGISTRY_PASSWORD or `registry_password_file`"
+            )
+        # A proxy or a wrong URL gives 404 too. An older registry has no path for GUIDs at all.
+        code = answer.get("error_code")
+        if status == 404 and (code in _NO_SUCH or ("guids" in path and code is not None)):
+            raise _Absent(f"the registry has no {path}")
+        hint = "; is that its whole URL?" if status == 404 else ""
+        raise Outage(f"the schema registry at {self._url} answered {status} for {path}{hint}")
+
+
+def _path(id: SchemaId) -> str:
+    return f"schemas/guids/{id}" if isinstance(id, UUID) else f"schemas/ids/{id}"
+
+
+def _version_path(reference: _Reference) -> str:
+    subject = quote(reference.subject, safe="")
+    return f"subjects/{subject}/versions/{reference.version}?deleted=true"
+
+
+def _parsed(content: bytes) -> dict[str, Any]:
+    try:
+        answer = json.loads(content)
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) else {}

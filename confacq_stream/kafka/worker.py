@@ -1,0 +1,232 @@
+"""A screen worker: score the samples topic with the decider's F and forward the few that matter.
+
+It keeps nothing. Whatever it repeats after a crash or a rebalance, the decider drops by offset.
+"""
+
+import asyncio
+import logging
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.abc import ConsumerRebalanceListener
+
+from confacq_stream._errors import InputError
+from confacq_stream.formats.wire.decoding import SampleDecoder
+from confacq_stream.formats.wire.messages import Record, dead_letter
+from confacq_stream.formats.wire.regressor_file import Exported
+from confacq_stream.formats.wire.workers import (
+    MAX_BATCH_RECORDS,
+    CandidateBatch,
+    WorkerConfig,
+    read_config,
+    screen_records,
+)
+from confacq_stream.kafka.connections import (
+    bounded,
+    consumer,
+    ensure_topics,
+    producer,
+    reconnecting,
+)
+from confacq_stream.kafka.loops import Every, until_stopped
+from confacq_stream.kafka.registry.client import Registry
+from confacq_stream.kafka.sending import send, send_what_fits
+from confacq_stream.kafka.settings import KafkaSettings
+
+_POLL_MS = 50
+_TEXTS_AT_ONCE = 256  # about a second's embedding, so that a new F or a stop does not wait long
+_COMMIT_SECONDS = 1.0
+_DRAIN_SECONDS = 2.0
+# The least that brokers allow by default: a killed worker's partitions wait this long.
+_SESSION_MS = 6000
+# The decider pays by the batch, so the broker gathers records until one of these is reached.
+FETCH_BYTES = 2**19
+FETCH_WAIT_MS = 100
+
+log = logging.getLogger(__name__)
+
+
+class Tools(NamedTuple):
+    """What a worker is given by its own flags. It learns the rest from the decider."""
+
+    registry: Registry | None = None  # never taken from a topic, as credentials are sent to it
+    embedder: str | None = None  # if the decider's has another name or folder here
+
+    def decoder(self, exported: Exported, config: WorkerConfig) -> SampleDecoder:
+        if config.framed and self.registry is None:
+            raise InputError("the decider reads samples through a registry: give `schema_registry`")
+        space = exported.embedding_with(self.embedder).space
+        return SampleDecoder(space, config.layout, self.registry if config.framed else None)
+
+
+async def run_worker(
+    kafka: KafkaSettings, group: str, stop: threading.Event, tools: Tools | None = None
+) -> Counter[str]:
+    """Work through any outage until `stop` is set. Returns counts of what this worker did."""
+    counts = Counter(seen=0, forwarded=0, rejected=0)
+    working = reconnecting(lambda: _session(kafka, group, counts, stop, tools or Tools()))
+    await until_stopped(working, stop, lambda: _DRAIN_SECONDS)
+    return counts
+
+
+async def _session(
+    kafka: KafkaSettings, group: str, counts: Counter[str], stop: threading.Event, tools: Tools
+) -> None:
+    topics = kafka.topics
+    found = await ensure_topics(kafka, (topics.model, topics.candidates, topics.dead))
+    async with consumer(kafka, auto_offset_reset="earliest") as models, producer(kafka) as writer:
+        partitions = [partition for partition in found if partition.topic == topics.model]
+        models.assign(partitions)
+        for partition, end in (await bounded(models.end_offsets(partitions))).items():
+            models.seek(partition, max(0, end - 1))
+        log.info("waiting for a regressor on %s, from confacq run --workers", topics.model)
+        while not (first := await _latest_config(models, 4 * _POLL_MS)):
+            if stop.is_set():
+                return
+        # Kernels compile on first use, which must not hold up the group's heartbeats.
+        space, screen = tools.decoder(*first).space, first[0].screen
+        screen.forward(space.points(np.zeros((1, space.value_width))), np.zeros(1, np.int64), 0)
+        if space.embedder:  # as must its download
+            space.embedder.embed([""])
+        options = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": _SESSION_MS // 12}
+        options |= {"fetch_min_bytes": FETCH_BYTES, "fetch_max_wait_ms": FETCH_WAIT_MS}
+        async with consumer(kafka, group_id=group, **options) as reader:
+            await _Worker(kafka, reader, writer, counts, tools, *first).work(models, stop)
+
+
+async def _latest_config(
+    models: AIOKafkaConsumer, wait_ms: int
+) -> tuple[Exported, WorkerConfig] | None:
+    for records in (await bounded(models.getmany(timeout_ms=wait_ms))).values():
+        for record in reversed(records):
+            try:
+                return read_config(record.value)
+            except InputError as error:
+                log.warning("ignored offset %d of %s: %s", record.offset, record.topic, error)
+    return None
+
+
+class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        reader: AIOKafkaConsumer,
+        writer: AIOKafkaProducer,
+        counts: Counter[str],
+        tools: Tools,
+        exported: Exported,
+        config: WorkerConfig,
+    ) -> None:
+        self._topics, self._counts, self._tools = kafka.topics, counts, tools
+        self._reader, self._writer = reader, writer
+        self._next: dict[TopicPartition, int] = {}  # where each partition's next batch starts
+        self._unplaced: set[TopicPartition] = set()
+        self._config, self._rewound = config, False
+        self._exported, self._decoder = exported, tools.decoder(exported, config)
+        self._obey(exported, config)
+
+    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        self._next, self._unplaced = {}, set()
+
+    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self._unplaced = set(assigned)
+        self._reader.pause(*assigned)
+        for partition in assigned:
+            self._reader.seek(partition, self._covered(partition))
+        numbers = sorted(partition.partition for partition in assigned)
+        log.info("screening partitions %s of %s", numbers, self._topics.samples)
+
+    async def work(self, models: AIOKafkaConsumer, stop: threading.Event) -> None:
+        self._reader.subscribe([self._topics.samples], listener=self)
+        commit_turn = Every(_COMMIT_SECONDS)
+        while not stop.is_set():
+            held_up = bool(self._next) and not self._steer()
+            if latest := await _latest_config(models, _POLL_MS * held_up):
+                self._obey(*latest)
+            await bounded(self._place())
+            if self._steer() or not self._next:
+                most = _TEXTS_AT_ONCE if self._exported.space.embedded else MAX_BATCH_RECORDS
+                most = min(most, self._config.lead // 2 + 1)
+                fetched = await bounded(self._reader.getmany(timeout_ms=_POLL_MS, max_records=most))
+                for partition, records in fetched.items():
+                    await self._screen(partition, records)
+            if commit_turn.due():
+                await bounded(self._commit())
+        await bounded(self._commit())
+
+    def _obey(self, exported: Exported, config: WorkerConfig) -> None:
+        if config.topic != self._topics.samples:
+            raise InputError(f"the decider wants {config.topic!r} forwarded: give `samples_topic`")
+        if config.epoch != self._config.epoch:
+            self._unplaced |= set(self._next)
+            self._next, self._rewound = {}, True
+        before = (self._config.layout, self._config.framed, self._exported.space.to_plain())
+        if before != (config.layout, config.framed, exported.space.to_plain()):
+            self._decoder = self._tools.decoder(exported, config)
+        self._exported, self._config = exported, config
+
+    def _covered(self, partition: TopicPartition) -> int:
+        return self._config.covered.get(partition.partition, 0)
+
+    async def _place(self) -> None:
+        """Choose where to start in partitions that are new to us, or that the decider recalled."""
+        unplaced = self._unplaced
+        if not unplaced:
+            return
+        beginnings = await self._reader.beginning_offsets(list(unplaced))
+        starts = {}
+        for partition, beginning in beginnings.items():
+            # The group's offset saves work and repeated dead letters, but it may be stale.
+            committed = None if self._rewound else await self._reader.committed(partition)
+            start = max(self._covered(partition), committed or 0)
+            starts[partition] = max(start, beginning)
+            # Even an empty batch lets the decider notice a gap, and recall us.
+            span = (partition.topic, partition.partition, start, starts[partition])
+            opening = CandidateBatch.of(*span, self._exported.screen, lost=beginning > start)
+            await send(self._writer, [opening.message(self._topics.candidates)])
+        if unplaced is self._unplaced and unplaced <= self._reader.assignment():
+            for partition, start in starts.items():
+                self._reader.seek(partition, start)
+            self._next, self._unplaced, self._rewound = starts, set(), False
+
+    def _steer(self) -> bool:
+        """Pause the partitions that are too far ahead of the decider. Says whether any is not."""
+        going = False
+        for partition in self._reader.assignment() & self._next.keys():
+            ahead = self._next[partition] - self._covered(partition)
+            if ahead < 0:
+                self._next[partition] = self._covered(partition)
+                self._reader.seek(partition, self._next[partition])
+            if ahead < self._config.lead:
+                self._reader.resume(partition)
+                going = True
+            else:
+                self._reader.pause(partition)
+        return going
+
+    async def _screen(self, partition: TopicPartition, records: Sequence[Record]) -> None:
+        positions = self._next  # a rebalance while we send replaces it
+        if partition not in positions:
+            return
+        scoring = (self._exported, self._decoder, self._topics.candidates)
+        batches = screen_records(records, positions[partition], *scoring)
+        # Off the loop, so that heartbeats go on while texts are embedded or a registry is awaited.
+        for batch, message, refused in await asyncio.to_thread(list, batches):
+            # Dead letters first: once the decider has counted them, they are never read again.
+            letters = [dead_letter(self._topics.dead, *refusal) for refusal in refused]
+            for messages in (letters, [message]):
+                await send_what_fits(self._writer, messages, self._topics.dead)
+            positions[partition] = batch.stop
+            self._counts["seen"] += sum(stop - first for first, stop in batch.samples)
+            self._counts["forwarded"] += len(batch.forwarded)
+            self._counts["rejected"] += len(refused)
+
+    async def _commit(self) -> None:
+        with suppress(errors.CommitFailedError, errors.IllegalStateError):  # during a rebalance
+            if self._next:
+                await self._reader.commit(dict(self._next))

@@ -1,0 +1,157 @@
+"""Keeps a Label Studio project in step with a queue of requests.
+
+The bridge stores nothing. The project itself says which requests are tasks already, and a reply
+that is given twice changes nothing, so the bridge can be killed at any moment.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from http import HTTPStatus
+from typing import Any
+
+from confacq_stream._errors import InputError
+from confacq_stream.labellers.project import ID, PAGE, SOURCE, Project, Task
+from confacq_stream.labellers.queue import Question, Queue, Reply
+from confacq_stream.labellers.server import Refusal, Server
+from confacq_stream.labellers.settings import BridgeSettings
+from confacq_stream.store.ledger.lock import Busy
+
+log = logging.getLogger(__name__)
+
+_OVERLAP = timedelta(seconds=60)  # a change shows a while after the time that it is stamped with
+_SETTLING = 2.0  # seconds for the server to finish an import whose sender has died
+_HOPELESS = 10  # tasks refused before any is taken
+
+
+class Bridge:
+    def __init__(self, queue: Queue, settings: BridgeSettings) -> None:
+        self._queue, self._settings = queue, settings
+        self._server = Server(settings)
+        self._project: Project | None = None
+        self._tasks: dict[str, int] = {}  # Label Studio's number for each request
+        self._asked: set[str] = set()
+        self._delivered: set[Reply] = set()
+        self._read_at: datetime | None = None
+        self._settled = False
+        self._counts = Counter[str]()
+
+    def run(self) -> dict[str, Any]:
+        """Until interrupted. Once the server has been reached, an outage is waited out."""
+        self._server.call("GET", "/api/current-user/whoami")
+        with suppress(KeyboardInterrupt):
+            if self._settings.once:
+                self.step()
+            else:
+                self._follow()
+        totals = {name: self._counts[name] for name in ("sent", "answers", "refused")}
+        project = self._project
+        return {"project": project and project.url, "tasks": len(self._tasks), **totals}
+
+    def step(self) -> None:
+        project = self._project = self._open_project()
+        if project is None:
+            return
+        self._take_answers(project)
+        questions = self._queue.questions(self._asked)
+        while questions and not self._settled:
+            known = len(self._tasks)
+            time.sleep(_SETTLING)
+            self._take_answers(project)
+            self._settled = len(self._tasks) == known
+        if questions := [each for each in questions if each.id not in self._asked]:
+            before = self._counts["sent"]
+            for start in range(0, len(questions), PAGE):
+                self._ask(project, questions[start : start + PAGE])
+            log.info("Sent %d tasks to %s.", self._counts["sent"] - before, project.url)
+            self._take_answers(project)
+
+    def _follow(self) -> None:
+        trouble = None
+        while True:
+            try:
+                self.step()
+                if trouble:
+                    log.info("The bridge is working again.")
+                trouble = None
+            except (ConnectionError, Busy) as error:
+                self._settled = False  # the call that failed may yet take effect
+                if str(error) != trouble:
+                    log.warning("Waiting: %s", error)
+                trouble = str(error)
+            time.sleep(self._settings.every)
+
+    def _open_project(self) -> Project | None:
+        """Read at each step, since people may add a class to its setup."""
+        server, queue, settings = self._server, self._queue, self._settings
+        if (source := queue.key()) is None:
+            return None
+        if self._project is not None:
+            if source != self._project.source:
+                raise InputError(f"{queue.name} has been started afresh: start the bridge again")
+            return Project(server, self._project.number, source)
+        if settings.project is not None:
+            project = Project(server, settings.project, source)
+        else:
+            classes = sorted({*queue.classes(), *settings.classes})
+            project = Project.find(server, source) or Project.create(
+                server, source, queue.name, classes, settings.annotators
+            )
+        log.info("The project is at %s.", project.url)
+        return project
+
+    def _take_answers(self, project: Project) -> None:
+        started = self._server.time
+        tasks = list(project.tasks(self._read_at and self._read_at - _OVERLAP))
+        for task in tasks:
+            self._note(project, task)
+        replies = {reply for task in tasks for reply in project.replies(task)} - self._delivered
+        if replies:
+            receipt = self._queue.answer(sorted(replies, key=_in_order))
+            for reply, cause in receipt.refused.items():
+                log.warning("Task %d stays open: %s", self._tasks[reply.id], cause)
+            for warning in receipt.warnings:
+                log.warning("Warning: %s", warning)
+            outcomes = receipt.outcomes
+            if news := outcomes.total() - outcomes["repeated"] - outcomes["stale"]:
+                log.info("Took %d answers.", news)
+            self._counts.update(answers=news, refused=len(receipt.refused))
+            self._delivered |= replies
+        self._read_at = started
+
+    def _note(self, project: Project, task: Task) -> None:
+        id = str(task.data[ID])
+        self._asked.add(id)
+        first = self._tasks[id] = min(task.id, self._tasks.get(id, task.id))
+        # An import cannot be made conditional, so two bridges at once can each add a task.
+        if task.id != first and SOURCE in task.data and not (task.annotations or task.drafts):
+            log.warning("Deleting task %d, an untouched copy of task %d.", task.id, first)
+            with suppress(Refusal):  # the other bridge was quicker
+                project.delete(task)
+
+    def _ask(self, project: Project, questions: Sequence[Question]) -> None:
+        try:
+            project.add(questions)
+            self._counts["sent"] += len(questions)
+        except Refusal as refusal:
+            if refusal.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
+                raise
+            if len(questions) > 1:  # none was added, and one bad task must not hold up the rest
+                self._ask(project, questions[: len(questions) // 2])
+                self._ask(project, questions[len(questions) // 2 :])
+                return
+            self._counts["refused"] += 1
+            log.warning("No task could be made for %r: %s", questions[0].id, refusal)
+            if self._counts["refused"] >= _HOPELESS and not (self._tasks or self._counts["sent"]):
+                raise InputError(
+                    f"{project.url} takes none of these tasks. Its labelling setup may name only "
+                    "$confacq_text, $features and the columns that were named with --keep"
+                ) from None
+        self._asked.update(question.id for question in questions)
+
+
+def _in_order(reply: Reply) -> tuple[float, str, str]:
+    return reply.answered_at, reply.id, reply.annotator

@@ -1,0 +1,20 @@
+"""Buying by lot: every score ties, and the budget manager breaks ties at random."""
+
+import numpy as np
+
+from confacq_stream._arrays import Points, Values, filled
+from confacq_stream.policies.base import Policy, Rated
+from confacq_stream.records.purchase import Purchase
+
+
+class Random(Policy):
+    aim = "at random"
+    fair = True
+    uses_influence = False
+
+    def rate(self, values: Values, points: Points) -> Rated:
+        return Rated(filled(len(values), -1, np.int32), np.zeros(len(values)))
+
+    @classmethod
+    def explain(cls, purchase: Purchase) -> str:
+        return "It was bought by lot, under the random policy."

@@ -1,0 +1,176 @@
+"""What a selection starts from, and the rounds that it is played in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from confacq_stream._arrays import Codes, Indices, Points, Values
+from confacq_stream._errors import InputError
+from confacq_stream._progress import Progress, no_progress
+from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
+from confacq_stream.learning.classifier import Classifier
+from confacq_stream.policies.accuracy import Accuracy
+from confacq_stream.policies.base import Known, Policy
+from confacq_stream.pool.cluster import ClusterPool, Scattered
+from confacq_stream.pool.copies import fingerprints, originals
+from confacq_stream.pool.methods import BY_LOT
+from confacq_stream.pool.pool import Pool, Pricing
+from confacq_stream.pool.rounds import Round
+from confacq_stream.pool.settings import SelectSettings
+
+# Unless the CIP is what is bought, a sample of a larger pool stands in for E, as a window would.
+FEWEST_SAMPLED, _SAMPLED_PER_LABEL = 8000, 8
+_FEWEST_SAMPLED_COLD = 2000  # at first every row of the pool is inside every radius
+_FEWEST_REFERENCE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The paper's (M, T, E, D). Without `evaluation`, the pool stands in for E."""
+
+    classifier: Classifier
+    train: Values
+    train_labels: Sequence[Any]
+    evaluation: Values | None
+    pool: Values
+    pending: Values | None = None  # bought earlier and still unlabelled: in T, but not learnt from
+
+    def __post_init__(self) -> None:
+        if not len(self.pool):
+            raise InputError("the pool has no rows")
+        if self.evaluation is not None and not len(self.evaluation):
+            raise InputError("the evaluation set has no rows")
+
+    def labelled(self, rows: Indices, labels: Sequence[Any]) -> tuple[Values, list[Any]]:
+        """The training rows, followed by those of these pool rows that have a label."""
+        known = [place for place, label in enumerate(labels) if label is not None]
+        values = np.vstack([self.train, self.pool[rows[known]]]) if known else self.train
+        return values, [*self.train_labels, *(labels[place] for place in known)]
+
+    def refit(self, rows: Indices, labels: Sequence[Any]) -> None:
+        """Change the classifier, or raise whatever the user's model does."""
+        values, labels = self.labelled(rows, labels)
+        for label in labels[len(self.train) :]:
+            self.classifier.code(label)
+        self.classifier.refit(values, labels)
+
+
+class Rounds:
+    """Sets each round up under the classifier as it then is."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        settings: SelectSettings,
+        policy: Policy,
+        progress: Progress = no_progress,
+    ) -> None:
+        self._problem, self._settings, self._progress = problem, settings, progress
+        self._chosen, self._rng = policy, np.random.default_rng(settings.seed)
+        self._coverage = Accuracy(problem.classifier)
+        self.notes: list[str] = []
+        waiting = [] if problem.pending is None else [problem.pending]
+        self._held = np.vstack([problem.train, *waiting]) if waiting else problem.train
+        self._held_points = problem.classifier.space.points(self._held)
+        self._sample = self._sampled()
+        self._cap = self._radius_cap()
+        self.pool = self._rated(problem.train, problem.train_labels)
+        self.distinct = originals(self.pool.fingerprints(), fingerprints(self._held_points))
+        if copies := len(self.pool) - len(self.distinct):
+            self.notes.append(
+                f"pool rows that are copies of other rows, so not worth buying: {copies:,}"
+            )
+        self.offered = np.arange(len(self.pool)) if settings.method in BY_LOT else self.distinct
+
+    @property
+    def policy(self) -> Policy:
+        """Until two classes are known there is nothing to be unsure of, so coverage leads."""
+        keeps_lead = self._problem.classifier.ready or self._chosen.fair
+        return self._chosen if keeps_lead else self._coverage
+
+    def first(self) -> Round:
+        return self._round(self.offered, self.offered[:0])
+
+    def after_refit(self, bought: Indices, labels: Sequence[Any]) -> tuple[Round, Indices]:
+        """The next round, with the purchases in T, and the rows that it offers."""
+        self._chosen.on_refit()
+        self.pool = self._rated(*self._problem.labelled(bought, labels))
+        rows = np.setdiff1d(self.offered, bought, assume_unique=True)
+        return self._round(rows, bought), rows
+
+    def evaluation_rows(self) -> tuple[Points, Codes]:
+        given, classifier = self._problem.evaluation, self._problem.classifier
+        if given is not None:
+            return classifier.space.points(given), classifier.predict(given)
+        rows = self.pool if self._sample is None else self.pool.subset(self._sample)
+        return np.asarray(rows.points), rows.labels
+
+    def _sampled(self) -> Indices | None:
+        fewest = FEWEST_SAMPLED if self._problem.classifier.ready else _FEWEST_SAMPLED_COLD
+        size = max(fewest, _SAMPLED_PER_LABEL * (len(self._held) + self._settings.budget))
+        count = len(self._problem.pool)
+        if self._problem.evaluation is not None or count <= size or Pricing(self.policy).sums_cips:
+            return None
+        # A stream of its own, like the monitor's.
+        return np.sort(np.random.default_rng([self._settings.seed, 2]).choice(count, size, False))
+
+    def _radius_cap(self) -> float:
+        """With next to no training rows, the pool says how far is far."""
+        problem = self._problem
+        reference = self._held_points[: len(problem.train)]
+        if len(reference) < (1 if problem.classifier.ready else _FEWEST_REFERENCE_ROWS):
+            some = np.arange(0, len(problem.pool), 1 + len(problem.pool) // FEWEST_SAMPLED)
+            reference = np.vstack([reference, problem.classifier.space.points(problem.pool[some])])
+        return radius_cap(reference)
+
+    def _rated(self, values: Values, labels: Sequence[Any]) -> Pool:
+        problem, policy = self._problem, self.policy
+        self._progress(0, 2, "Predicting labels")
+        if policy.uses_doubt:
+            codes = np.array([*map(problem.classifier.code, labels)], np.int32)
+            policy.know(Known(problem.classifier.space.points(values), codes, self._cap))
+        pool = (ClusterPool if isinstance(problem.pool, Scattered) else Pool).rated(
+            problem.pool, policy
+        )
+        if problem.evaluation is None:
+            rows = np.arange(len(pool)) if self._sample is None else self._sample
+            pool.own[rows] = np.arange(len(rows))
+        return pool
+
+    def _round(self, rows: Indices, bought: Indices) -> Round:
+        self._progress(1, 2, "Measuring confidence")
+        train, train_labels = self._held_points, self._problem.classifier.predict(self._held)
+        evaluation = EvaluationSet(*self.evaluation_rows(), train, train_labels, self._cap)
+        if len(bought):
+            joined = self.pool.subset(bought)
+            points = np.asarray(joined.points)
+            for point, label, own in zip(points, joined.labels, joined.own, strict=True):
+                evaluation.add(point, int(label), int(own))
+            train, train_labels = np.vstack([train, points]), np.append(train_labels, joined.labels)
+        pricing = self._pricing(evaluation)
+        pricing.cover(self.pool.own[bought])
+        return Round(
+            self._settings,
+            pricing,
+            min(len(rows), self._settings.budget - len(bought)),
+            train,
+            train_labels,
+            evaluation,
+            self.pool if len(rows) == len(self.pool) else self.pool.subset(rows),
+            self._rng,
+            self._progress,
+            self.notes,
+        )
+
+    def _pricing(self, evaluation: EvaluationSet) -> Pricing:
+        policy, given = self.policy, self._problem.evaluation
+        if not policy.uses_doubt:
+            return Pricing(policy)
+        if given is None:
+            doubts = self.pool.factors[self.pool.own >= 0]
+        else:
+            doubts = policy.rate(given, evaluation.points).factors
+        nearest = np.minimum(evaluation.same_radius, evaluation.other_radius)
+        return Pricing(policy, policy.weigh(doubts, nearest))

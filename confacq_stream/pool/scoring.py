@@ -1,0 +1,91 @@
+"""Row by row: the paper's confidence, and the chance that the prediction is right."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from confacq_stream._arrays import Codes, Floats, Values
+from confacq_stream._errors import InputError
+from confacq_stream.estimates.cases import Fitted
+from confacq_stream.estimates.chance import NEAREST, Chance
+from confacq_stream.estimates.fair import fair_rows
+from confacq_stream.estimates.folds import coded, fair_cases
+from confacq_stream.estimates.signals import Labelled, signals, true_codes
+from confacq_stream.estimates.wording import left_out
+from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
+from confacq_stream.learning.classifier import Classifier
+
+FEWEST_LABELLED = 20
+# Beside labelled rows like those being scored, the folds count as this many.
+_WORTH_OF_FOLDS = 30
+
+
+class Scorer:
+    """`train` are the labelled rows that radii are measured to."""
+
+    def __init__(
+        self, classifier: Classifier, train: Values, labels: Sequence[Any], seed: int
+    ) -> None:
+        if not classifier.ready:
+            raise InputError("scores need a classifier, which needs labels of two classes or more")
+        self.classifier, self._train, self._seed = classifier, train, seed
+        self._labelled = Labelled(classifier.space.points(train), coded(classifier, labels))
+
+    def measure(self, values: Values) -> EvaluationSet:
+        """The paper's radii, in which a training row counts under its predicted class."""
+        classifier, train = self.classifier, self._labelled.points
+        rows = classifier.space.points(values), classifier.predict(values)
+        codes = classifier.predict(self._train)
+        return EvaluationSet(*rows, train, codes, radius_cap(train))
+
+    def signals(self, values: Values) -> tuple[Codes, Floats]:
+        return signals(self.classifier, values, self._labelled)
+
+    @cached_property
+    def folds(self) -> Floats:
+        return fair_cases(self.classifier, self._train, self._labelled.codes, self._seed)
+
+    def by_folds(self) -> Fitted:
+        return Fitted(Chance().updated(self.folds), len(self.folds))
+
+    def cases(self, values: Values, labels: Sequence[Any]) -> Floats:
+        """Of rows that the classifier has not learnt from."""
+        codes, found = self.signals(values)
+        return np.column_stack([found, codes == true_codes(self.classifier, labels)])
+
+    def fair_cases(
+        self, values: Values, labels: Sequence[Any], scored: Values
+    ) -> tuple[Floats, str]:
+        """The cases of the rows that are a fair test for `scored`, and words on the others."""
+        cases, points = self.cases(values, labels), self.classifier.space.points
+        share_learnt = (self.signals(scored)[1][:, NEAREST] == 0).mean()
+        found = fair_rows(points(values), cases[:, NEAREST] == 0, points(scored), share_learnt)
+        words = left_out(found.learnt, found.copies)
+        return cases[found.kept], words and f"Of {len(cases):,} labelled rows, {words}."
+
+    def checked_cases(
+        self, values: Values, labels: Sequence[Any], scored: Values
+    ) -> tuple[Floats, str]:
+        """`fair_cases` of a user's labelled rows. Those whose label is None are left out."""
+        values = values[np.array([label is not None for label in labels], np.bool_)]
+        needs = f"a probability needs at least {FEWEST_LABELLED} labelled rows"
+        if len(values) < FEWEST_LABELLED:
+            raise InputError(f"{needs}, not {len(values)}")
+        cases, note = self.fair_cases(values, [each for each in labels if each is not None], scored)
+        if len(cases) < FEWEST_LABELLED:
+            raise InputError(
+                f"{needs}, but only {len(cases)} are neither training rows nor copies of each other"
+            )
+        return cases, note
+
+    def probability_correct(self, values: Values, cases: Floats | None = None) -> Floats:
+        fitted = self.by_folds() if cases is None else refined(self.by_folds(), cases)
+        return fitted.chance.of(self.signals(values)[1])
+
+
+def refined(earlier: Fitted, cases: Floats) -> Fitted:
+    """f by cases of the very model and rows in question, which outweigh all others."""
+    prior = earlier.chance.loosened(max(1, earlier.cases / _WORTH_OF_FOLDS))
+    return Fitted(prior.updated(cases), len(cases))

@@ -1,0 +1,242 @@
+"""Replay: a log on disk or on stdin, through the same engine and ledger as the daemon's."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from confacq_stream import _threads as threads
+from confacq_stream._errors import InputError
+from confacq_stream._progress import Progress, no_progress
+from confacq_stream.books.answers import NAMELESS, ballots
+from confacq_stream.books.settings import Settings
+from confacq_stream.features.labels import RefusedLabel
+from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches
+from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.tables.sources import files_of
+from confacq_stream.records.purchase import Event
+from confacq_stream.replay.bookmarks import Bookmarks, samples_of, shown, with_first_row
+from confacq_stream.replay.rereading import reread, source_of
+from confacq_stream.replay.settings import ReplayOptions
+from confacq_stream.store import differences
+from confacq_stream.store.folder import State
+from confacq_stream.store.given import Given, with_model
+from confacq_stream.store.ledger.records import Checkpoint, Notice
+from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
+
+logger = logging.getLogger(__name__)
+
+COMMIT_EVERY = 1.0  # seconds: about the most work that a kill can lose
+_STEP_SECONDS = 0.25  # batches are cut to about this, for the sake of commits and progress
+_STEP_ROWS = (16, 1024, 2**20)  # least, first, most
+_REJECTIONS_KEPT = 20
+_WORTH_A_WARNING = ("label_refused", "new_class", "wrong_time", "accuracy_fell")
+
+
+def replay(
+    log: Path,
+    given: Given,
+    reading: TableOptions,
+    folder: Path,
+    settings: dict[str, Any],
+    options: ReplayOptions,
+    progress: Progress = no_progress,
+) -> dict[str, Any]:
+    """Offer a log's rows in order, and return the status at its end with the `seconds` taken.
+
+    `settings` may lack a horizon if the log is a file, which is then read twice.
+    """
+    # Checked before any long reading, with a stand-in for the horizon.
+    unpaced = with_model(paced(settings, 1), given.space)
+    options.check_clock(unpaced)
+    fixed: dict[str, Any] = {"command": "replay", "id": reading.id, "time": options.time}
+    fixed |= {"label_delay": options.label_delay}
+    how, is_file = (options.resume, options.carry_over), bool(files_of(log))
+    stored, facts, space, rereading = None, {}, given.space, None
+    # What the folder holds is checked now, because the log is read on its terms.
+    with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
+        restart = differences.compare(ledger, given, unpaced, fixed, *how)
+        stored, facts, space = ledger.settings(), ledger.facts(), restart.given.space
+        read_alike = all(ledger.fixed().get(name) == fixed[name] for name in ("id", "time"))
+        if is_file and (restart.change == "geometry" or not read_alike):
+            with _quietly():
+                rereading = reread(log, ledger, space, reading, options.time)
+    read = partial(read_batches, log, space, reading, options.time)
+    marks = Bookmarks(log, space, (rereading.facts if rereading else facts).get("logs", {}))
+    left = _count_unread(log, read(), marks) if is_file else None
+    checked = paced(settings, _horizon(log, left, settings["budget"], stored))
+    first, batches = with_first_row(log, read())
+    marks.find(first)  # a log that is refused must not leave its settings behind
+    if is_file and not space.embedded:  # a pipe may stall, and an embedder has the cores already
+        batches = threads.ahead(batches)
+    with (
+        threads.using(checked.threads),
+        State(folder, given, checked, fixed, *how, rereading) as state,
+    ):
+        _Replay(state, log, first, options.label_delay).run(batches, left, progress)
+        return state.final_status()
+
+
+def paced(settings: dict[str, Any], horizon: int | None) -> Settings:
+    """The settings, spread over `horizon` samples unless they set a pace of their own."""
+    if settings.get("horizon") is not None or settings.get("per") is not None:
+        return Settings.checked(**settings)
+    if horizon is None:
+        raise InputError("a pipe cannot be counted beforehand: give `horizon`, or `per` and `time`")
+    return Settings.checked(**settings | {"horizon": horizon})
+
+
+def report_rejected(log: Path, rejected: list[Rejected]) -> None:
+    for rejection in rejected:
+        logger.warning("%s: rejected %s", shown(log), rejection)
+
+
+def report_events(events: Iterable[Event | Notice]) -> None:
+    for event in events:
+        if event.kind in _WORTH_A_WARNING:
+            logger.warning("At sample %s: %s", f"{event.sample:,}", event.message)
+
+
+def _horizon(log: Path, left: int | None, budget: int, stored: Settings | None) -> int | None:
+    """The plan stands while the budget does. Another budget is spread over the unread rows."""
+    if stored is None:
+        return left
+    if budget > stored.budget and left == 0:
+        raise InputError(f"all of {log} has been read, so a larger `budget` has nothing to buy")
+    if stored.horizon is None:
+        return None if left is None else max(left, 1)
+    if budget > stored.budget:
+        return left
+    return left if left and budget < stored.budget else stored.horizon
+
+
+def _count_unread(log: Path, batches: Iterator[Batch], marks: Bookmarks) -> int:
+    """Rejected rows must not count towards the horizon, and only reading the rows finds them.
+
+    A fault anywhere in the file thus also shows before anything is written.
+    """
+    with _quietly():
+        first, batches = with_first_row(log, batches)
+        return sum(len(batch) - start for batch, start in marks.unread(batches, marks.find(first)))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The last reading gives the same warnings."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+class _Replay:
+    def __init__(self, state: State, log: Path, first: Batch, label_delay: int) -> None:
+        self._state = state
+        self._log = log
+        self._label_delay = label_delay
+        facts = state.ledger.facts()
+        self._bookmarks = facts.get("logs", {})
+        self._rejections = facts.get("rejections", [])
+        self._logged = facts.get("logged_labels", {})  # what the log last said, if it said it late
+        self._marks = Bookmarks(log, state.given.space, self._bookmarks)
+        self._name, self._mark = self._marks.name(first), self._marks.find(first)
+        self._rejected = 0  # in this reading, which passes the earlier ones again
+        self._checkpoint = Checkpoint()
+        self._committed_at = time.monotonic()
+        self._step = _STEP_ROWS[1]
+
+    def run(self, batches: Iterator[Batch], left: int | None, progress: Progress) -> None:
+        before = self._mark.rows
+        # Part-way through a log, a missing label may be one that `label_delay` still holds back.
+        bought = self._written_labels() if self._mark.finished else None
+        for batch, start in self._marks.unread(batches, self._mark):
+            self._report(batch.rejected)
+            if bought and start:
+                self._take_labels(batch, start, bought)
+            while start < len(batch):
+                rows = range(start, min(start + self._step, len(batch)))
+                self._offer(batch, rows)
+                start = rows.stop
+                if time.monotonic() - self._committed_at >= COMMIT_EVERY:
+                    self._commit(finished=False)
+                progress(self._mark.rows - before, left, "Replaying")
+        with self._state.stopwatch.running():
+            self._state.engine.release_labels()
+        self._commit(finished=True)
+
+    def _offer(self, batch: Batch, rows: range) -> None:
+        now = time.time()
+        samples = samples_of(batch, rows, now)
+        stopwatch = self._state.stopwatch
+        before = stopwatch.seconds
+        with stopwatch.running():
+            bought = self._state.engine.offer(
+                samples, lambda position: batch.label(rows[position]), self._label_delay
+            )
+        if stopwatch.seconds - before > 2 * _STEP_SECONDS:
+            self._step = max(self._step // 2, _STEP_ROWS[0])
+        elif stopwatch.seconds - before < _STEP_SECONDS / 2 and len(rows) == self._step:
+            self._step = min(self._step * 2, _STEP_ROWS[2])
+        self._marks.advance(self._mark, batch, rows)
+        if samples.times is not None:
+            self._checkpoint.counts["future_times"] += int((samples.times == now).sum())
+        for position, purchase in bought:
+            self._checkpoint.sources[purchase.number] = source_of(batch, rows[position])
+
+    def _written_labels(self) -> dict[str, list[Any]]:
+        """The bought rows, each with the label that the log had when it was last read."""
+        bought = self._state.ledger.purchase_columns("row", "id", "label")
+        for number, ballot in ballots(self._state.ledger.answers()).items():
+            first = ballot.answers[0]  # a label that came with its row is kept as the first answer
+            bought["label"][number] = first.label if first.annotator == NAMELESS else None
+        return bought
+
+    def _take_labels(self, batch: Batch, old: int, bought: dict[str, list[Any]]) -> None:
+        """Labels that were written into the log, or corrected there, since its rows were bought.
+
+        One that is as it was must not undo a correction that came another way.
+        """
+        places = batch.rows.searchsorted(bought["row"])
+        engine = self._state.engine
+        for number in np.flatnonzero((places < old) & (batch.rows[0] <= bought["row"])).tolist():
+            place, id = int(places[number]), bought["id"][number]
+            if batch.ids[place] != id or (label := batch.label(place)) is None:
+                continue
+            try:
+                label = engine.classifier.resolve(label)
+            except RefusedLabel as refusal:
+                logger.warning("the label of %s is set aside: %s", id, refusal)
+                continue
+            if label == self._logged.get(id, bought["label"][number]):
+                continue
+            if not same_values(engine.purchases[number].values, batch.values[place]):
+                logger.warning("the label of %s is set aside: its row has other features", id)
+            else:
+                self._state.answers.take(self._checkpoint, id, label)
+                self._logged[id] = label
+                self._checkpoint.facts["logged_labels"] = self._logged
+
+    def _report(self, rejected: list[Rejected]) -> None:
+        new = rejected[max(self._mark.rejected - self._rejected, 0) :]
+        self._rejected += len(rejected)
+        self._mark.rejected += len(new)
+        self._checkpoint.counts["rejected"] += len(new)
+        report_rejected(self._log, new)
+        room = _REJECTIONS_KEPT - len(self._rejections)
+        self._rejections += [asdict(rejection) for rejection in new[:room]]
+
+    def _commit(self, finished: bool) -> None:
+        self._mark.finished = finished
+        self._bookmarks[self._name] = asdict(self._mark)
+        self._checkpoint.facts |= {"logs": self._bookmarks, "rejections": self._rejections}
+        report_events(self._state.commit(self._checkpoint, history=finished).events)
+        self._checkpoint = Checkpoint()
+        self._committed_at = time.monotonic()

@@ -1,1 +1,0 @@
-"""Everything that does I/O or reads a clock."""

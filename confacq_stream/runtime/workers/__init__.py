@@ -1,1 +1,0 @@
-"""`confacq screen`, and the daemon's side of it."""

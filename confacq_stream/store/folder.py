@@ -1,0 +1,184 @@
+"""A state folder: one engine, the ledger that lets it resume, and the lock that keeps it single."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from confacq_stream._stopwatch import Stopwatch
+from confacq_stream.books.answers import Answers
+from confacq_stream.books.settings import Settings
+from confacq_stream.records.purchase import Changes, Resume
+from confacq_stream.store import differences
+from confacq_stream.store.carrying import carry
+from confacq_stream.store.given import (
+    Given,
+    start_classifier,
+    start_engine,
+    stored_settings,
+    with_model,
+)
+from confacq_stream.store.ledger import lock
+from confacq_stream.store.ledger import schema as ledger_schema
+from confacq_stream.store.ledger.records import Checkpoint, Notice, Stage
+from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.ledger.writing import Ledger, Prepared
+from confacq_stream.store.status import read_status
+
+# The history is only drawn, never resumed from, and it is the largest document.
+_HISTORY_EVERY = 2.0  # seconds
+
+
+log = logging.getLogger(__name__)
+
+
+class Rereading(NamedTuple):
+    """What a driver made of its input under the new columns or ids, to be stored with them."""
+
+    facts: dict[str, Any]
+    cells: Mapping[str, Any]  # of the bought rows, by id
+
+
+class State:
+    """Starts an engine in a new folder, or resumes the one that a used folder records.
+
+    `fixed` holds the command's name and its own settings. Whatever differs from the last run is
+    taken, logged and recorded, but what defines distance only with `carry_over`.
+    If the `with` block fails before its first commit, a new folder is left as it was found.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        given: Given,
+        settings: Settings,
+        fixed: dict[str, Any],
+        resume: bool = True,
+        carry_over: bool = False,
+        rereading: Rereading | None = None,
+    ) -> None:
+        self.folder = folder
+        self.stopwatch = Stopwatch()  # leaves out the first fit of M and the first commit
+        self.changes: list[str] = []
+        self._worth_keeping = True
+        self._flags = {"flags": given.flags} if given.flags else {}
+        self._history_at = -_HISTORY_EVERY
+        settings = with_model(settings, given.space)
+        fixed = fixed | {"model_digest": differences.model_digest(settings.model)}
+        with ExitStack() as stack:
+            self._take_folder(stack)
+            self.resumed = self._worth_keeping = not self.ledger.empty
+            # New settings and the snapshot made under them must not be parted by a crash.
+            with self.ledger.transaction():
+                if self.resumed:
+                    asked = given, settings, fixed, resume, carry_over
+                    restart = differences.compare(self.ledger, *asked)
+                    self._resume(restart, settings, fixed, rereading or Rereading({}, {}))
+                else:
+                    self._start(given, settings, fixed)
+            self._stack = stack.pop_all()
+        for change in self.changes:
+            log.warning("Changed: %s", change, extra={"event": "changed"})
+
+    @classmethod
+    def reopen(cls, folder: Path, model: str | None = None) -> Self:
+        """Resume from the ledger alone. If the run has a model file, `model` must name it."""
+        with LedgerView.open(folder) as ledger:
+            stored = ledger.given(), stored_settings(ledger, model), ledger.fixed()
+        return cls(folder, *stored)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._worth_keeping |= failure is None
+        self._stack.close()
+
+    def commit(self, progress: Checkpoint, history: bool = False) -> Changes:
+        """Make the engine's changes and `progress` durable, in one transaction.
+
+        The history is rewritten every few seconds, and whenever `history` asks for it.
+        """
+        with self.stopwatch.running():
+            prepared = self.prepare(progress, history)
+            self.write(prepared)
+        return prepared.changes
+
+    def prepare(self, progress: Checkpoint, history: bool = False) -> Prepared:
+        """The half of a commit that needs the engine. Each must be written, and in order."""
+        changes = self.engine.changes()
+        documents = {"status": self.engine.status()}
+        if history or time.monotonic() - self._history_at >= _HISTORY_EVERY:
+            documents["history"] = self.engine.history()
+            self._history_at = time.monotonic()
+        return self.ledger.prepare(progress, changes, self.engine.snapshot(), **documents)
+
+    def write(self, prepared: Prepared) -> None:
+        """The half that waits for the disk. Another thread may drive the engine meanwhile."""
+        self.ledger.write(prepared)
+        self._worth_keeping = True
+
+    def final_status(self) -> dict[str, Any]:
+        """The status as a command gives it at its end, with the `seconds` that it took."""
+        return read_status(self.ledger) | {"running": False, "seconds": self.stopwatch.seconds}
+
+    def _take_folder(self, stack: ExitStack) -> None:
+        made = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        stack.callback(self._remove_folders, made)
+        stack.enter_context(lock.locked(self.folder))
+        stack.callback(self._remove_files)
+        self.ledger = stack.enter_context(closing(Ledger(self.folder)))
+
+    def _remove_files(self) -> None:
+        if not self._worth_keeping:
+            for ending in ("", "-wal", "-shm"):
+                (self.folder / f"{ledger_schema.FILE_NAME}{ending}").unlink(missing_ok=True)
+
+    def _remove_folders(self, made: list[Path]) -> None:
+        if not self._worth_keeping:
+            with suppress(OSError):
+                (self.folder / lock.FILE_NAME).unlink()
+                for path in made:
+                    path.rmdir()
+
+    def _start(self, given: Given, settings: Settings, fixed: dict[str, Any]) -> None:
+        self._start_engine(given, settings, None)
+        self.ledger.put_given(given)
+        self.ledger.put_stage(Stage(settings, fixed))
+        self.ledger.write(self.prepare(Checkpoint(facts=self._flags), history=True))
+
+    def _resume(
+        self,
+        restart: differences.Restart,
+        settings: Settings,
+        fixed: dict[str, Any],
+        rereading: Rereading,
+    ) -> None:
+        ledger, given = self.ledger, restart.given
+        last, purchases, seen = ledger.stage(), ledger.purchases(), ledger.status()["seen"]
+        self.changes += restart.differences
+        if restart.change == "geometry":
+            bought = purchases, ledger.sources()
+            self.changes += carry(*bought, ledger.given(), given, rereading.cells)
+            ledger.carry_over(given, purchases)
+        elif restart.new_test:
+            ledger.put_test(given.test)
+        # A model file that has only moved is no change, but its new place is worth knowing.
+        is_news = settings.model_dump() != last.settings.model_dump()
+        if self.changes or is_news or fixed.keys() - last.fixed.keys():
+            why = restart.change, tuple(self.changes)
+            ledger.put_stage(Stage(settings, fixed, seen, len(purchases), None, *why))
+        resume = Resume(ledger.snapshot(), purchases, restart.change, last.settings)
+        self._start_engine(given, settings, resume)
+        notices = [Notice("changed", seen, change) for change in self.changes]
+        facts = rereading.facts | self._flags
+        ledger.write(self.prepare(Checkpoint(notices=notices, facts=facts), history=True))
+
+    def _start_engine(self, given: Given, settings: Settings, resume: Resume | None) -> None:
+        self.given, classifier = given, start_classifier(given, settings)
+        with self.stopwatch.running():
+            self.engine = start_engine(given, settings, resume, classifier)
+        self.answers = Answers(self.engine, self.ledger.answers())

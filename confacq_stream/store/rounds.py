@@ -1,0 +1,40 @@
+"""What a selection's ledger holds beside a stream's: the rounds in which its rows were picked."""
+
+from typing import Any, NamedTuple
+
+from confacq_stream.records.purchase import Purchase
+from confacq_stream.store.ledger.view import LedgerView
+
+COMMAND = "select"
+
+
+class Round(NamedTuple):
+    first: int  # the number of its first purchase
+    bought: int
+    seen: int  # rows of the pool
+    rejected: int
+    method: str
+
+
+def read_rounds(ledger: LedgerView) -> list[Round]:
+    """None, unless `select` made the ledger."""
+    return [Round(**fields) for fields in ledger.facts().get("rounds", [])]
+
+
+def about_rounds(ledger: LedgerView) -> dict[str, Any]:
+    """What a status says in place of the engine, which is shown only the rows that were picked."""
+    if not (rounds := read_rounds(ledger)):
+        return {}
+    pool = {"seen": rounds[-1].seen, "rejected": rounds[-1].rejected}
+    return pool | {"rounds": [each._asdict() for each in rounds]}
+
+
+def why_picked(ledger: LedgerView, purchase: Purchase) -> str | None:
+    """None for a purchase from a stream."""
+    for number, each in enumerate(read_rounds(ledger), 1):
+        if (place := purchase.number - each.first + 1) <= each.bought:
+            return (
+                f"It was pick {place:,} of {each.bought:,} in round {number:,}, "
+                f"out of a pool of {each.seen:,} rows, by the method {each.method}."
+            )
+    return None

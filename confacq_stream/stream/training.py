@@ -1,0 +1,113 @@
+"""T: the given rows, then the purchases that have a label or may yet get one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from confacq_stream._arrays import Points, Values
+from confacq_stream.geometry.evaluation import radius_cap
+from confacq_stream.geometry.projection import principal_axes
+from confacq_stream.learning.classifier import Classifier
+from confacq_stream.learning.regressor import MAX_AXES
+from confacq_stream.policies.base import Known
+from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.snapshot import Part, Stored
+
+_FEWEST_REFERENCE_ROWS = 10
+_MOST_STAND_INS = 256
+
+
+class TrainingSet(Part):
+    STORED = {
+        "axes": "axes",
+        "codes": "codes",
+        "joined": "_joined",
+        "known": "_known",
+        "known_codes": "_known_codes",
+        "stand_ins": "_stand_ins",
+    }
+
+    def __init__(
+        self, classifier: Classifier, given: Values, labels: Sequence[str], bought: list[Purchase]
+    ) -> None:
+        self._classifier, self._given, self._labels = classifier, given, labels
+        self._bought = bought
+        self._joined = np.empty(0, np.int64)  # the purchases in T, by number
+        self.codes = np.empty(0, np.int32)  # M's predictions
+        # The purchases that had a label at the last refit, and those labels.
+        self._known, self._known_codes = np.empty(0, np.int64), np.empty(0, np.int32)
+        self._given_points = self.points = self._storage = classifier.space.points(given)
+        self._stand_ins = self.points[:0]
+        self.axes: Points  # the directions of widest spread
+        self.cap = radius_cap(self.points)
+        self._lacks_reference = len(given) < (2 if classifier.ready else _FEWEST_REFERENCE_ROWS)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def reference(self) -> Points:
+        """The rows that say where the data lies, and how far is far."""
+        return self._stand_ins if len(self._stand_ins) else self._given_points
+
+    def start(self, evaluation: Points) -> None:
+        """Purchases that there already are join, if they have this space's columns."""
+        waited_for = [p for p in self._bought if p.label is not None or p.state == "pending"]
+        self._joined = np.array([p.number for p in waited_for if len(p.values)], np.int64)
+        self._hold(self._classifier.space.points(self._values()))
+        self.stand_in(evaluation)
+        self.predict_again()
+        self._find_axes(np.concatenate([self._given_points, evaluation]))
+
+    def stand_in(self, points: Points) -> bool:
+        """With next to no given rows, the first others that come are the reference."""
+        if len(self._stand_ins) or not len(points) or not self._lacks_reference:
+            return False
+        self._stand_ins = np.concatenate([self._given_points, points[:_MOST_STAND_INS]])
+        self.cap = radius_cap(self._stand_ins)
+        self._find_axes(self._stand_ins)
+        return True
+
+    def restore(self, stored: Stored) -> None:
+        super().restore(stored)
+        self._hold(self._classifier.space.points(self._values()))
+        self.cap = radius_cap(self.reference)
+
+    def take_labels(self) -> None:
+        labelled = [p for p in self._bought if p.label is not None and len(p.values)]
+        self._known = np.array([purchase.number for purchase in labelled], np.int64)
+        self._known_codes = np.array([self._classifier.code(p.label) for p in labelled], np.int32)
+
+    def known(self) -> Known:
+        """The rows as of `take_labels`, each under its true label."""
+        values = np.vstack([self._given, *(self._bought[number].values for number in self._known)])
+        given_codes = np.array([*map(self._classifier.code, self._labels)], np.int32)
+        codes = np.concatenate([given_codes, self._known_codes])
+        return Known(self._classifier.space.points(values), codes, self.cap)
+
+    def join(self, purchase: Purchase, point: Points, code: int) -> None:
+        size = len(self.points)
+        if size == len(self._storage):
+            self._storage = np.resize(self._storage, (2 * size + 1, len(point)))
+        self._storage[size] = point
+        self.points = self._storage[: size + 1]
+        self.codes = np.append(self.codes, np.int32(code))
+        self._joined = np.append(self._joined, purchase.number)
+
+    def leave(self, leaving: list[Purchase]) -> None:
+        staying = ~np.isin(self._joined, [purchase.number for purchase in leaving])
+        kept = np.concatenate([np.ones(len(self._given), np.bool_), staying])
+        self._joined, self.codes = self._joined[staying], self.codes[kept]
+        self._hold(self.points[kept])
+
+    def predict_again(self) -> None:
+        self.codes = self._classifier.predict(self._values())
+
+    def _find_axes(self, points: Points) -> None:
+        self.axes = principal_axes(points, MAX_AXES)
+
+    def _hold(self, points: Points) -> None:
+        self.points = self._storage = points
+
+    def _values(self) -> Values:
+        return np.vstack([self._given, *(self._bought[number].values for number in self._joined)])

@@ -1,0 +1,225 @@
+"""E: the given evaluation rows, if any, followed by a window over the stream."""
+
+import numpy as np
+
+from confacq_stream._arrays import Codes, Floats, Indices, Mask, Points, Values
+from confacq_stream.geometry.evaluation import EvaluationSet
+from confacq_stream.policies.accuracy import Accuracy
+from confacq_stream.policies.base import Known, Policy
+from confacq_stream.records.events import Events
+from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.snapshot import Part, Stored
+from confacq_stream.stream.pricing import Outgrown, Pricing
+from confacq_stream.stream.training import TrainingSet
+
+LEAST_ROWS = 1000
+# With no drift the window grows to this many times T: most CIPs are zero once T outgrows E.
+_ROWS_PER_TRAINING_ROW = 8
+_ROWS_PER_DOUBTED_ROW = 24  # only the doubtful rows count, so more are needed
+_HALF_WEIGHT_AGE = 50  # rows of the window, which is one expected purchase
+_WILD = 20  # times the usual distance
+_RADII = ("labels", "same_radius", "other_radius")
+
+
+class Window(Part):
+    """Every change to T goes through here, so that E's radii follow it."""
+
+    STORED = {
+        "rows": "_rows",
+        "entered": "_entered",
+        "entries": "entries",
+        "entries_at_drift": "_entries_at_drift",
+        "outgrown": "_outgrown",
+        "priced_against": "_priced_against",
+        "doubts": "_doubts",
+        "weights": "_weights",
+    }
+
+    def __init__(
+        self, policy: Policy, training: TrainingSet, given: Values, most: int, events: Events
+    ) -> None:
+        self._chosen, self._coverage = policy, Accuracy(policy.classifier)
+        self._training, self._given, self._most, self._events = training, given, most, events
+        self._points, self._predict = policy.classifier.space.points, policy.classifier.predict
+        self._rows = self._room = np.empty((0, given.shape[1]))
+        self._entered = np.empty(0, np.int64)  # for each row of the window, its turn to enter
+        self.entries = self._entries_at_drift = 0
+        self._outgrown = False
+        self._priced_against = 0  # rows of T
+        # For each row of E, under a policy that uses doubt.
+        self._doubts, self._weights = np.empty(0), np.empty(0)
+        self.evaluation: EvaluationSet
+        self.pricing: Pricing
+
+    @property
+    def policy(self) -> Policy:
+        """Until two classes are known there is nothing to be unsure of, so coverage leads."""
+        chosen = self._chosen
+        keeps_lead = chosen.classifier.ready or chosen.fair or chosen.proportional
+        return chosen if keeps_lead else self._coverage
+
+    def start(self) -> None:
+        training, points = self._training, self._points(self._given)
+        training.start(points)
+        self._relearn()
+        codes, self._doubts = self._rate(self._given, points)
+        self.evaluation = EvaluationSet(
+            points, codes, training.points, training.codes, training.cap
+        )
+        self._weigh_all()
+
+    def state(self) -> Stored:
+        return super().state() | dict(zip(_RADII, self.evaluation.balls[1:], strict=True))
+
+    def restore(self, stored: Stored) -> None:
+        super().restore(stored)
+        points = np.concatenate([self._points(self._given), self._points(self._rows)])
+        labels, same, other = (stored[key] for key in _RADII)
+        self.evaluation = EvaluationSet.with_radii(points, labels, same, other, self._training.cap)
+        if self.policy.uses_doubt:
+            self.policy.know(self._training.known())
+        self._reprice(self._priced_against)
+
+    def confidence(self) -> float | None:
+        """The mean, without rows so far out that a few of them would own it."""
+        if not len(self.evaluation):
+            return None
+        farthest = np.maximum(self.evaluation.same_radius, self.evaluation.other_radius)
+        return float(self.evaluation.confidences()[self._is_tame(farthest)].mean())
+
+    def warnings(self) -> list[str]:
+        warning = (
+            f"the training set has outgrown the window of {self._most:,} rows, "
+            "so samples are scored more and more by their own radii; `window` raises the limit"
+        )
+        return [warning] if self._outgrown else []
+
+    def join(self, purchase: Purchase, point: Points, code: int) -> None:
+        """Radii only shrink, so the influence tables at hand stay good."""
+        self._training.join(purchase, point, code)
+        self.evaluation.add(point, code)
+
+    def rejoin(self, purchase: Purchase) -> None:
+        if len(purchase.values):
+            values = purchase.values[None]
+            self.join(purchase, self._points(values)[0], int(self._predict(values)[0]))
+            self._reprice()
+
+    def leave(self, leaving: list[Purchase]) -> None:
+        self._training.leave(leaving)
+        self.evaluation.reset(self.evaluation.labels, self._training.points, self._training.codes)
+        self._reprice()
+
+    def rate_again(self) -> None:
+        """M has been refitted, or the labels that it is judged against have grown."""
+        training, codes_before = self._training, self._training.codes
+        training.predict_again()
+        self._relearn()
+        values = np.concatenate([self._given, self._rows]) if len(self._given) else self._rows
+        codes, self._doubts = self._rate(values, self.evaluation.points)
+        self.evaluation.relabel(codes, training.points, training.codes, codes_before)
+        self._weigh_all()
+
+    def move(self, values: Values, drifted: bool) -> None:
+        """Add rows, in the place of the oldest once the window is full."""
+        train, points = len(self._training), self._points(values)
+        if drifted:
+            self._entries_at_drift = self.entries
+            self.keep_newest(min(self._most, max(LEAST_ROWS, train)))
+        each = _ROWS_PER_DOUBTED_ROW if self.policy.uses_doubt else _ROWS_PER_TRAINING_ROW
+        size = min(self._most, max(LEAST_ROWS, each * train))
+        # A wild row's radii are so wide that it would draw the budget to others like it.
+        tame = self._is_tame(np.linalg.norm(points.astype(np.float64), axis=1))
+        self._put(values[tame][-size:], points[tame][-size:], size)
+        outgrown_before, self._outgrown = self._outgrown, train > self._most
+        self._reprice()
+        if self._outgrown and not outgrown_before:
+            self._events.tell("window_full", *self.warnings())
+
+    def take_reference(self, points: Points) -> bool:
+        """Whether these rows now set the radii's cap, as T was too small to."""
+        if taken := self._training.stand_in(points):
+            self.evaluation.cap = self._training.cap
+            self.leave([])
+            self.rate_again()
+        return taken
+
+    def keep_newest(self, size: int) -> None:
+        kept = self._entered >= self.entries - size
+        if not kept.all():
+            self._rows, self._entered = self._rows[kept], self._entered[kept]
+            rows = np.flatnonzero(np.concatenate([np.ones(len(self._given), np.bool_), kept]))
+            self.evaluation = self.evaluation.subset(rows)
+            if len(self._weights):
+                self._doubts, self._weights = self._doubts[rows], self._weights[rows]
+            self._reprice()
+
+    def _put(self, values: Values, points: Points, size: int) -> None:
+        added = max(0, min(len(values), size - len(self._rows)))
+        if added:
+            self._lengthen(len(self._rows) + added)
+            self._entered = np.concatenate([self._entered, np.full(added, -1)])
+        # Turns are consecutive, so the oldest rows are those under a line.
+        slots = np.flatnonzero(self._entered < self.entries + len(values) - len(self._rows))
+        self._rows[slots] = values
+        self._entered[slots] = np.arange(self.entries, self.entries + len(values))
+        self.entries += len(values)
+        rows, (codes, doubts) = slots + len(self._given), self._rate(values, points)
+        self.evaluation.put(rows, points, codes, self._training.points, self._training.codes)
+        if len(doubts):
+            grown = (np.resize(old, len(self.evaluation)) for old in (self._doubts, self._weights))
+            self._doubts, self._weights = grown
+            self._doubts[rows], self._weights[rows] = doubts, self._weigh(doubts, rows)
+
+    def _lengthen(self, size: int) -> None:
+        """The rows are the front of a larger array, as copying them at every move would show."""
+        if self._rows.base is not self._room or size > len(self._room):
+            self._room = np.empty((size + size // 2, self._rows.shape[1]))
+            self._room[: len(self._rows)] = self._rows
+        self._rows = self._room[:size]
+
+    def _is_tame(self, distances: Floats) -> Mask:
+        """Beside the median, so that a stream that moves far as a whole is still followed."""
+        usual = self._training.cap / 2
+        if distances.max() > _WILD * usual:
+            usual = max(usual, float(np.median(distances)))
+        return distances <= _WILD * usual
+
+    def _relearn(self) -> None:
+        if self.policy.uses_doubt:
+            self._training.take_labels()
+            self.policy.know(self._training.known())
+
+    def _rate(self, values: Values, points: Points) -> tuple[Codes, Floats]:
+        if self.policy.uses_doubt and len(values):
+            return self.policy.rate(values, points)
+        return self._predict(values), np.empty(0)
+
+    def _weigh(self, doubts: Floats, rows: Indices) -> Floats:
+        radii = self.evaluation.same_radius[rows], self.evaluation.other_radius[rows]
+        return self.policy.weigh(doubts, np.minimum(*radii))
+
+    def _weigh_all(self) -> None:
+        self._weights = self._weigh(self._doubts, np.arange(len(self._doubts)))
+        self._reprice()
+
+    def _reprice(self, train_rows: int | None = None) -> None:
+        training, weights, doubts, outgrown = self._training, self._recency(), None, None
+        self._priced_against = rows = len(training) if train_rows is None else train_rows
+        if self._outgrown and rows > self._most and not self.policy.uses_doubt:
+            train = Known(training.points[:rows], training.codes[:rows], training.cap)
+            outgrown = Outgrown(train, 1 - self._most / rows)
+        if self.policy.uses_doubt:
+            doubts, recency, weights = self._doubts, weights, self._weights
+            # Under a changed policy the stored weights are short until the rows are rated again.
+            if recency is not None and len(recency) == len(weights):
+                weights = weights * recency
+        self.pricing = Pricing(self.policy, self.evaluation, weights, doubts, outgrown)
+
+    def _recency(self) -> Floats | None:
+        """A row of the window counts for less the longer before a drift it came."""
+        if not len(self._entered) or self._entered.min() >= self._entries_at_drift:
+            return None
+        weights = 1 / (1 + np.maximum(0, self._entries_at_drift - self._entered) / _HALF_WEIGHT_AGE)
+        # They average 1, so that a score can be ranked among those from before the drift.
+        return np.concatenate([np.ones(len(self._given)), weights / weights.mean()])
