@@ -16,7 +16,7 @@ from benchmarks.judge import with_bought
 from benchmarks.protocol import Rows, Split
 from confacq_stream import Acquirer
 from confacq_stream.kafka.daemon.cutoff import RecentRows, screen_for_workers
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 
 TEXTS = ("banking77", "sms_spam", "ag_news")
 RARE = ("shuttle", "htru2", "letter_h")

@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks import protocol
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Checkpoint, Given
 

@@ -9,7 +9,7 @@ from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.learning.start import started
 from confacq_stream.pool.scoring import Scorer
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from confacq_stream.stream.engine import Engine
 
 STEADY = (*protocol.CORE, *TEXTS)

@@ -20,7 +20,8 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.workers import CandidateBatch, ForwardedRow
 from confacq_stream.kafka.worker import FETCH_BYTES, FETCH_WAIT_MS
-from confacq_stream.store.given import read_given, start_engine
+from confacq_stream.store.given import read_given, start_books
+from confacq_stream.stream.engine import Engine
 from tests import topics
 from tests.kafka.daemons import Setup, Stream
 
@@ -70,7 +71,7 @@ async def worker_costs(brokers, space, screen, messages):
 
 async def costs_by_form(brokers, stream, forms):
     given = read_given(stream.train, stream.evaluation, TableOptions(), "none")
-    screen = start_engine(given, Settings(budget=1, horizon=10**6, **CONFIDENCE)).screen()
+    screen = start_books(Engine, given, Settings(budget=1, horizon=10**6, **CONFIDENCE)).screen()
     screen = replace(screen, cutoff=math.inf)
     screen.forward(given.space.points(stream.x[:9]), np.arange(9), 0)  # loads the kernels
     return {

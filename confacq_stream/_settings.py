@@ -37,6 +37,8 @@ def _seconds(value: object) -> object:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+# Stored states and configs say `cip` where no baseline takes the objective's place.
+NO_BASELINE = BeforeValidator(lambda name: None if name == "cip" else name)
 
 
 def first_fault(error: ValidationError) -> tuple[str, str]:

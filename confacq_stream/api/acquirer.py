@@ -17,6 +17,7 @@ from confacq_stream.features.labels import as_text, checked_labels, is_missing
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.start import started
 from confacq_stream.records import purchase as records
+from confacq_stream.records.block import Samples
 from confacq_stream.stream.engine import Engine
 
 _log = logging.getLogger("confacq_stream")
@@ -106,7 +107,7 @@ class Acquirer:
         named = Ids(one_each("ids", ids, len(values)), engine.seen)
         moments = one_each("times", times, len(values))
         answers = one_each("labels", labels, len(values))
-        samples = records.Samples(values, named, None if moments is None else seconds(moments))
+        samples = Samples(values, named, None if moments is None else seconds(moments))
 
         def oracle(row: int) -> Any:
             return None if answers is None or is_missing(answers[row]) else answers[row]
@@ -126,7 +127,7 @@ class Acquirer:
             return None
         self._catch_up()
         named = Ids(None if id is None else [id], engine.seen)
-        bought = self._decided(engine.offer(records.Samples(values, named, times)))
+        bought = self._decided(engine.offer(Samples(values, named, times)))
         return bought[0] if bought else None
 
     def label(self, id: Any, y: Any) -> None:
@@ -171,7 +172,7 @@ class Acquirer:
             budget = self._settings.budget
             return {"state": "waiting", "budget": budget, "left": budget, **counts}
         self._catch_up()
-        status, purchases = self._engine.status(), self._engine.purchases
+        status, purchases = dict[str, Any](self._engine.status()), self._engine.purchases
         bought = {name: [getattr(purchase, name) for purchase in purchases] for name in COLUMNS}
         status["estimates"] = summarise(status, bought, self._settings.explores)
         del status["assessment"]  # the sums behind the estimates
@@ -212,7 +213,7 @@ class Acquirer:
     def _catch_up(self) -> None:
         if self._deferred and self._engine:
             values, self._deferred = np.concatenate(self._deferred), []
-            self._engine.offer(records.Samples(values, Ids(None, self._engine.seen)))
+            self._engine.offer(Samples(values, Ids(None, self._engine.seen)))
 
     def _decided(self, bought: list[tuple[int, records.Purchase]]) -> list[Purchase]:
         self._log_events()

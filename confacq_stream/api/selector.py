@@ -68,7 +68,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         shift_test: str = "betting",
         shift_alpha: float = 0.05,
         seed: int = 0,
-        policy: str = "cip",
+        policy: str | None = None,
         classes: Sequence[Any] = (),
         ignore: Sequence[str] = (),
         text: Sequence[str] = (),

@@ -13,11 +13,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from confacq_stream._text import folded, shown
-from confacq_stream.records.purchase import Purchase
-from confacq_stream.store.ledger.records import Answer, Checkpoint
+from confacq_stream.records.purchase import Answer, Purchase
 
 if TYPE_CHECKING:
-    from confacq_stream.stream.engine import Engine
+    from confacq_stream.books.books import Books
 
 NAMELESS = ""
 RIVAL = "? "  # followed by the name of its file
@@ -118,21 +117,21 @@ class Taken(NamedTuple):
 
 
 class Answers:
-    """Keeps an engine's labels in step with the answers, which go to the ledger."""
+    """Keeps the books' labels in step with the answers, which go to the ledger."""
 
-    def __init__(self, engine: "Engine", stored: Iterable[Answer]) -> None:
-        self._engine, self._ballots = engine, ballots(stored)
+    def __init__(self, books: "Books", stored: Iterable[Answer]) -> None:
+        self._books, self._ballots = books, ballots(stored)
 
     def take(
         self,
-        progress: Checkpoint,
+        unstored: list[Answer],
         id: str,
         label: str | None,
         annotator: str = NAMELESS,
         answered_at: float | None = None,
     ) -> Taken:
         """Take a label, or a skip as None. Raises `RefusedLabel` before changing anything."""
-        purchase, classifier = self._engine.find(id), self._engine.classifier
+        purchase, classifier = self._books.find(id), self._books.classifier
         if purchase is None:
             return Taken("unknown")
         warning = None
@@ -146,7 +145,7 @@ class Answers:
             ballot.add(NAMELESS, purchase.label)  # it came with the log, or with ledger 1
         standing = ballot.votes.get(annotator)
         is_news = ballot.add(annotator, label, answered_at)
-        progress.answers += [Answer(purchase.number, *said) for said in ballot.answers[kept:]]
+        unstored += [Answer(purchase.number, *said) for said in ballot.answers[kept:]]
         if label is not None and label == standing and ballot.label == purchase.label:
             return Taken("repeated")
         if not is_news:
@@ -156,12 +155,12 @@ class Answers:
     def _settle(self, purchase: Purchase, ballot: Ballot, annotator: str) -> Outcome:
         if ballot.tied:
             if purchase.label is not None:
-                self._engine.reopen(purchase.id)
+                self._books.reopen(purchase.id)
             return "tied"
         if ballot.label is not None and ballot.label != purchase.label:
-            return self._engine.label(purchase.id, ballot.label)
+            return self._books.label(purchase.id, ballot.label)
         if ballot.answers[-1].label is None and annotator == NAMELESS:
-            return self._engine.skip(purchase.id)
+            return self._books.skip(purchase.id)
         return "noted"
 
 

@@ -10,11 +10,11 @@ A label that comes after a refund was paid for after all, so it counts as spent 
 import math
 from collections import Counter
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 
 from confacq_stream.books.settings import Settings
+from confacq_stream.books.status import Spend
 from confacq_stream.records.purchase import Purchase, PurchaseState
 from confacq_stream.records.snapshot import Part
 
@@ -60,7 +60,7 @@ class Purchases(Part):
         most = self._settings.max_pending
         return most is not None and len(self.pending) >= most
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> Spend:
         return {
             "spent": self.spent,
             "budget": self.budget,

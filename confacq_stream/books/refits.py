@@ -1,4 +1,4 @@
-"""Refits M on the training rows and the labels that have come."""
+"""Refits the classifier on the training rows and the labels that have come."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -31,16 +31,18 @@ class Refits(Part):
         self,
         settings: Settings,
         policy: Policy,
-        given: tuple[Values, Sequence[str]],
+        train: Values,
+        labels: Sequence[str],
         bought: list[Purchase],
-        stream_counts: Callable[[], Mapping[str, int]],
     ) -> None:
         self._settings, self._classifier, self._bought = settings, policy.classifier, bought
-        (self._train, self._labels), self._stream_counts = given, stream_counts
+        self._train, self._labels = train, labels
+        self.stream_counts: Callable[[], Mapping[str, int]] = dict  # of each predicted class
         every, classifier = settings.refit_every, policy.classifier
-        by_default = (classifier.prefitted or not policy.refits) and classifier.ready
-        self.frozen = every == 0 or (every is None and by_default) or not classifier.can_refit
-        self._starts_early = policy.uses_doubt or not classifier.ready
+        if every is None and classifier.ready:
+            every = 0 if classifier.prefitted else policy.usual_refit_every
+        self.frozen = every == 0 or not classifier.can_refit
+        self._fewest = policy.fewest_between_refits if classifier.ready else _EARLY_LABELS
         # What the current model learnt from, so that it can be rebuilt rather than stored.
         self._taught = np.empty(0, np.int64)
         self._taught_codes = np.empty(0, np.int32)
@@ -77,7 +79,7 @@ class Refits(Part):
         """`last_label` says that the budget is spent, and that no other label is out."""
         rows = len(self._train) + len(self._taught)
         every = self._settings.refit_every or self._usual_interval(rows)
-        # Under `per` each period has a last label, and a large T cannot afford a fit for each.
+        # Under `per` each period has a last label, and with many rows a fit for each is too slow.
         seldom = self._settings.per and not self._settings.refit_every and every > _USUAL_LABELS
         return self._new_labels >= (1 if at_once or (last_label and not seldom) else every)
 
@@ -103,8 +105,8 @@ class Refits(Part):
         return True
 
     def _usual_interval(self, rows: int) -> int:
-        if self._starts_early and not self.frozen and rows * _EARLY_GROWTH < _USUAL_LABELS:
-            return max(_EARLY_LABELS, int(rows * _EARLY_GROWTH))
+        if not self.frozen and rows * _EARLY_GROWTH < _USUAL_LABELS:
+            return max(self._fewest, int(rows * _EARLY_GROWTH))
         return max(_USUAL_LABELS, int(rows * _LEAST_GROWTH))
 
     def _fit(self, bought: list[Purchase], labels: Sequence[str | None], weights: Floats) -> None:
@@ -123,5 +125,5 @@ class Refits(Part):
         weights: Floats = np.array([1 / purchase.probability for purchase in bought])
         if weighing == "post-stratified":
             predicted = [purchase.predicted for purchase in bought]
-            weights = shares_by_prediction(predicted, self._stream_counts(), weights)
+            weights = shares_by_prediction(predicted, self.stream_counts(), weights)
         return weights / float(weights.mean())

@@ -1,22 +1,36 @@
 """What a change between two runs leaves standing. The record of money spent always does."""
 
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Resume
+from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.snapshot import Snapshot
 
 
-class Restart(NamedTuple):
-    geometry: bool  # distances are others
-    model: bool  # M is another
-    scores: bool  # new scores cannot be ranked among the old
-    periods: bool
-    plan: bool  # what is unspent is spread afresh
-    skew_test: bool
-    anything: bool
+class Resume(NamedTuple):
+    """A run's past, and what has changed since."""
+
+    snapshot: Snapshot
+    purchases: list[Purchase]  # under "geometry", with their values in the new space
+    change: Literal["model", "geometry"] | None = None
+    before: Settings | None = None  # the settings that the snapshot was made under, if others
+
+
+class Stale(NamedTuple):
+    """What no longer holds after a restart."""
+
+    geometry: bool = False  # distances are measured differently
+    model: bool = False  # the classifier is another
+    scores: bool = False  # new scores cannot be ranked among the old
+    periods: bool = False
+    plan: bool = False  # what is unspent must be spread afresh
+    skew_test: bool = False
+    upkeep: bool = False  # the next one was scheduled for another pace
 
     @classmethod
-    def of(cls, resume: Resume, now: Settings) -> Self:
+    def of(cls, resume: Resume | None, now: Settings) -> Self:
+        if resume is None:
+            return cls()
         before = resume.before or now
 
         def differs(*names: str) -> bool:
@@ -29,12 +43,12 @@ class Restart(NamedTuple):
             model=model,
             scores=scores,
             periods=differs("per"),
-            plan=now.budget > before.budget or differs("horizon"),
-            skew_test=differs("shift_test", "shift_alpha"),
-            anything=scores or differs("budget", "horizon", "per", "verify_share"),
+            plan=now.budget > before.budget or differs("horizon", "per"),
+            skew_test=differs("shift_alpha"),
+            upkeep=scores or differs("budget", "horizon", "per", "verify_share"),
         )
 
-    def stale_parts(self) -> set[str]:
+    def parts(self) -> set[str]:
         spoilt = (
             (self.geometry, {"training", "window", "thinning", "drift", "skew"}),
             (self.model, {"refits", "assessment"}),

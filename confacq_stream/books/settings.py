@@ -1,18 +1,19 @@
-"""The engine's settings."""
+"""The settings that a run's books are kept under, as its ledger stores them."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from confacq_stream._settings import AcquisitionSettings, Duration, ObjectiveSettings
-from confacq_stream.policies import policy_for
+from confacq_stream._settings import NO_BASELINE, AcquisitionSettings, Duration, ObjectiveSettings
+from confacq_stream.policies.catalogue import policy_for
 
 
 class ScoringSettings(ObjectiveSettings):
     """How samples are scored, whatever the budget."""
 
-    policy: Literal["cip", "margin", "random"] = Field(
-        "cip", description="What ranks samples: the objective, the classifier's margin, or chance."
+    policy: Annotated[Literal["margin", "random"] | None, NO_BASELINE] = Field(
+        None,
+        description="A baseline in place of the objective: the classifier's margin, or chance.",
     )
     scorer: Literal["verified", "da", "exact"] = Field(
         "verified", description="`da` trusts the regressor; `exact` does without it."
@@ -34,7 +35,9 @@ class ScoringSettings(ObjectiveSettings):
 
     @property
     def uses_regressor(self) -> bool:
-        return self.scorer != "exact" and policy_for(self).uses_influence
+        return (
+            self.scorer != "exact" and policy_for(self.objective, self.policy).screened is not None
+        )
 
 
 class Settings(ScoringSettings, AcquisitionSettings):
@@ -78,4 +81,4 @@ class Settings(ScoringSettings, AcquisitionSettings):
     def explores(self) -> bool:
         """Whether every sample has some chance of being bought, as unbiased estimates require."""
         # In this order, so that `status` seldom waits for a policy's libraries.
-        return self.explore > 0 or (policy := policy_for(self)).fair or policy.proportional
+        return self.explore > 0 or policy_for(self.objective, self.policy).gives_all_a_chance()

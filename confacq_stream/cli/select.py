@@ -159,6 +159,6 @@ def _lines(result: Mapping[str, Any], settings: SelectSettings) -> dict[str, obj
         "labelled in all": result.get("labelled") or None,
         "pending in all": result.get("pending"),
     }
-    if settings.objective == "accuracy" or settings.policy != "cip":
+    if settings.objective == "accuracy" or settings.policy:
         del lines["gain"]  # confidence is not what these rows were picked for
     return lines

@@ -3,13 +3,12 @@
 It keeps its own rows and radii, so it changes no purchase unless the policy asks it for chances.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Values
-from confacq_stream.books.settings import Settings
 from confacq_stream.estimates import current
 from confacq_stream.estimates.auditing import Auditing
 from confacq_stream.estimates.cases import LEARNT, NUMBER, Fitted, fading
@@ -20,8 +19,8 @@ from confacq_stream.estimates.stream_sample import RECENT_ROWS, StreamSample, Su
 from confacq_stream.estimates.wording import TOO_SCARCE
 from confacq_stream.features.probabilities import unpaired
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.policies import policy_for
-from confacq_stream.records.purchase import EventKind, Purchase
+from confacq_stream.records.events import Events
+from confacq_stream.records.purchase import Purchase
 from confacq_stream.records.snapshot import Part, Stored
 
 _FEWEST_ROWS = 25
@@ -51,21 +50,20 @@ class Assessment(Part):
 
     def __init__(
         self,
-        settings: Settings,
         classifier: Classifier,
         train: Values,
         labels: Sequence[str],
         evaluation: Values | None,
         test: tuple[Values, Sequence[str]] | None,
         bought: Sequence[Purchase],
-        tell: Callable[[EventKind, str], None],
+        events: Events,
+        seed: int,
     ) -> None:
-        self._classifier, self._bought = classifier, bought
-        self._named_classes = settings.classes
-        self.evidence = Evidence(classifier, train, labels, bought, settings.seed)
+        self._classifier, self._bought, self._events = classifier, bought, events
+        self.evidence = Evidence(classifier, train, labels, bought, seed)
         self._stream = StreamSample(train[:0], whole=not bought)
         self._curve = None if test is None else LearningCurve(classifier, *test)
-        self._auditing = Auditing(bought, tell) if policy_for(settings).proportional else None
+        self._auditing: Auditing | None = None
         given = train[:0] if evaluation is None else evaluation
         self._given = np.array(given[:: len(given) // (2 * RECENT_ROWS) + 1], np.float64)
         self._verdict: dict[str, Any] = {}
@@ -74,6 +72,11 @@ class Assessment(Part):
         self._new_labels = self._judged_at = 0
         self._cases = 0.0  # that f rests on
         self._mean_spread = 0.5  # of √(f (1 − f)), over recent samples
+
+    def audit(self) -> None:
+        """Labels are bought to measure the classifier: report each period, and watch for a fall."""
+        self._auditing = Auditing(self._bought, self._events.tell)
+        self.evidence.makes_folds = True
 
     def state(self) -> Stored:
         stored = super().state()
@@ -140,7 +143,7 @@ class Assessment(Part):
         self._judge_test()
 
     def on_step(
-        self, _: int, values: Values, draws: Floats, share: float, drifted: bool, was_open: bool
+        self, values: Values, draws: Floats, share: float, drifted: bool, was_open: bool
     ) -> None:
         """Take the samples whose draw was under `share`. No block is in hand, so f may move."""
         stream = self._stream
@@ -207,7 +210,7 @@ class Assessment(Part):
             return None
         known = [purchase for purchase in self._bought if purchase.label is not None]
         predicted, labels = [p.predicted for p in known], [p.label for p in known]
-        return unpaired(theirs, predicted, labels, self._named_classes)
+        return unpaired(theirs, predicted, labels, self._classifier.allowed)
 
     def _sums(self) -> Sums:
         return self._stream.summed(self._chances_as_they_stand)

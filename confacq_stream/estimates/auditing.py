@@ -9,7 +9,8 @@ from confacq_stream.estimates.alarm import LEAST_MULTIPLIER, FallAlarm, locate_f
 from confacq_stream.estimates.estimates import Totals
 from confacq_stream.estimates.summary import COLUMNS, accuracy_of
 from confacq_stream.estimates.wording import in_full
-from confacq_stream.records.purchase import EventKind, Purchase
+from confacq_stream.records.events import EventKind
+from confacq_stream.records.purchase import Purchase
 from confacq_stream.records.snapshot import Part, Stored
 
 _MOST_PERIODS = 90

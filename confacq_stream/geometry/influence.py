@@ -55,10 +55,15 @@ class InfluenceTable:
         members, distances = self.members[pairs], self.distances[pairs]
         return InfluenceTable(starts, members, distances, self.labels[samples])
 
-    def cips(self, evaluation: HasBalls) -> Floats:
-        """Each sample's CIP under the radii as they are now."""
-        cips = np.empty(len(self.labels))
-        _fill_cips(self.pairs, evaluation.balls, cips)
+    def cips(self, evaluation: HasBalls, weights: Floats | None = None) -> Floats:
+        """Each sample's CIP under the radii as they are now, with any weights on their rows."""
+        cips, pairs, balls = np.empty(len(self.labels)), self.pairs, evaluation.balls
+        if weights is not None and len(weights):
+            # A term is a radius less a distance, so scaling both weighs it.
+            pairs = pairs._replace(distances=self.distances * weights[self.members])
+            same, other = balls.same_radius * weights, balls.other_radius * weights
+            balls = Balls(balls.points, balls.labels, same, other)
+        _fill_cips(pairs, balls, cips)
         return cips
 
     def shrink(self, evaluation: HasBalls) -> None:

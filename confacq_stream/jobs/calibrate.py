@@ -32,10 +32,9 @@ from confacq_stream.jobs.held_out import (
     starting_figures,
     true_classes,
 )
-from confacq_stream.policies import policy_for
 from confacq_stream.pool.selection import Problem, select
 from confacq_stream.pool.settings import CalibrationSettings, SelectSettings
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from confacq_stream.replay.log import paced
 from confacq_stream.store.given import Given, start_classifier
 from confacq_stream.stream.engine import Engine
@@ -89,7 +88,7 @@ def calibrate(
     classifier = start_classifier(given, whole)
     learns = log.has_labels and not is_frozen(whole, classifier)
     # What has no classifier to be confident with, or does not aim at it, is judged by accuracy.
-    by_accuracy = policy_for(base).uses_doubt or not classifier.ready
+    by_accuracy = base.objective == "accuracy" or not classifier.ready
     known = classifier, given.train, given.labels, given.evaluation
     splits = [
         _Split(Problem(*known, log.values[stream]), stream, held, base, seed, learns)

@@ -36,10 +36,10 @@ from confacq_stream.replay.settings import CompareOptions
 from confacq_stream.store.given import Given, start_classifier
 from confacq_stream.stream.engine import Engine
 
-_POLICIES = {
-    "cip": {"policy": "cip", "objective": "confidence"},
-    "accuracy": {"policy": "cip", "objective": "accuracy"},
-    "balanced": {"policy": "cip", "objective": "balanced"},
+_POLICIES: dict[str, dict[str, str | None]] = {
+    "cip": {"policy": None, "objective": "confidence"},
+    "accuracy": {"policy": None, "objective": "accuracy"},
+    "balanced": {"policy": None, "objective": "balanced"},
     "margin": {"policy": "margin", "objective": "confidence"},
     "random": {"policy": "random", "objective": "confidence"},
 }

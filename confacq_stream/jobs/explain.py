@@ -8,9 +8,9 @@ from typing import Any
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
-from confacq_stream.policies import policy_for
-from confacq_stream.records.purchase import Purchase
-from confacq_stream.store.ledger.records import Answer, Source, Stage
+from confacq_stream.policies.catalogue import policy_for
+from confacq_stream.records.purchase import Answer, Purchase
+from confacq_stream.store.ledger.records import Source, Stage
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.rounds import why_picked
 
@@ -94,7 +94,7 @@ def _decision(purchase: Purchase, settings: Settings) -> str:
             "It was bought at random, whatever its score: exploration gave every sample then a "
             f"{_percent(purchase.explore_chance)} chance, so that the stream can be judged fairly."
         )
-    return policy_for(settings).explain(purchase)
+    return policy_for(settings.objective, settings.policy).explain(purchase)
 
 
 def _chance(purchase: Purchase) -> str:

@@ -12,12 +12,13 @@ import numpy as np
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.bias import weights as weighing
+from confacq_stream.books.restarts import Resume
 from confacq_stream.features.columns import Column, locate
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.output import atomic_path, check_output, write_table
 from confacq_stream.jobs.sheets import SKIP, known_labels, write_for
-from confacq_stream.records.purchase import Purchase, Resume
-from confacq_stream.store.given import start_engine, stored_engine, stored_settings
+from confacq_stream.records.purchase import Purchase
+from confacq_stream.store.given import start_books, stored_books, stored_settings
 from confacq_stream.store.ledger import schema as ledger_schema
 from confacq_stream.store.ledger.records import Given, Source
 from confacq_stream.store.ledger.view import LedgerView
@@ -148,7 +149,7 @@ def feature_columns(space: FeatureSpace, values: Values, sources: list[Source]) 
 
 def export_model(ledger: LedgerView, out: Path, model: str | None) -> None:
     """M as of its last refit, rebuilt from the logged labels."""
-    classifier = stored_engine(ledger, model).classifier
+    classifier = stored_books(ledger, model).classifier
     if classifier.space.remote_classes:
         raise InputError("the model lives elsewhere: only its `probabilities` are known here")
     if (estimator := classifier.portable()) is None:
@@ -157,20 +158,18 @@ def export_model(ledger: LedgerView, out: Path, model: str | None) -> None:
 
 
 def export_pipeline(ledger: LedgerView, out: Path, model: str | None) -> None:
-    _dump(stored_engine(ledger, model).classifier.plain_pipeline(), out)
+    _dump(stored_books(ledger, model).classifier.plain_pipeline(), out)
 
 
 def export_regressor(ledger: LedgerView, out: Path, model: str | None) -> None:
     from confacq_stream.formats.wire.regressor_file import write_regressor
+    from confacq_stream.stream.engine import Engine
 
-    if read_rounds(ledger):  # a selection keeps no F, so one is grown now
-        before = stored_settings(ledger, model)
-        resume = Resume(ledger.snapshot(), ledger.purchases(), None, before)
-        engine = start_engine(
-            ledger.given(), before.model_copy(update={"scorer": "verified"}), resume
-        )
-    else:
-        engine = stored_engine(ledger, model)
+    stored = stored_settings(ledger, model)
+    # A selection keeps no regressor, so one is grown now.
+    settings = stored.model_copy(update={"scorer": "verified"}) if read_rounds(ledger) else stored
+    resume = Resume(ledger.snapshot(), ledger.purchases(), before=stored)
+    engine = start_books(Engine, ledger.given(), settings, resume)
     write_regressor(out, engine.classifier.space, engine.screen())
 
 

@@ -127,18 +127,18 @@ class StateQueue:
         wait_for(self._folder)
         receipt, progress = Receipt(), Checkpoint()
         with State.reopen(self._folder, self._model) as state:
-            with state.engine.one_refit():
+            with state.books.one_refit():
                 for reply in replies:
                     _take(state, progress, reply, receipt)
             if not receipt.outcomes:
                 return receipt
             # Which sheet gave each nameless label, as a change to that sheet is a correction.
             nameless = (a for a in progress.answers if a.annotator == NAMELESS and a.label)
-            if ids := [state.engine.purchases[answer.purchase].id for answer in nameless]:
+            if ids := [state.books.purchases[answer.purchase].id for answer in nameless]:
                 origins = dict.fromkeys(ids, sheet and _digest(sheet))
                 progress.facts["sheets"] = state.ledger.facts().get("sheets", {}) | origins
             state.commit(progress, history=True)
-            if error := state.engine.status()["refit_error"]:
+            if error := state.books.status()["refit_error"]:
                 receipt.warnings.append(f"the refit failed, and the last model stays: {error}")
         return receipt
 
@@ -149,7 +149,7 @@ def _digest(path: str) -> str:
 
 def _take(state: State, progress: Checkpoint, reply: Reply, receipt: Receipt) -> None:
     try:
-        outcome, warning = state.answers.take(progress, *reply)
+        outcome, warning = state.answers.take(progress.answers, *reply)
     except RefusedLabel as refusal:
         receipt.refused[reply] = str(refusal)
         return

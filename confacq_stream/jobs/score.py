@@ -21,10 +21,9 @@ from confacq_stream.estimates.wording import TOO_SCARCE
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.jobs.select import read_usable
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.policies import policy_for
 from confacq_stream.pool.scoring import FEWEST_LABELLED, Scorer, refined
 from confacq_stream.records.purchase import Purchase
-from confacq_stream.store.given import Given, start_classifier, stored_engine
+from confacq_stream.store.given import Given, start_classifier, stored_books
 from confacq_stream.store.ledger.view import LedgerView
 
 _WILD = 100  # times the usual distance to the labelled rows
@@ -59,15 +58,15 @@ class Basis:
     def of_state(cls, folder: Path, model: str | None, accept: float | None) -> Self:
         """To `accept` by, fair purchases are kept from f, and from M if it had learnt them."""
         with LedgerView.open(folder) as ledger:
-            given, engine = ledger.given(), stored_engine(ledger, model)
+            given, books = ledger.given(), stored_books(ledger, model)
         evidence, classifier, seed = (
-            engine.assessment.evidence,
-            engine.classifier,
-            engine.settings.seed,
+            books.assessment.evidence,
+            books.classifier,
+            books.settings.seed,
         )
-        bought = [p for p in engine.purchases if p.label is not None and len(p.values)]
-        all_fair, since = policy_for(engine.settings).fair, evidence.changed_at or 0
-        fair = [p for p in bought if p.number >= since and (all_fair or p.reason == "explore")]
+        bought = [p for p in books.purchases if p.label is not None and len(p.values)]
+        is_fair, since = books.policy.is_uniform_draw, evidence.changed_at or 0
+        fair = [p for p in bought if p.number >= since and is_fair(p.reason)]
         if evidence.taught:
             fair = fair[max(0, len(fair) - (len(given.labels) + len(bought)) // 2) :]
 
@@ -92,7 +91,7 @@ class Basis:
             basis = cls(given, scorer_without(fair, None), evidence.fit(without=held))
         basis.drawn = fair if accept is not None else []
         basis.scarcity = evidence.scarcity
-        basis.cannot_tell = engine.assessment.lacking(basis.fitted.cases)
+        basis.cannot_tell = books.assessment.lacking(basis.fitted.cases)
         basis.like = evidence.folds if evidence.changed_at is None else evidence.arrivals(since)
         return basis
 

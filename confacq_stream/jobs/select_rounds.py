@@ -98,21 +98,25 @@ def select_round(job: Job, keeping: Keeping) -> dict[str, Any]:
     if maker and not keeping.resume:
         _forget(folder)
     given = replace(given, flags=flags)
-    settings = _engine_settings(job.settings, len(asked), len(pool.batch))
+    settings = _stored_settings(job.settings, len(asked), len(pool.batch))
     with State(folder, given, settings, {"command": COMMAND}, True, keeping.carry_over) as state:
-        if len(state.engine.purchases) != len(earlier.purchases):
+        if len(state.books.purchases) != len(earlier.purchases):
             raise InputError(f"another select has just used {folder}: run this one again")
-        books = _Books(state, pool, earlier.rounds)
-        books.catch_up(earlier)
+        entries = _Entries(state, pool, earlier.rounds)
+        entries.catch_up(earlier)
         selection = selection or unasked.select(_problem(state, unasked, on_pool))
-        books.add(selection, unasked)
+        entries.add(selection, unasked)
         SelectionRecord.of(selection, unasked, state, earlier.record).write(folder)
-        result, status = unasked.summary(selection), state.engine.status()
-        result["notes"] += books.notes
-        result |= {"round": len(books.rounds), **{n: status[n] for n in ("labelled", "pending")}}
+        result, spend = unasked.summary(selection), state.books.spend
+        result["notes"] += entries.notes
+        result |= {
+            "round": len(entries.rounds),
+            "labelled": spend.labelled,
+            "pending": len(spend.pending),
+        }
         # The ledger comes first, so that it knows every sheet that anyone could be filling in.
-        books.commit(on_pool, result | {"curve": np.asarray(result["curve"]).tolist()})
-        unasked.write(selection, books.classes(), known_labels(state.ledger))
+        entries.commit(on_pool, result | {"curve": np.asarray(result["curve"]).tolist()})
+        unasked.write(selection, entries.classes(), known_labels(state.ledger))
         state.commit(Checkpoint(facts={"unwritten": None}))
     return result
 
@@ -188,8 +192,8 @@ def _given(job: Job, keeping: Keeping, earlier: _Earlier) -> Given:
     return stored
 
 
-def _engine_settings(chosen: SelectSettings, spent: int, pool_rows: int) -> Settings:
-    """The engine keeps the books and refits the classifier. It is never offered a sample."""
+def _stored_settings(chosen: SelectSettings, spent: int, pool_rows: int) -> Settings:
+    """A pool is seen whole and scored exactly, and no row of it is bought to explore."""
     return Settings.checked(
         **chosen.model_dump(include={*ACROSS_ROUNDS, "threads"}, exclude_unset=True),
         budget=spent + chosen.budget,
@@ -202,7 +206,7 @@ def _engine_settings(chosen: SelectSettings, spent: int, pool_rows: int) -> Sett
 
 
 def _problem(state: State, pool: PoolFile, on_pool: bool) -> Problem:
-    given, usable = state.given, [each for each in state.engine.purchases if len(each.values)]
+    given, usable = state.given, [each for each in state.books.purchases if len(each.values)]
     labelled = [each for each in usable if each.label is not None]
     train, labels = given.train, [*given.labels, *(each.label for each in labelled)]
     if labelled:
@@ -210,22 +214,23 @@ def _problem(state: State, pool: PoolFile, on_pool: bool) -> Problem:
     out = [each.values for each in usable if each.state == "pending"]
     evaluation = None if on_pool else given.evaluation
     pending = np.vstack(out) if out else None
-    return Problem(state.engine.classifier, train, labels, evaluation, pool.values, pending)
+    classifier, metric = state.books.classifier, state.books.metric
+    return Problem(classifier, train, labels, evaluation, pool.values, pending, metric)
 
 
-class _Books:
+class _Entries:
     """Enters the rows that are picked, and the labels that the pool gives for them."""
 
     def __init__(self, state: State, pool: PoolFile, rounds: Sequence[Round]) -> None:
-        self._state, self._engine, self._pool = state, state.engine, pool
+        self._state, self._books, self._pool = state, state.books, pool
         self._progress = Checkpoint()
         self.rounds = list(rounds)
         self.notes: list[str] = []
 
     def catch_up(self, earlier: _Earlier) -> None:
         """Enter a first round that had no ledger, and labels since written into the pool."""
-        engine, batch = self._engine, self._pool.batch
-        with engine.one_refit():
+        books, batch = self._books, self._pool.batch
+        with books.one_refit():
             if earlier.unrecorded and (record := earlier.record):
                 self._begin(len(record.picks), record.method, record.pool_rows, 0)
                 places = self._pool.places([pick.id for pick in record.picks])
@@ -235,7 +240,7 @@ class _Books:
                     self._enter(pick.id, at, values, pick.predicted, pick.gain, 1.0)
                     self._label(pick.id, pick.label)
             self._take_pool_labels(dict(earlier.facts.get("logged_labels", {})))
-        if engine.status()["labelled"] and not engine.status()["refits"]:
+        if books.spend.labelled and not books.refits.count:
             self.notes.append(
                 "The model is not refitted, so the labels only mark their rows as known."
             )
@@ -246,7 +251,7 @@ class _Books:
         One that is as it was must not undo a correction that came another way. `logged` has what
         the pool last said, where the purchases and their answers cannot tell.
         """
-        cast, purchases = ballots(self._state.ledger.answers()), self._engine.purchases
+        cast, purchases = ballots(self._state.ledger.answers()), self._books.purchases
         places = self._pool.places([each.id for each in purchases])
         for purchase in purchases:
             id, answers = purchase.id, cast[purchase.number].answers
@@ -256,7 +261,7 @@ class _Books:
                 self._label(id, label)
                 continue
             try:
-                label = self._engine.classifier.resolve(label)
+                label = self._books.classifier.resolve(label)
             except RefusedLabel as refusal:
                 log.warning("The pool's label for %r is set aside: %s", id, refusal)
                 continue
@@ -267,7 +272,7 @@ class _Books:
                 continue
             logged[id] = label
             if before is not None:
-                self._state.answers.take(self._progress, id, label)
+                self._state.answers.take(self._progress.answers, id, label)
             elif label != purchase.label:
                 log.warning("The pool's label for %r is set aside: it has another answer", id)
         self._progress.facts["logged_labels"] = logged
@@ -276,20 +281,24 @@ class _Books:
         self._begin(
             len(selection.rows), selection.method, len(pool.batch), len(pool.batch.rejected)
         )
+        self._progress.facts["evaluation"] = {
+            "evaluation_rows": selection.evaluation_rows,
+            "confidence": (selection.confidence + selection.gain) / selection.evaluation_rows,
+        }
         bought, places = pool.purchases(selection), pool.offered[selection.rows]
         rows = zip(bought["id"], places.tolist(), pool.batch.values[places], strict=True)
         about = zip(
             bought["predicted"], bought["gain"], self._chances(selection, pool), strict=True
         )
-        with self._engine.one_refit():
+        with self._books.one_refit():
             for row, figures in zip(rows, about, strict=True):
                 self._enter(*row, *figures)
             for id, label in zip(bought["id"], bought["label"], strict=True):
                 self._label(id, label)
 
     def classes(self) -> list[str]:
-        labels = {each.label for each in self._engine.purchases if each.label is not None}
-        return list(self._engine.settings.classes) or sorted(
+        labels = {each.label for each in self._books.purchases if each.label is not None}
+        return list(self._books.settings.classes) or sorted(
             {*known_classes(self._state.ledger), *labels}
         )
 
@@ -299,7 +308,7 @@ class _Books:
         self._state.commit(self._progress, history=True)
 
     def _begin(self, bought: int, method: str, seen: int, rejected: int) -> None:
-        self.rounds.append(Round(len(self._engine.purchases), bought, seen, rejected, method))
+        self.rounds.append(Round(len(self._books.purchases), bought, seen, rejected, method))
 
     def _enter(
         self,
@@ -310,7 +319,7 @@ class _Books:
         gain: float,
         chance: float,
     ) -> None:
-        purchase = self._engine.adopt(
+        purchase = self._books.adopt(
             id, values, predicted=predicted or "", gain=float(gain), probability=chance
         )
         if purchase is not None and at is not None:
@@ -319,7 +328,7 @@ class _Books:
     def _label(self, id: str, label: str | None) -> None:
         try:
             if label is not None:
-                self._engine.label(id, label)
+                self._books.label(id, label)
         except RefusedLabel as refusal:
             log.warning("The pool's label for %r is set aside: %s", id, refusal)
 
@@ -329,6 +338,6 @@ class _Books:
             return [1.0] * len(selection.rows)
         groups = np.zeros(len(pool.offered), np.int32)
         if selection.method == "equal":
-            groups = self._engine.classifier.predict(pool.values[np.arange(len(groups))])
+            groups = self._books.classifier.predict(pool.values[np.arange(len(groups))])
         picked = groups[selection.rows]
         return list((np.bincount(picked)[picked] / np.bincount(groups)[picked]).tolist())

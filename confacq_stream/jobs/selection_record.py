@@ -58,25 +58,25 @@ class SelectionRecord(BaseModel):
     def of(
         cls, selection: "Selection", pool: "PoolFile", state: "State", before: Self | None
     ) -> Self:
-        """The record after a round, whose rows are by now the engine's last purchases."""
+        """The record after a round, whose rows are by now the books' last purchases."""
         # Imported late, so that reading a record does not load numba.
         from confacq_stream.geometry.projection import principal_axes
 
-        classifier, sample = state.engine.classifier, pool.sample(_POOL_ROWS_KEPT)
+        classifier, sample = state.books.classifier, pool.sample(_POOL_ROWS_KEPT)
         points = classifier.space.points(sample)
         axes = np.zeros((2, points.shape[1]))
         leading = principal_axes(points, 2)
         axes[: len(leading)] = leading
 
         bought, gains = pool.purchases(selection), np.diff(selection.curve, prepend=0)
-        estimated = selection.method == "da" and state.engine.settings.objective != "accuracy"
+        estimated = selection.method == "da" and state.books.settings.objective != "accuracy"
         estimates = selection.gains if estimated else [None] * len(gains)
         bought |= {"gain": gains, "estimate": estimates}
         bought["predicted"] = [label or "" for label in bought["predicted"]]
         new = [Pick(**{name: bought[name][n] for name in bought}) for n in range(len(gains))]
         picks = [*(before.picks if before else []), *new]
         for pick in picks:  # each round draws the map afresh
-            if (purchase := state.engine.find(pick.id)) and len(purchase.values):
+            if (purchase := state.books.find(pick.id)) and len(purchase.values):
                 pick.place = tuple(
                     (axes @ classifier.space.points(purchase.values[None])[0]).tolist()
                 )
@@ -86,7 +86,7 @@ class SelectionRecord(BaseModel):
             mean = before.confidence / before.evaluation_rows
             found |= {"confidence": mean * selection.evaluation_rows, "bound": None}
         return cls(
-            settings=pool.job.settings.model_dump() | {"budget": state.engine.settings.budget},
+            settings=pool.job.settings.model_dump() | {"budget": state.books.settings.budget},
             pool_rows=len(pool.batch),
             **found,
             notes=[*selection.notes, *pool.notes],

@@ -53,6 +53,11 @@ class Classifier:
         return self._classes.names
 
     @property
+    def allowed(self) -> Sequence[str]:
+        """The classes that the user has named, if any."""
+        return self._classes.allowed
+
+    @property
     def estimator(self) -> Any:
         return self._model.estimator
 
@@ -77,7 +82,13 @@ class Classifier:
                 self.refit(values, labels)
         self._classes.count_as_given()
 
-    def refit(self, values: Values, labels: Sequence[Any], weights: Floats | None = None) -> None:
+    def refit(
+        self,
+        values: Values,
+        labels: Sequence[Any],
+        weights: Floats | None = None,
+        unlabelled: Values | None = None,
+    ) -> None:
         """Fit afresh on the training rows followed by bought ones, or raise and change nothing."""
         new = slice(self._already_learnt, None)
         values, weights = values[new], None if weights is None else weights[new]
@@ -92,12 +103,13 @@ class Classifier:
             catalogue.check_size(self._name, len(values), len(distinct))
         spelled = self._targets(distinct)
         targets = [spelled[names[text]] for text in texts]
+        origin = self._origin if unlabelled is None else self._origin.with_unlabelled(unlabelled)
         try:
-            fitted = self._origin.fit(values, targets, weights)
+            fitted = origin.fit(values, targets, weights)
         except (ValueError, TypeError):
             if not self._origin.as_given:
                 raise
-            fitted = self._origin.fit(self.space.filled(values), targets, weights)
+            fitted = origin.fit(self.space.filled(values), targets, weights)
         if len(values):
             self._votes(fitted, values[:1], odds=False)
         self._model, self.ready = fitted, True

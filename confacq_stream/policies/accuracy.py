@@ -7,14 +7,18 @@ last refit. The idea is that of Bae, Oliveira and Sutherland, "Uncertainty Herdi
 Learning Method for All Label Budgets", in one pass and with no bandwidth.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from confacq_stream._arrays import Floats, Points, Values
+from confacq_stream._arrays import Codes, Floats, Indices, Points, Values
 from confacq_stream._compiled import kernel
 from confacq_stream.geometry.distance import Balls
 from confacq_stream.geometry.evaluation import EvaluationSet, radii
 from confacq_stream.geometry.influence import InfluenceTable, Pairs
-from confacq_stream.policies.base import Known, Policy, Rated
+from confacq_stream.policies.base import Known, Rated, Screened
+from confacq_stream.policies.budget import BudgetManager
+from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.records.purchase import Purchase
 
 _OWN_SHARE = 0.3  # what a sample is worth to itself, which tells where E has no row near it
@@ -22,39 +26,84 @@ _MOST_FOR_RARITY = 3
 _SCALED_TO = 2000  # rows of E, so that a window that grows changes no score
 
 
-class Accuracy(Policy):
+class Accuracy(ByInfluence):
     basis = "how doubtful it was, and how many doubtful samples it brought nearer to a label"
     aim = "for the accuracy they would add"
-    uses_doubt = only_falls = True
+    in_a_pool = {name: name for name in ("ba", "ba-independent", "knn-ba", "random", "equal")} | {
+        "sa": "greedy",
+        "knn-sa": "knn-greedy",
+        "da": "da-by-score",
+        "auto": "auto",
+    }
+    # The other methods were timed only for the CIP, so a part of the pool is the safer cut.
+    timed_methods = ("sa",)
+    least_evaluation_rows = 8000
+    screened = Screened(verified=50, drawn=30)  # the regressor smooths over thin regions of doubt
+    window_per_label = 24  # only the doubtful rows count, so more are needed
+    fewest_between_refits = 5
 
     def rate(self, values: Values, points: Points) -> Rated:
         codes, tops, gaps = self.classifier.predict_with_odds(values)
         if not self.classifier.ready:
             return Rated(codes, np.ones(len(codes)))  # which leaves plain coverage
-        same, other = radii(points, codes, *self.known)
+        same, other = radii(points, codes, *self._known)
         ratios = np.divide(same, other, out=np.ones(len(codes)), where=same < other)
         # As a share of the top probability: among many classes every plain gap is small.
         margins = np.divide(gaps, tops, out=np.ones(len(codes)), where=gaps < tops)
         doubts = (1 - margins + ratios**4) / 2
         return Rated(codes, np.minimum(1, doubts * self._rarity.take(codes, mode="clip")))
 
-    def know(self, known: Known) -> None:
+    def know(self, labelled: Callable[[], Known]) -> None:
         """A class with under a quarter of the mean count of labels is doubted more."""
-        super().know(known)
+        self._known = known = labelled()
         counts = np.append(np.bincount(known.codes), 0)  # the last stands for any later class
         mean = len(known.codes) / max(1, int(np.count_nonzero(counts)))
         self._rarity = np.sqrt(mean / (4 * np.maximum(counts, 1))).clip(1, _MOST_FOR_RARITY)
+
+    def rate_evaluation(self, values: Values, points: Points) -> Rated:
+        return self.rate(values, points) if len(values) else super().rate_evaluation(values, points)
 
     def weigh(self, factors: Floats, nearest: Floats) -> Floats:
         weights: Floats = np.divide(factors, nearest, out=np.zeros(len(factors)), where=nearest > 0)
         return weights
 
-    def totals(self, table: InfluenceTable, rows: EvaluationSet, weights: Floats | None) -> Floats:
-        assert weights is not None
+    def totals(self, table: InfluenceTable, rows: EvaluationSet, weights: Floats) -> Floats:
         return _covered(table.pairs, rows.balls, weights) * (_SCALED_TO / max(1, len(rows)))
 
-    def scores(self, factors: Floats, totals: Floats) -> Floats:
+    def totals_of(
+        self,
+        points: Points,
+        codes: Codes,
+        own: Indices | None,
+        rows: EvaluationSet,
+        weights: Floats,
+    ) -> Floats:
+        return rows.sums(points, codes, own, lambda table: self.totals(table, rows, weights))
+
+    def scores(self, factors: Floats, totals: Callable[[], Floats]) -> Floats:
+        return self.targets(factors, totals())
+
+    def targets(self, factors: Floats, totals: Floats) -> Floats:
+        """The regressor learns the whole score."""
         return factors * (_OWN_SHARE * factors + totals)
+
+    def trusting(self, factors: Floats, estimates: Floats) -> Floats:
+        return estimates
+
+    def as_gain(self, figure: float) -> None:
+        return None
+
+    def as_doubt(self, factor: float) -> float:
+        return factor
+
+    def own_share(self, lacking: float) -> float:
+        return 0.0  # every score has a term of the sample's own already
+
+    def on_unlearnt_labels(self, rate_again: Callable[[], None]) -> None:
+        rate_again()  # doubt also rests on the radii to labelled rows
+
+    def on_upkeep(self, budget: BudgetManager) -> None:
+        budget.forget_if_behind()
 
     @classmethod
     def explain(cls, purchase: Purchase) -> str:

@@ -1,23 +1,33 @@
 """Buying to measure the classifier: half at random, and half where its errors are least certain."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from confacq_stream._arrays import Points, Values
-from confacq_stream.policies.base import Policy, Rated
+from confacq_stream.policies.base import Rated
+from confacq_stream.policies.in_proportion import UNIFORM_PART, InProportion
 from confacq_stream.records.purchase import Purchase
 
+if TYPE_CHECKING:
+    from confacq_stream.estimates.assessment import Assessment
 
-class Audit(Policy):
+
+class Audit(InProportion):
     aim = "to measure the classifier"
-    uses_influence = False
-    proportional = True
-    most = 8.0
-    refits = False
+    highest_score = 8.0
+    usual_refit_every = 0
+
+    def assess_with(self, assessment: "Assessment") -> None:
+        self._assessment = assessment
+        assessment.audit()
 
     def rate(self, values: Values, points: Points) -> Rated:
-        # A smaller uniform part is narrower while f is right, but worse than none when it is not.
-        codes, spreads = self.assessment.spreads(values)
-        return Rated(codes, np.minimum(0.5 + 0.5 * spreads, self.most))
+        # A smaller uniform part gives narrower intervals while the chances of being right are
+        # well fitted, but does worse than uniform labels when they are not.
+        codes, spreads = self._assessment.spreads(values)
+        scores = UNIFORM_PART + (1 - UNIFORM_PART) * spreads
+        return Rated(codes, np.minimum(scores, self.highest_score))
 
     @classmethod
     def explain(cls, purchase: Purchase) -> str:
@@ -25,3 +35,7 @@ class Audit(Policy):
             f"It was drawn for the audit at {purchase.score:.3g} times the usual chance, "
             "which is higher the less certain it is whether the prediction is right."
         )
+
+    @classmethod
+    def explain_briefly(cls, rank: float) -> str:
+        return "Drawn, with a chance that follows its uncertainty"

@@ -1,10 +1,11 @@
 """The CIP, weighted toward samples that the classifier is unsure of."""
 
 from confacq_stream._arrays import Points, Values
-from confacq_stream.policies.base import Policy, Rated
+from confacq_stream.policies.base import Rated
+from confacq_stream.policies.by_influence import ByInfluence
 
 
-class Balanced(Policy):
+class Balanced(ByInfluence):
     basis = "its gain, weighted by how unsure the classifier was"
 
     def rate(self, values: Values, points: Points) -> Rated:

@@ -1,94 +1,158 @@
 """The seam between what is worth buying and everything else, for a stream and for a pool.
 
+A policy is one of three kinds of buyer, each with a file of its own: `ByInfluence`, `ByOwnScore`
+and `InProportion`. The engine and `select` call the methods here, and never ask which kind it is.
+
 A score has two parts. A row's *factor* depends on that row alone, and holds until the next refit.
 Its *total* is a sum over its pairs in the influence table, and moves with every purchase.
 """
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Points, Values, filled
-from confacq_stream.geometry.distance import Balls
+from confacq_stream._arrays import Codes, Floats, Indices, Points, Values, filled
 from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.geometry.influence import InfluenceTable
+from confacq_stream.policies.budget import BudgetManager
 from confacq_stream.records.purchase import Purchase
 from confacq_stream.records.snapshot import Part
 
 if TYPE_CHECKING:  # `status` reads a policy's words, and must not wait for scikit-learn
     from confacq_stream.estimates.assessment import Assessment
+    from confacq_stream.features.metric import Metric
     from confacq_stream.learning.classifier import Classifier
 
 
 class Rated(NamedTuple):
-    codes: Codes  # M's predictions; -1 where the policy had no need of one
+    codes: Codes  # the classifier's predictions; -1 where the policy had no need of one
     factors: Floats
 
 
 class Known(NamedTuple):
-    """The labelled rows as of the last refit."""
+    """Training rows, for radii to be measured to."""
 
     points: Points
-    codes: Codes  # true labels
+    codes: Codes
     cap: float  # the radius where no row has the needed label
 
 
+class Screened(NamedTuple):
+    """How many samples get past the regressor, for each planned purchase."""
+
+    verified: int  # the best by its estimates, which get their exact scores
+    drawn: int  # those that a worker forwards at random
+
+
 class Policy(Part):
-    """As it stands, this ranks by the CIP. A policy overrides what it does differently."""
-
     basis: ClassVar[str]  # ends "It was bought for its score of 0.3 (...)"
-    aim: ClassVar[str] = "for the confidence they would add"  # ends "The labels were bought ..."
-    fair: ClassVar[bool] = False  # every purchase is a uniform draw
-    uses_influence: ClassVar[bool] = True  # if not, the factor is the score, and there is no F
+    aim: ClassVar[str]  # ends "The labels were bought ..."
+    # What `select` may be asked for, each with the routine in `pool.methods` that serves it.
+    in_a_pool: ClassVar[Mapping[str, str]] = {}
+    timed_methods: ClassVar[tuple[str, ...]] = ("sa",)  # what `--method auto` tries, best first
+    least_evaluation_rows: ClassVar[float] = 8000  # of a larger pool, a sample stands in for it
+    screened: ClassVar[Screened | None] = None  # None leaves a regressor nothing to estimate
+    window_per_label: ClassVar[int] = 8  # most gains are zero once the labels outgrow the window
+    fewest_between_refits: ClassVar[int] = 25  # labels
+    usual_refit_every: ClassVar[int | None] = None  # where the user does not say
 
-    # The factor is a doubt: it needs `know`, it weighs E's rows too, and F learns the score.
-    uses_doubt: ClassVar[bool] = False
-    only_falls: ClassVar[bool] = False  # a purchase never raises another row's score
-    # The score multiplies the even chance of being bought, is at most `most`, and is not ranked.
-    proportional: ClassVar[bool] = False
-    most: ClassVar[float] = 1.0
-    refits: ClassVar[bool] = True  # whether M learns from the labels, unless the user says
-    known: Known
-    assessment: "Assessment"  # given to a proportional policy
+    def __init__(self, classifier: "Classifier", metric: "Metric") -> None:
+        self.classifier, self.metric = classifier, metric
 
-    def __init__(self, classifier: "Classifier") -> None:
-        self.classifier = classifier
+    def leader(self, coverage: "Policy") -> "Policy":
+        """Until two classes are known there is nothing to be unsure of, so coverage leads."""
+        return self if self.classifier.ready else coverage
+
+    def budget_manager(self, seed: int, explore: float) -> BudgetManager:
+        return BudgetManager(seed, explore)
 
     def rate(self, values: Values, points: Points) -> Rated:
         """A row's result must not depend on the rows beside it."""
         return Rated(self.classifier.predict(values), filled(len(values), 1.0, np.float64))
 
-    def know(self, known: Known) -> None:
-        self.known = known
-
-    def weigh(self, factors: Floats, nearest: Floats) -> Floats:
-        """Weights for rows of E, from their factors and their distances to T as they are rated."""
+    def scores(self, factors: Floats, totals: Callable[[], Floats]) -> Floats:
+        """Totals are costly, so they are worked out only if they are called for."""
         return factors
 
-    def totals(self, table: InfluenceTable, rows: EvaluationSet, weights: Floats | None) -> Floats:
-        """Each sample's total under the radii as they are now, with a weight for each row of E."""
-        if weights is None:
-            return table.cips(rows)
-        # A term is a radius less a distance, so scaling both weighs it.
-        radii = rows.same_radius * weights, rows.other_radius * weights
-        scaled = replace(table, distances=table.distances * weights[table.members])
-        return scaled.cips(Balls(rows.points, rows.labels, *radii))
+    def rate_evaluation(self, values: Values, points: Points) -> Rated:
+        """Rate evaluation rows. With no factors, each of them counts alike."""
+        return Rated(self.classifier.predict(values), np.empty(0))
 
-    def scores(self, factors: Floats, totals: Floats) -> Floats:
-        return totals * factors
+    def weigh(self, factors: Floats, nearest: Floats) -> Floats:
+        """Weights for evaluation rows, from their factors and their distances to a label."""
+        return np.empty(0)
+
+    def totals(self, table: InfluenceTable, rows: EvaluationSet, weights: Floats) -> Floats:
+        """Each sample's total under the radii as they are now. By default it is the CIP."""
+        return table.cips(rows, weights)
+
+    def totals_of(
+        self,
+        points: Points,
+        codes: Codes,
+        own: Indices | None,
+        rows: EvaluationSet,
+        weights: Floats,
+    ) -> Floats:
+        """Totals for more samples than one influence table could hold."""
+        return rows.cips(points, codes, own)
+
+    def targets(self, factors: Floats, totals: Floats) -> Floats:
+        """What the regressor learns to estimate, given the factors of `rate_evaluation`."""
+        return totals
+
+    def trusting(self, factors: Floats, estimates: Floats) -> Floats:
+        """Scores from the regressor's estimates, where those are not to be verified."""
+        return self.scores(factors, lambda: estimates)
+
+    def as_gain(self, figure: float) -> float | None:
+        """An estimate by the regressor, or a score in a pool, if such figures are gains."""
+        return figure
+
+    def as_doubt(self, factor: float) -> float | None:
+        return None
+
+    def own_share(self, lacking: float) -> float:
+        """How far a sample stands for its neighbours, when the window lacks this share of them."""
+        return lacking
+
+    def know(self, labelled: Callable[[], Known]) -> None:
+        """Labels have been learnt. `labelled` gives their rows, under their true labels."""
+
+    def on_unlearnt_labels(self, rate_again: Callable[[], None]) -> None:
+        """Labels have come which the classifier, being frozen, will not learn."""
 
     def on_purchase(self, point: Points, code: int) -> None:
         """A row was bought. To be free of batching, `rate` may heed that only after a refit."""
 
     def on_refit(self) -> None:
-        """M has changed, and every row will be rated again."""
+        """The classifier has changed, and every row will be rated again."""
+
+    def on_upkeep(self, budget: BudgetManager) -> None: ...
+
+    def assess_with(self, assessment: "Assessment") -> None: ...
+
+    @classmethod
+    def gives_all_a_chance(cls) -> bool:
+        """Whether any sample may be bought even with no exploration, as fair estimates require."""
+        return False
+
+    @classmethod
+    def is_uniform_draw(cls, reason: str) -> bool:
+        return reason == "explore"
 
     @classmethod
     def explain(cls, purchase: Purchase) -> str:
-        """Why a sample that was not bought at random was bought."""
+        """Why a sample that was not bought to explore was bought."""
         return (
             f"It was bought for its score of {purchase.score:.4g} ({cls.basis}): "
             f"{100 * purchase.rank:.3g}% of recent samples scored higher, "
             f"and the budget then allowed for the best {100 * purchase.rate:.3g}%."
         )
+
+    @classmethod
+    def explain_briefly(cls, rank: float) -> str:
+        if not rank:
+            return "No recent sample scored higher"
+        return f"Only {rank:.1%} of recent samples scored higher"

@@ -6,11 +6,9 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Indices, Mask
 from confacq_stream._compiled import inlined_kernel, kernel
-from confacq_stream.books.settings import Settings
-from confacq_stream.records.block import Block
+from confacq_stream.records.block import Block, Shortlist
 from confacq_stream.records.draws import EXPLORE, TIE, draw
 from confacq_stream.records.snapshot import Part
-from confacq_stream.stream.screening import Shortlist
 
 # This many purchases behind plan doubles the rate, and this many ahead stops buying on score.
 _SLACK = 6.0
@@ -28,11 +26,11 @@ class Verdict(NamedTuple):
 
     reason: Literal["score", "explore"]
     probability: float
-    explore_chance: float
-    verify_chance: float
-    pass_chance: float
-    rate: float
-    rank: float
+    explore_chance: float = 0.0
+    verify_chance: float = 1.0
+    pass_chance: float = 0.0
+    rate: float = 0.0
+    rank: float = 0.0
 
 
 class _Plan(NamedTuple):
@@ -69,11 +67,15 @@ class BudgetManager(Part):
         "rate": "_rate",
     }
 
-    def __init__(self, settings: Settings) -> None:
-        self._seed, self._explore = settings.seed, float(settings.explore)
+    def __init__(self, seed: int, explore: float) -> None:
+        self._seed, self._explore = seed, float(explore)
         self._counters, self._debt = np.array([-1, 0, 0], np.int64), np.zeros(1)
         self._scores, self._clocks = np.zeros(_RECENT_SCORES), np.zeros(_RECENT_SCORES, np.int64)
         self.closed, self._rate = 0, 1.0
+
+    def to_verify(self, shortlist: Shortlist) -> Indices:
+        """The rows whose scores `decide` is sure to want."""
+        return shortlist.listed.nonzero()[0]
 
     def decide(
         self, block: Block, shortlist: Shortlist, scores: Floats, start: int, stop: int, left: int
@@ -95,8 +97,8 @@ class BudgetManager(Part):
             # Only the worker's random draw brought it here, and exploration shares that draw.
             by_screen = (block.uniform_share - by_explore) / (1 - by_explore)
         probability = by_explore + (1 - by_explore) * by_screen * by_rank
-        chances = probability, by_explore, by_screen, by_rank
-        return row, Verdict("explore" if explored else "score", *chances, rate, rank)
+        reason: Literal["score", "explore"] = "explore" if explored else "score"
+        return row, Verdict(reason, probability, by_explore, by_screen, by_rank, rate, rank)
 
     def may_want(self, block: Block, shortlist: Shortlist, remaining: float, left: int) -> bool:
         """Whether `decide` could need the score of a block's first row, at any debt."""
@@ -130,8 +132,8 @@ class BudgetManager(Part):
         self._counters[_LAST_NUMBER] = number
 
     def _plan(self, block: Block, shortlist: Shortlist, left: int) -> _Plan:
-        shares = block.uniform_share, shortlist.share
-        return _Plan(left, self._rate, self._explore, *shares, self._seed)
+        drawn, listed = block.uniform_share, shortlist.share
+        return _Plan(left, self._rate, self._explore, drawn, listed, self._seed)
 
 
 @inlined_kernel

@@ -4,16 +4,26 @@ import numpy as np
 
 from confacq_stream._arrays import Points, Values, filled
 from confacq_stream.policies.base import Policy, Rated
+from confacq_stream.policies.by_own_score import ByOwnScore
 from confacq_stream.records.purchase import Purchase
 
 
-class Random(Policy):
+class Random(ByOwnScore):
     aim = "at random"
-    fair = True
-    uses_influence = False
+
+    def leader(self, coverage: Policy) -> Policy:
+        return self
 
     def rate(self, values: Values, points: Points) -> Rated:
         return Rated(filled(len(values), -1, np.int32), np.zeros(len(values)))
+
+    @classmethod
+    def gives_all_a_chance(cls) -> bool:
+        return True
+
+    @classmethod
+    def is_uniform_draw(cls, reason: str) -> bool:
+        return True
 
     @classmethod
     def explain(cls, purchase: Purchase) -> str:

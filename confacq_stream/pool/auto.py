@@ -10,10 +10,9 @@ import numpy as np
 from confacq_stream._arrays import Indices
 from confacq_stream._progress import no_progress
 from confacq_stream._stopwatch import Clock
-from confacq_stream.pool.methods import METHODS
+from confacq_stream.pool.methods import picks_by
 from confacq_stream.pool.rounds import Round
 
-BEST_FIRST = ("sa", "knn-sa", "ba", "knn-ba")
 _PROBE_SHARE = 0.1
 _MOST_PROBE_ROWS = 4096
 _WARM_UP_ROWS = 32
@@ -32,8 +31,7 @@ def plan(turn: Round, seconds: float, rounds: int, clock: Clock) -> Plan:
     shuffled = np.random.default_rng(turn.settings.seed).permutation(size)
     probe = shuffled[: min(_MOST_PROBE_ROWS, max(1, round(size * _PROBE_SHARE)))]
     expected, deadline = {}, clock() + seconds
-    # The others were measured only for the CIP. Elsewhere a part of the pool is the safer cut.
-    methods = BEST_FIRST if turn.pricing.sums_cips else BEST_FIRST[:1]
+    methods = turn.policy.timed_methods
     for tried, method in enumerate(methods):
         turn.progress(tried, len(methods), f"Timing {method}")
         expected[method] = _seconds(method, turn, probe, clock) * size / len(probe) * rounds
@@ -65,5 +63,5 @@ def _seconds(method: str, turn: Round, rows: Indices, clock: Clock) -> float:
     # The search structure is built once, whatever the pool's size: keep it off the clock.
     trial.pool.subset(np.arange(min(len(rows), _WARM_UP_ROWS))).totals(trial.evaluation)
     start = clock()
-    list(islice(METHODS[method](trial), trial.budget))
+    list(islice(picks_by(method, trial), trial.budget))
     return clock() - start

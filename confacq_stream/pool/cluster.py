@@ -18,7 +18,7 @@ from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.geometry.influence import Gatherer, InfluenceTable, TooManyPairsError
 from confacq_stream.policies.base import Policy
 from confacq_stream.pool.copies import Fingerprints, fingerprints
-from confacq_stream.pool.pool import Pool, Pricing, totals_of
+from confacq_stream.pool.pool import Pool, WeighedPolicy, totals_of
 
 # A part of the pool this small is fetched and handled here.
 _MOST_FETCHED = 1024
@@ -89,7 +89,7 @@ class ClusterPool(Pool):
         known = [np.array([*map(classifier.code, part[0])] or [0], np.int32) for part in parts]
         codes = [ours[part[1]] for ours, part in zip(known, parts, strict=True)]
         labels, factors = _in_order(places, codes), _in_order(places, [part[2] for part in parts])
-        points = cast(Points, scattered.converted(classifier.space.points))
+        points = cast(Points, scattered.converted(policy.metric.points))
         return cls(points, labels, factors, np.full(len(values), -1))
 
     @property
@@ -113,7 +113,7 @@ class ClusterPool(Pool):
             gatherer.take(here, table)
         return gatherer.table()
 
-    def totals(self, evaluation: EvaluationSet, pricing: Pricing | None = None) -> Floats:
+    def totals(self, evaluation: EvaluationSet, pricing: WeighedPolicy | None = None) -> Floats:
         return _in_order(*zip(*self._search(totals_of, evaluation, pricing), strict=True))
 
     def fingerprints(self) -> Fingerprints:

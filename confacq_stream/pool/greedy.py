@@ -1,4 +1,4 @@
-"""Exact greedy buying under any policy."""
+"""Exact greedy buying under a policy whose scores only fall."""
 
 from collections.abc import Iterator
 
@@ -12,16 +12,15 @@ _FEWEST_LEADERS = 4096
 
 
 def greedy(turn: Round) -> Iterator[Pick]:
-    """Where scores only fall, an old one is a bound, so only the leaders are scored again."""
+    """A purchase never raises another row's score, so an old score is a bound.
+
+    Only the leaders are scored again.
+    """
     scores, unsold = turn.scores(), np.ones(len(turn.pool), np.bool_)
     leaders = _Leaders(scores)
     while scores[row := leaders.best()] > 0:
         yield Pick(row, turn.buy(row).gain, score=float(scores[row]))
         unsold[row], scores[row] = False, -np.inf
-        if not turn.policy.only_falls:
-            scores[unsold] = turn.scores()[unsold]
-            leaders = _Leaders(scores)
-            continue
         stale, size = unsold.copy(), _FIRST_RESCORED
         while stale[leaders.best()]:
             rows = leaders.first(size)

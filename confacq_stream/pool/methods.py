@@ -6,6 +6,7 @@ decides when to stop, and starts a new round when it refits the classifier.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from confacq_stream._arrays import Codes, Floats, Indices, Points
 from confacq_stream.geometry.neighbours import nearest_same_label
 from confacq_stream.learning.regressor import Regressor
-from confacq_stream.pool.conditions import dominating_row, independent_rows
+from confacq_stream.pool.conditions import best_first, dominating_row, independent_rows
 from confacq_stream.pool.copies import fingerprints, originals
 from confacq_stream.pool.greedy import greedy
 from confacq_stream.pool.pool import Pool
@@ -29,26 +30,28 @@ _NEIGHBOURS_AT_ONCE = 4_000_000
 def bulk(turn: Round) -> Iterator[Pick]:
     """BA, Algorithm 1: the highest scores as they were at the start."""
     scores = turn.scores()
-    return turn.in_order(turn.ranking(scores), scores)
+    return turn.in_order(best_first(scores), scores)
 
 
 def bulk_independent(turn: Round) -> Iterator[Pick]:
     """BA without the rows that overlap a better one, so that gains add up as promised."""
     scores = turn.scores()
-    rows = independent_rows(turn.ranking(scores), turn.evaluation, turn.pool, turn.table)
+    rows = independent_rows(best_first(scores), turn.evaluation, turn.pool, turn.table)
     # All are chosen before any is bought, as overlap is judged by the first radii.
     return turn.in_order(np.fromiter(islice(rows, turn.budget), np.int64), scores)
 
 
+def by_own_score(turn: Round) -> Iterator[Pick]:
+    """A baseline spends its budget whatever the rows score."""
+    scores = turn.pool.factors
+    return turn.in_order(np.argsort(-scores, kind="stable"), scores)
+
+
 def sequential(turn: Round) -> Iterator[Pick]:
-    """SA: always the highest score as it is now, ties to the lower row."""
-    if not turn.policy.uses_influence:
-        return bulk(turn)
-    return _by_cip(turn) if turn.pricing.sums_cips else greedy(turn)
+    """SA: always the highest score as it is now, ties to the lower row.
 
-
-def _by_cip(turn: Round) -> Iterator[Pick]:
-    """With `dominance`, Algorithm 2's row comes first if there is one."""
+    With `dominance`, Algorithm 2's row comes first if there is one.
+    """
     prices = Prices(turn.evaluation, turn.pool, turn.table, lazy=not turn.settings.dominance)
     for left in range(turn.budget, 0, -1):
         row = dominating_row(prices, left) if turn.settings.dominance else None
@@ -90,7 +93,7 @@ def _least_k(points: Points, labels: Codes, pool: Pool, depth: int) -> Indices:
     return needs
 
 
-def among_neighbours(method: "Method") -> "Method":
+def among_neighbours(method: "Routine") -> "Routine":
     """kNN-BA or kNN-SA, Algorithm 3."""
 
     def pruned(turn: Round) -> Iterator[Pick]:
@@ -107,7 +110,7 @@ def among_neighbours(method: "Method") -> "Method":
     return pruned
 
 
-def by_distribution(turn: Round) -> Iterator[Pick]:
+def by_distribution(turn: Round, of_cips: bool = True) -> Iterator[Pick]:
     """DA, Algorithm 4: rounds of ΔB rows by the regressor alone, retrained in between."""
     evaluation, pool, settings = turn.evaluation, turn.pool, turn.settings
     points, labels, own = evaluation.points, evaluation.labels, np.arange(len(evaluation))
@@ -117,7 +120,7 @@ def by_distribution(turn: Round) -> Iterator[Pick]:
         labels, own = np.concatenate([turn.train_labels, labels]), np.full(len(points), -1)
     examples = Pool(points, labels, np.ones(len(points)), own)
     table, pricing = table_if_sparse(evaluation, examples), turn.pricing
-    prices = Prices(evaluation, examples, table) if pricing.sums_cips else None
+    prices = Prices(evaluation, examples, table) if of_cips else None
 
     def targets() -> Floats:
         if prices is not None:
@@ -128,7 +131,7 @@ def by_distribution(turn: Round) -> Iterator[Pick]:
 
     unsold = np.arange(len(pool))
     for estimates in _estimates(points, targets, np.asarray(pool.points), settings):
-        scores = turn.policy.scores(pool.factors, estimates)
+        scores = turn.policy.scores(pool.factors, estimates.view)
         best = np.argsort(-scores[unsold], kind="stable")[: settings.delta_b]
         for row in unsold[best].tolist():
             change = turn.buy(row)
@@ -188,8 +191,8 @@ def equalising(turn: Round) -> Iterator[Pick]:
     return turn.in_order(order[np.lexsort((labels, sizes))])
 
 
-Method = Callable[[Round], Iterator[Pick]]
-METHODS: dict[str, Method] = {
+Routine = Callable[[Round], Iterator[Pick]]
+_ROUTINES: dict[str, Routine] = {
     "sa": sequential,
     "ba": bulk,
     "ba-independent": bulk_independent,
@@ -198,6 +201,15 @@ METHODS: dict[str, Method] = {
     "da": by_distribution,
     "random": at_random,
     "equal": equalising,
+    "own-score": by_own_score,
+    "greedy": greedy,
+    "knn-greedy": among_neighbours(greedy),
+    "da-by-score": partial(by_distribution, of_cips=False),
 }
 # These heed no score. They draw from the whole pool, and pass over copies as they meet them.
 BY_LOT = ("random", "equal")
+
+
+def picks_by(method: str, turn: Round) -> Iterator[Pick]:
+    """The policy says which routine serves a method."""
+    return _ROUTINES[turn.policy.in_a_pool[method]](turn)

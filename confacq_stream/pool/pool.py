@@ -13,25 +13,18 @@ from confacq_stream.policies.base import Policy
 from confacq_stream.pool.copies import Fingerprints, fingerprints
 
 
-class Pricing(NamedTuple):
-    """A policy, and its weight for each row of E if it has any."""
+class WeighedPolicy(NamedTuple):
+    """A policy, and its weight for each evaluation row, or none at all if they count alike."""
 
     policy: Policy
-    weights: Floats | None = None
-
-    @property
-    def sums_cips(self) -> bool:
-        """Whether scores are CIPs times a factor, for which there are exact short cuts."""
-        kind = type(self.policy)
-        is_plain = (kind.totals, kind.scores) == (Policy.totals, Policy.scores)
-        return kind.uses_influence and is_plain and not kind.uses_doubt
+    weights: Floats
 
     def totals(self, table: InfluenceTable, evaluation: EvaluationSet) -> Floats:
         return self.policy.totals(table, evaluation, self.weights)
 
     def cover(self, own: Indices) -> None:
-        """These rows of E were themselves bought. Their radii stay, but they need no label near."""
-        if self.weights is not None:
+        """These evaluation rows were bought. Their radii stay, but they need no label near."""
+        if len(self.weights):
             self.weights[own[own >= 0]] = 0
 
 
@@ -44,7 +37,7 @@ class Pool:
 
     @classmethod
     def rated(cls, values: Values, policy: Policy) -> Self:
-        points = policy.classifier.space.points(values)
+        points = policy.metric.points(values)
         labels, factors = policy.rate(values, points)
         if (labels < 0).any():
             labels = policy.classifier.predict(values)
@@ -61,7 +54,7 @@ class Pool:
     ) -> InfluenceTable:
         return evaluation.influence(self.points, self.labels, self.own, limit, progress)
 
-    def totals(self, evaluation: EvaluationSet, pricing: Pricing | None = None) -> Floats:
+    def totals(self, evaluation: EvaluationSet, pricing: WeighedPolicy | None = None) -> Floats:
         """What a policy sums over each row's pairs: by default, the CIP."""
         return totals_of(self.points, self.labels, self.own, evaluation, pricing)
 
@@ -70,8 +63,8 @@ class Pool:
 
 
 def totals_of(
-    points: Points, labels: Codes, own: Indices, rows: EvaluationSet, pricing: Pricing | None
+    points: Points, labels: Codes, own: Indices, rows: EvaluationSet, pricing: WeighedPolicy | None
 ) -> Floats:
-    if pricing is None or pricing.sums_cips:
+    if pricing is None:
         return rows.cips(points, labels, own)
-    return rows.sums(points, labels, own, lambda table: pricing.totals(table, rows))
+    return pricing.policy.totals_of(points, labels, own, rows, pricing.weights)

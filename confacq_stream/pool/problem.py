@@ -9,6 +9,7 @@ import numpy as np
 from confacq_stream._arrays import Codes, Indices, Points, Values
 from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress, no_progress
+from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.policies.accuracy import Accuracy
@@ -16,7 +17,7 @@ from confacq_stream.policies.base import Known, Policy
 from confacq_stream.pool.cluster import ClusterPool, Scattered
 from confacq_stream.pool.copies import fingerprints, originals
 from confacq_stream.pool.methods import BY_LOT
-from confacq_stream.pool.pool import Pool, Pricing
+from confacq_stream.pool.pool import Pool, WeighedPolicy
 from confacq_stream.pool.rounds import Round
 from confacq_stream.pool.settings import SelectSettings
 
@@ -36,6 +37,7 @@ class Problem:
     evaluation: Values | None
     pool: Values
     pending: Values | None = None  # bought earlier and still unlabelled: in T, but not learnt from
+    metric: Metric | None = None  # by default, plain distance in the classifier's space
 
     def __post_init__(self) -> None:
         if not len(self.pool):
@@ -69,11 +71,12 @@ class Rounds:
     ) -> None:
         self._problem, self._settings, self._progress = problem, settings, progress
         self._chosen, self._rng = policy, np.random.default_rng(settings.seed)
-        self._coverage = Accuracy(problem.classifier)
+        self._coverage = Accuracy(problem.classifier, policy.metric)
+        self._points = policy.metric.points
         self.notes: list[str] = []
         waiting = [] if problem.pending is None else [problem.pending]
         self._held = np.vstack([problem.train, *waiting]) if waiting else problem.train
-        self._held_points = problem.classifier.space.points(self._held)
+        self._held_points = self._points(self._held)
         self._sample = self._sampled()
         self._cap = self._radius_cap()
         self.pool = self._rated(problem.train, problem.train_labels)
@@ -86,9 +89,7 @@ class Rounds:
 
     @property
     def policy(self) -> Policy:
-        """Until two classes are known there is nothing to be unsure of, so coverage leads."""
-        keeps_lead = self._problem.classifier.ready or self._chosen.fair
-        return self._chosen if keeps_lead else self._coverage
+        return self._chosen.leader(self._coverage)
 
     def first(self) -> Round:
         return self._round(self.offered, self.offered[:0])
@@ -103,15 +104,17 @@ class Rounds:
     def evaluation_rows(self) -> tuple[Points, Codes]:
         given, classifier = self._problem.evaluation, self._problem.classifier
         if given is not None:
-            return classifier.space.points(given), classifier.predict(given)
+            return self._points(given), classifier.predict(given)
         rows = self.pool if self._sample is None else self.pool.subset(self._sample)
         return np.asarray(rows.points), rows.labels
 
     def _sampled(self) -> Indices | None:
-        fewest = FEWEST_SAMPLED if self._problem.classifier.ready else _FEWEST_SAMPLED_COLD
-        size = max(fewest, _SAMPLED_PER_LABEL * (len(self._held) + self._settings.budget))
-        count = len(self._problem.pool)
-        if self._problem.evaluation is not None or count <= size or Pricing(self.policy).sums_cips:
+        ready, count = self._problem.classifier.ready, len(self._problem.pool)
+        fewest = self.policy.least_evaluation_rows if ready else _FEWEST_SAMPLED_COLD
+        size = int(
+            min(count, max(fewest, _SAMPLED_PER_LABEL * (len(self._held) + self._settings.budget)))
+        )
+        if self._problem.evaluation is not None or size == count:
             return None
         # A stream of its own, like the monitor's.
         return np.sort(np.random.default_rng([self._settings.seed, 2]).choice(count, size, False))
@@ -122,15 +125,18 @@ class Rounds:
         reference = self._held_points[: len(problem.train)]
         if len(reference) < (1 if problem.classifier.ready else _FEWEST_REFERENCE_ROWS):
             some = np.arange(0, len(problem.pool), 1 + len(problem.pool) // FEWEST_SAMPLED)
-            reference = np.vstack([reference, problem.classifier.space.points(problem.pool[some])])
+            reference = np.vstack([reference, self._points(problem.pool[some])])
         return radius_cap(reference)
 
     def _rated(self, values: Values, labels: Sequence[Any]) -> Pool:
         problem, policy = self._problem, self.policy
         self._progress(0, 2, "Predicting labels")
-        if policy.uses_doubt:
+
+        def labelled() -> Known:
             codes = np.array([*map(problem.classifier.code, labels)], np.int32)
-            policy.know(Known(problem.classifier.space.points(values), codes, self._cap))
+            return Known(self._points(values), codes, self._cap)
+
+        policy.know(labelled)
         pool = (ClusterPool if isinstance(problem.pool, Scattered) else Pool).rated(
             problem.pool, policy
         )
@@ -164,13 +170,11 @@ class Rounds:
             self.notes,
         )
 
-    def _pricing(self, evaluation: EvaluationSet) -> Pricing:
+    def _pricing(self, evaluation: EvaluationSet) -> WeighedPolicy:
         policy, given = self.policy, self._problem.evaluation
-        if not policy.uses_doubt:
-            return Pricing(policy)
         if given is None:
             doubts = self.pool.factors[self.pool.own >= 0]
         else:
-            doubts = policy.rate(given, evaluation.points).factors
+            doubts = policy.rate_evaluation(given, evaluation.points).factors
         nearest = np.minimum(evaluation.same_radius, evaluation.other_radius)
-        return Pricing(policy, policy.weigh(doubts, nearest))
+        return WeighedPolicy(policy, policy.weigh(doubts, nearest))

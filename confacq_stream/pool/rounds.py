@@ -12,8 +12,7 @@ from confacq_stream._progress import Progress, no_progress
 from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.geometry.influence import InfluenceTable
 from confacq_stream.policies.base import Policy
-from confacq_stream.pool.conditions import best_first
-from confacq_stream.pool.pool import Pool, Pricing
+from confacq_stream.pool.pool import Pool, WeighedPolicy
 from confacq_stream.pool.prices import Change, commit, pairs_of, score, table_if_sparse
 from confacq_stream.pool.settings import SelectSettings
 
@@ -32,7 +31,7 @@ class Pick(NamedTuple):
 @dataclass(frozen=True)
 class Round:
     settings: SelectSettings
-    pricing: Pricing
+    pricing: WeighedPolicy
     budget: int  # what is left of it, and at most the pool's size
     train: Points
     train_labels: Codes
@@ -48,8 +47,6 @@ class Round:
 
     @cached_property
     def table(self) -> InfluenceTable | None:
-        if not self.policy.uses_influence:
-            return None
         self.progress(0, len(self.pool), "Scoring the pool")
         return table_if_sparse(self.evaluation, self.pool, self.progress)
 
@@ -60,8 +57,6 @@ class Round:
     def scores(self, rows: Indices | None = None) -> Floats:
         """Exact, as things stand. By default, of every row."""
         factors, table = self.pool.factors if rows is None else self.pool.factors[rows], self.table
-        if not self.policy.uses_influence:
-            return factors
         if table is None:
             pool = self.pool if rows is None else self.pool.subset(rows)
             totals = pool.totals(self.evaluation, self.pricing)
@@ -69,14 +64,8 @@ class Round:
             totals = self.pricing.totals(
                 table if rows is None else table.part(rows), self.evaluation
             )
-        scores: Floats = score(self.policy.scores(factors, totals), 1.0)
+        scores: Floats = score(self.policy.scores(factors, lambda: totals), 1.0)
         return scores
-
-    def ranking(self, scores: Floats) -> Indices:
-        """The rows worth buying, best first. A baseline spends its budget whatever they score."""
-        if self.policy.uses_influence:
-            return best_first(scores)
-        return np.argsort(-scores, kind="stable")
 
     def buy(self, row: int) -> Change:
         table = self.table if self.has_scored_pool else None
@@ -92,5 +81,6 @@ class Round:
 
     def in_order(self, rows: Indices, scores: Floats | None = None) -> Iterator[Pick]:
         for row in map(int, rows):
-            own = None if scores is None or self.pricing.sums_cips else float(scores[row])
-            yield Pick(row, self.buy(row).gain, score=own)
+            own = None if scores is None else float(scores[row])
+            is_gain = own is None or self.policy.as_gain(own) is not None
+            yield Pick(row, self.buy(row).gain, score=None if is_gain else own)

@@ -16,12 +16,13 @@ from confacq_stream._stopwatch import Clock
 from confacq_stream._text import shown
 from confacq_stream.bias.monitor import ShiftMonitor
 from confacq_stream.features.labels import RefusedLabel
+from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import EvaluationSet
-from confacq_stream.policies import policy_for
 from confacq_stream.policies.base import Policy
+from confacq_stream.policies.catalogue import policy_for
+from confacq_stream.policies.confidence import Confidence
 from confacq_stream.pool import auto, conditions
-from confacq_stream.pool.methods import BY_LOT, METHODS, neighbour_candidates
-from confacq_stream.pool.pool import Pricing
+from confacq_stream.pool.methods import BY_LOT, neighbour_candidates, picks_by
 from confacq_stream.pool.prices import Prices
 from confacq_stream.pool.problem import Problem as Problem
 from confacq_stream.pool.problem import Rounds
@@ -79,8 +80,9 @@ def check_budget(budget: int, pool_rows: int) -> None:
 def candidates(problem: Problem, settings: SelectSettings) -> tuple[Indices, int]:
     """The set that the paper's section 4.4 has a seller show instead of the pool, and its k."""
     check_budget(settings.budget, len(problem.pool))
+    metric = Metric(problem.classifier.space)
     with threads.using(settings.threads):
-        rounds = Rounds(problem, settings, Policy(problem.classifier))
+        rounds = Rounds(problem, settings, Confidence(problem.classifier, metric))
         if not len(offered := rounds.distinct):
             raise InputError("every row of the pool is a copy of a training row")
         pool = rounds.pool.subset(offered)
@@ -107,13 +109,13 @@ def select(
         raise InputError("this model cannot be fitted again here, so leave out `refit_every`")
     if settings.refit_every:
         problem = replace(problem, classifier=deepcopy(problem.classifier))
-    chosen = (policy or policy_for(settings))(problem.classifier)
-    if chosen.proportional:
-        raise InputError("this policy buys by chance from a stream, and ranks no pool")
-    if settings.dominance and not Pricing(chosen).sums_cips:
+    kind = policy or policy_for(settings.objective, settings.policy)
+    chosen = kind(problem.classifier, problem.metric or Metric(problem.classifier.space))
+    if settings.dominance and "dominance" not in kind.in_a_pool:
         raise InputError("`dominance` is for `objective` confidence and balanced")
-    if not chosen.uses_influence and settings.method not in ("sa", "ba"):
-        raise InputError(f"`policy` {settings.policy} ranks each row alone, so leave out `method`")
+    if settings.method not in kind.in_a_pool:
+        ways = "so leave out `method`" if kind.in_a_pool else "and ranks no pool"
+        raise InputError(f"`policy` {settings.policy} ranks each row alone, {ways}")
     with threads.using(settings.threads):
         return _select(problem, settings, chosen, oracle, progress, clock)
 
@@ -154,7 +156,7 @@ def _select(
         scores=np.array([pick.worth for pick in picks]),
     )
     distinct = buyer.rounds.distinct
-    if not (settings.certify and first.pricing.sums_cips and len(distinct)):
+    if not (settings.certify and "certify" in first.policy.in_a_pool and len(distinct)):
         return selection
     if settings.time_limit is not None and not first.has_scored_pool:
         notes.append("There was no time to score the whole pool for the bound and the conditions.")
@@ -263,7 +265,7 @@ class _Buyer:
             self.notes.append("With fewer than two classes known, rows are bought for coverage.")
         while turn.budget:
             spent = len(self.picks)
-            for pick in islice(METHODS[self.method](turn), self.settings.refit_every or None):
+            for pick in islice(picks_by(self.method, turn), self.settings.refit_every or None):
                 name = classifier.name(turn.pool.labels[pick.row])
                 self.predicted.append(classifier.original(name) if name else None)
                 yield pick._replace(row=int(rows[pick.row]))

@@ -1,10 +1,16 @@
 """The settings of a selection."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from confacq_stream._settings import AS_IN_THE_PAPER, AcquisitionSettings, BaseSettings, Duration
+from confacq_stream._settings import (
+    AS_IN_THE_PAPER,
+    NO_BASELINE,
+    AcquisitionSettings,
+    BaseSettings,
+    Duration,
+)
 
 Method = Literal["sa", "ba", "ba-independent", "knn-sa", "knn-ba", "da", "random", "equal", "auto"]
 
@@ -15,8 +21,8 @@ class SelectSettings(AcquisitionSettings):
         description="`accuracy` buys the labels that most improve the classifier. `confidence` "
         "is the paper's objective, and `balanced` lies between the two.",
     )
-    policy: Literal["cip", "margin"] = Field(
-        "cip", description="`margin` is a baseline: the rows that the classifier is least sure of."
+    policy: Annotated[Literal["margin"] | None, NO_BASELINE] = Field(
+        None, description="`margin` is a baseline: the rows that the classifier is least sure of."
     )
     method: Method = Field(
         "sa", description="One of the paper's ways to choose rows. It implies `confidence`."

@@ -1,8 +1,36 @@
 """What the engine's parts tell whoever drives them."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Literal
 
-from confacq_stream.records.purchase import Event, EventKind, Timer
+# Wraps a slow step, by name, so that a driver can time what the engine itself may not.
+Timer = Callable[[str], AbstractContextManager[object]]
+
+EventKind = Literal[
+    "drift",
+    "shift",
+    "refit",
+    "refit_failed",
+    "expired",
+    "exhausted",
+    "window_full",
+    "label_refused",
+    "new_class",
+    "accuracy_fell",
+    "period",
+    "wrong_time",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """Something an operator should hear of."""
+
+    kind: EventKind
+    sample: int
+    message: str
 
 
 class Events:

@@ -1,44 +1,10 @@
-"""What goes into the engine and what comes out."""
+"""A purchase, and what can become of it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
-from confacq_stream._arrays import Arrays, Floats, Indices, Mask, Values
-
-if TYPE_CHECKING:
-    from confacq_stream.books.settings import Settings
-
-# Wraps a slow step, by name, so that a runtime can time what the engine itself may not.
-Timer = Callable[[str], AbstractContextManager[object]]
-
-
-class Ids(Protocol):
-    """Read only for rows that are bought, so ids may be made on demand."""
-
-    def __getitem__(self, position: int, /) -> str: ...
-
-
-@dataclass(frozen=True, slots=True)
-class Forwarded:
-    """How a worker picked the rows of a batch out of a longer run of the stream."""
-
-    total: int  # samples in the run, forwarded or not
-    positions: Indices  # each row's place in the run, rising
-    candidate: Mask  # the regressor put the row above the cut-off
-    uniform: Mask  # the row was drawn at random, whatever its estimate
-    uniform_share: float  # the chance of that draw
-
-
-@dataclass(frozen=True, slots=True)
-class Samples:
-    values: Values
-    ids: Ids
-    times: Floats | None = None  # event time, in seconds since 1970 UTC
-    forwarded: Forwarded | None = None
-    barred: Mask | None = None  # rows that are counted, but never bought or learnt from
-
+from confacq_stream._arrays import Floats
+from confacq_stream.records.events import Event
 
 PurchaseState = Literal["pending", "labelled", "skipped", "refunded", "expired"]
 LabelOutcome = Literal["taken", "corrected", "repeated", "unknown"]
@@ -71,29 +37,11 @@ class Purchase:
     doubt: float | None = None  # under the accuracy objective
 
 
-EventKind = Literal[
-    "drift",
-    "shift",
-    "refit",
-    "refit_failed",
-    "expired",
-    "exhausted",
-    "window_full",
-    "label_refused",
-    "new_class",
-    "accuracy_fell",
-    "period",
-    "wrong_time",
-]
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    """Something an operator should hear of."""
-
-    kind: EventKind
-    sample: int
-    message: str
+class Answer(NamedTuple):
+    purchase: int
+    annotator: str  # empty if the answer came with no name
+    label: str | None  # None is a skip
+    answered_at: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,20 +50,3 @@ class Changes:
 
     purchases: list[Purchase]  # new or changed, in order
     events: list[Event]
-
-
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    """With the settings, the given rows and the purchases, all it takes to resume an engine."""
-
-    facts: dict[str, Any]  # fit for JSON
-    arrays: Arrays
-
-
-class Resume(NamedTuple):
-    """An engine's past, and what has changed since."""
-
-    snapshot: Snapshot
-    purchases: list[Purchase]  # under "geometry", with their values in the new space
-    change: Literal["model", "geometry"] | None = None
-    before: "Settings | None" = None  # the settings that the snapshot was made under, if others

@@ -6,17 +6,26 @@ A stored key is `part.key`. Keys are a format: to add or change one, raise `VERS
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from confacq_stream._arrays import Arrays
 from confacq_stream._errors import InputError
-from confacq_stream.records.purchase import Snapshot
 from confacq_stream.records.upgrades import UPGRADES
 
 VERSION = 3
 
 Stored = dict[str, Any]  # each value is a numeric array, or fit for JSON
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """With the settings, the given rows and the purchases, all it takes to resume an engine."""
+
+    facts: dict[str, Any]  # fit for JSON
+    arrays: Arrays
 
 
 class Part:

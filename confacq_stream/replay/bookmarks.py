@@ -14,7 +14,7 @@ import numpy as np
 from confacq_stream._arrays import Indices
 from confacq_stream._errors import InputError
 from confacq_stream.features.space import FeatureSpace
-from confacq_stream.records.purchase import Ids, Samples
+from confacq_stream.records.block import Ids, Samples
 
 if TYPE_CHECKING:
     from confacq_stream.formats.tables.reading import Batch

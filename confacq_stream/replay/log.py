@@ -21,7 +21,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.tables.sources import files_of
-from confacq_stream.records.purchase import Event
+from confacq_stream.records.events import Event
 from confacq_stream.replay.bookmarks import Bookmarks, samples_of, shown, with_first_row
 from confacq_stream.replay.rereading import reread, source_of
 from confacq_stream.replay.settings import ReplayOptions
@@ -220,7 +220,7 @@ class _Replay:
             if not same_values(engine.purchases[number].values, batch.values[place]):
                 logger.warning("the label of %s is set aside: its row has other features", id)
             else:
-                self._state.answers.take(self._checkpoint, id, label)
+                self._state.answers.take(self._checkpoint.answers, id, label)
                 self._logged[id] = label
                 self._checkpoint.facts["logged_labels"] = self._logged
 

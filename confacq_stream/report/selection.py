@@ -1,13 +1,12 @@
 """The report of a selection from a pool."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
 
 import numpy as np
 
 from confacq_stream.jobs.selection_record import SelectionRecord
-from confacq_stream.policies import policy_for
-from confacq_stream.policies.base import Policy
+from confacq_stream.policies.by_influence import ByInfluence
+from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
 from confacq_stream.report.page import Figure, Page, Section, Table
@@ -50,10 +49,10 @@ def selection_page(record: SelectionRecord) -> Page:
     if estimated:
         estimates, gains = zip(*((pick.estimate, pick.gain) for pick in estimated), strict=True)
         findings.insert(0, sections.regressor_section("purchases", estimates, gains))
-    named = {"objective": "confidence", "policy": "cip"} | record.settings
-    aim = policy_for(SimpleNamespace(**named)).aim
+    baseline = "margin" if record.settings.get("policy") == "margin" else None
+    aim = policy_for(record.settings.get("objective", "confidence"), baseline).aim
     # Gains are in confidence, so they say little of rows that were picked for something else.
-    by_gain = aim == Policy.aim
+    by_gain = aim == ByInfluence.aim
     summary = [*_summary(record)] if by_gain else [f"The rows were picked {aim}."]
     summary.append(sections.new_classes(record.train_counts, (pick.label for pick in picks)))
     if left := record.settings["budget"] - len(picks):

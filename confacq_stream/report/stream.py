@@ -8,8 +8,8 @@ import numpy as np
 
 from confacq_stream.estimates import wording
 from confacq_stream.jobs.explain import moment
-from confacq_stream.policies import policy_for
 from confacq_stream.policies.base import Policy
+from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Moments, Series, evenly
 from confacq_stream.report.page import Page, Section, Table
@@ -45,7 +45,12 @@ def stream_page(ledger: LedgerView, status: Status) -> Page:
         "id", "sample", "predicted", "label", "state", "gain", "probability", "reason", "rank"
     )
     events = sorted(ledger.events(), key=lambda event: event.sample)
-    timeline, count, policy = history["timeline"], len(bought["id"]), policy_for(ledger.settings())
+    settings = ledger.settings()
+    timeline, count, policy = (
+        history["timeline"],
+        len(bought["id"]),
+        policy_for(settings.objective, settings.policy),
+    )
     kind = "replay" if status["command"] == "replay" else "daemon"
     kind += ", still running," if status["running"] else ""
     warnings = [sentence(warning) for warning in status["warnings"]]
@@ -67,7 +72,11 @@ def stream_page(ledger: LedgerView, status: Status) -> Page:
         source=f"A {kind} as of {moment(status['committed_at'])}",
         headline=f"{counted(status['spent'], 'label')} bought "
         f"from {counted(status['seen'], 'sample')}",
-        summary=list(filter(None, _summary(status, bought, given, policy.aim, policy.fair))),
+        summary=list(
+            filter(
+                None, _summary(status, bought, given, policy.aim, policy.is_uniform_draw("score"))
+            )
+        ),
         warnings=warnings,
         figures=[],
         sections=[
@@ -175,13 +184,8 @@ def _drift_and_bias(status: Status, events: list[Notice]) -> Section:
 
 
 def _row(purchase: dict[str, Any], policy: type[Policy]) -> list[str]:
-    why = f"Only {purchase['rank']:.1%} of recent samples scored higher"
-    if purchase["reason"] == "explore" or policy.fair:
-        why = "Drawn at random"
-    elif policy.proportional:
-        why = "Drawn, with a chance that follows its uncertainty"
-    elif not purchase["rank"]:
-        why = "No recent sample scored higher"
+    by_lot = policy.is_uniform_draw(purchase["reason"])
+    why = "Drawn at random" if by_lot else policy.explain_briefly(purchase["rank"])
     return [
         purchase["id"],
         f"{purchase['sample']:,}",

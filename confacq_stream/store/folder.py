@@ -1,22 +1,23 @@
-"""A state folder: one engine, the ledger that lets it resume, and the lock that keeps it single."""
+"""A state folder: one set of books, the ledger that stores them, and the lock on their writer."""
 
 import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.books.answers import Answers
+from confacq_stream.books.restarts import Resume
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Changes, Resume
+from confacq_stream.records.purchase import Changes
 from confacq_stream.store import differences
 from confacq_stream.store.carrying import carry
 from confacq_stream.store.given import (
     Given,
+    start_books,
     start_classifier,
-    start_engine,
     stored_settings,
     with_model,
 )
@@ -25,7 +26,11 @@ from confacq_stream.store.ledger import schema as ledger_schema
 from confacq_stream.store.ledger.records import Checkpoint, Notice, Stage
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.ledger.writing import Ledger, Prepared
+from confacq_stream.store.rounds import COMMAND
 from confacq_stream.store.status import read_status
+
+if TYPE_CHECKING:
+    from confacq_stream.stream.engine import Engine
 
 # The history is only drawn, never resumed from, and it is the largest document.
 _HISTORY_EVERY = 2.0  # seconds
@@ -42,7 +47,7 @@ class Rereading(NamedTuple):
 
 
 class State:
-    """Starts an engine in a new folder, or resumes the one that a used folder records.
+    """Starts books in a new folder, or resumes those that a used folder records.
 
     `fixed` holds the command's name and its own settings. Whatever differs from the last run is
     taken, logged and recorded, but what defines distance only with `carry_over`.
@@ -59,7 +64,7 @@ class State:
         carry_over: bool = False,
         rereading: Rereading | None = None,
     ) -> None:
-        self.folder = folder
+        self.folder, self._command = folder, fixed["command"]
         self.stopwatch = Stopwatch()  # leaves out the first fit of M and the first commit
         self.changes: list[str] = []
         self._worth_keeping = True
@@ -73,8 +78,9 @@ class State:
             # New settings and the snapshot made under them must not be parted by a crash.
             with self.ledger.transaction():
                 if self.resumed:
-                    asked = given, settings, fixed, resume, carry_over
-                    restart = differences.compare(self.ledger, *asked)
+                    restart = differences.compare(
+                        self.ledger, given, settings, fixed, resume, carry_over
+                    )
                     self._resume(restart, settings, fixed, rereading or Rereading({}, {}))
                 else:
                     self._start(given, settings, fixed)
@@ -88,6 +94,12 @@ class State:
         with LedgerView.open(folder) as ledger:
             stored = ledger.given(), stored_settings(ledger, model), ledger.fixed()
         return cls(folder, *stored)
+
+    @property
+    def engine(self) -> "Engine":
+        """The books of a stream. A selection has no engine."""
+        assert self._command != COMMAND
+        return cast("Engine", self.books)
 
     def __enter__(self) -> Self:
         return self
@@ -108,12 +120,12 @@ class State:
 
     def prepare(self, progress: Checkpoint, history: bool = False) -> Prepared:
         """The half of a commit that needs the engine. Each must be written, and in order."""
-        changes = self.engine.changes()
-        documents = {"status": self.engine.status()}
+        changes = self.books.changes()
+        documents: dict[str, Any] = {"status": self.books.status()}
         if history or time.monotonic() - self._history_at >= _HISTORY_EVERY:
-            documents["history"] = self.engine.history()
+            documents["history"] = self.books.history()
             self._history_at = time.monotonic()
-        return self.ledger.prepare(progress, changes, self.engine.snapshot(), **documents)
+        return self.ledger.prepare(progress, changes, self.books.snapshot(), **documents)
 
     def write(self, prepared: Prepared) -> None:
         """The half that waits for the disk. Another thread may drive the engine meanwhile."""
@@ -145,7 +157,7 @@ class State:
                     path.rmdir()
 
     def _start(self, given: Given, settings: Settings, fixed: dict[str, Any]) -> None:
-        self._start_engine(given, settings, None)
+        self._start_books(given, settings, None)
         self.ledger.put_given(given)
         self.ledger.put_stage(Stage(settings, fixed))
         self.ledger.write(self.prepare(Checkpoint(facts=self._flags), history=True))
@@ -161,24 +173,30 @@ class State:
         last, purchases, seen = ledger.stage(), ledger.purchases(), ledger.status()["seen"]
         self.changes += restart.differences
         if restart.change == "geometry":
-            bought = purchases, ledger.sources()
-            self.changes += carry(*bought, ledger.given(), given, rereading.cells)
+            self.changes += carry(
+                purchases, ledger.sources(), ledger.given(), given, rereading.cells
+            )
             ledger.carry_over(given, purchases)
         elif restart.new_test:
             ledger.put_test(given.test)
         # A model file that has only moved is no change, but its new place is worth knowing.
         is_news = settings.model_dump() != last.settings.model_dump()
         if self.changes or is_news or fixed.keys() - last.fixed.keys():
-            why = restart.change, tuple(self.changes)
-            ledger.put_stage(Stage(settings, fixed, seen, len(purchases), None, *why))
+            stage = Stage(settings, fixed, seen, len(purchases))
+            ledger.put_stage(stage._replace(change=restart.change, differences=tuple(self.changes)))
         resume = Resume(ledger.snapshot(), purchases, restart.change, last.settings)
-        self._start_engine(given, settings, resume)
+        self._start_books(given, settings, resume)
         notices = [Notice("changed", seen, change) for change in self.changes]
         facts = rereading.facts | self._flags
         ledger.write(self.prepare(Checkpoint(notices=notices, facts=facts), history=True))
 
-    def _start_engine(self, given: Given, settings: Settings, resume: Resume | None) -> None:
+    def _start_books(self, given: Given, settings: Settings, resume: Resume | None) -> None:
+        # Imported late, so that a bad flag or file is refused before the libraries load.
+        from confacq_stream.books.books import Books
+        from confacq_stream.stream.engine import Engine
+
         self.given, classifier = given, start_classifier(given, settings)
+        kind = Books if self._command == COMMAND else Engine
         with self.stopwatch.running():
-            self.engine = start_engine(given, settings, resume, classifier)
-        self.answers = Answers(self.engine, self.ledger.answers())
+            self.books = start_books(kind, given, settings, resume, classifier)
+        self.answers = Answers(self.books, self.ledger.answers())

@@ -11,20 +11,21 @@ import numpy as np
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._settings import ModelSettings
+from confacq_stream.books.restarts import Resume
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.learning import catalogue
-from confacq_stream.records.purchase import Resume
 from confacq_stream.store.differences import model_digest
 from confacq_stream.store.ledger.records import Given as Given
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
 
 if TYPE_CHECKING:
+    from confacq_stream.books.books import Books
     from confacq_stream.learning.classifier import Classifier
-    from confacq_stream.stream.engine import Engine
 
 Chosen = TypeVar("Chosen", bound=ModelSettings)
+Kept = TypeVar("Kept", bound="Books")
 
 
 def read_given(
@@ -133,17 +134,18 @@ def start_classifier(given: Given, settings: ModelSettings) -> "Classifier":
     return classifier
 
 
-def start_engine(
+def start_books(
+    kind: type[Kept],
     given: Given,
     settings: Settings,
     resume: Resume | None = None,
     classifier: "Classifier | None" = None,
-) -> "Engine":
-    from confacq_stream.stream.engine import Engine
-
+) -> Kept:
+    """`kind` is `Books` for a pool, or `Engine` for a stream."""
     classifier = classifier or start_classifier(given, settings)
-    rows = given.train, given.labels, given.evaluation
-    return Engine(settings, classifier, *rows, resume, test=given.test)
+    return kind(
+        settings, classifier, given.train, given.labels, given.evaluation, resume, test=given.test
+    )
 
 
 def stored_settings(ledger: LedgerView, model: str | None) -> Settings:
@@ -158,10 +160,12 @@ def stored_settings(ledger: LedgerView, model: str | None) -> Settings:
     return settings.model_copy(update={"model": model})
 
 
-def stored_engine(ledger: LedgerView, model: str | None = None) -> "Engine":
-    """The ledger's engine, to look at. Nothing it does is recorded."""
+def stored_books(ledger: LedgerView, model: str | None = None) -> "Books":
+    """The ledger's books, to look at. Nothing they do is recorded."""
+    from confacq_stream.books.books import Books
+
     resume = Resume(ledger.snapshot(), ledger.purchases())
-    return start_engine(ledger.given(), stored_settings(ledger, model), resume)
+    return start_books(Books, ledger.given(), stored_settings(ledger, model), resume)
 
 
 def _read_evaluation(path: Path, space: FeatureSpace, options: TableOptions) -> Values:

@@ -22,10 +22,11 @@ def read_rounds(ledger: LedgerView) -> list[Round]:
 
 
 def about_rounds(ledger: LedgerView) -> dict[str, Any]:
-    """What a status says in place of the engine, which is shown only the rows that were picked."""
+    """What a status says of the pool, as the books know only the rows that were picked."""
     if not (rounds := read_rounds(ledger)):
         return {}
     pool = {"seen": rounds[-1].seen, "rejected": rounds[-1].rejected}
+    pool |= ledger.facts().get("evaluation", {})
     return pool | {"rounds": [each._asdict() for each in rounds]}
 
 

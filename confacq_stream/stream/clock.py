@@ -8,8 +8,8 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Indices, Mask
 from confacq_stream.books.settings import Settings
+from confacq_stream.records.block import Samples
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Samples
 from confacq_stream.records.snapshot import Part
 from confacq_stream.stream import event_time
 

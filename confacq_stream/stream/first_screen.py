@@ -2,8 +2,9 @@
 
 from confacq_stream._arrays import Values
 from confacq_stream.books.settings import ScoringSettings
+from confacq_stream.features.metric import Metric
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.policies import policy_for
+from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.events import Events
 from confacq_stream.stream.screen import Screen
 from confacq_stream.stream.screening import RegressorScreening
@@ -15,10 +16,11 @@ def first_screen(
     settings: ScoringSettings, classifier: Classifier, train: Values, evaluation: Values
 ) -> tuple[Screen, float | None]:
     """The screen, and E's mean confidence."""
-    training, events = TrainingSet(classifier, train, [], []), Events()
-    window = Window(policy_for(settings)(classifier), training, evaluation, 0, events)
+    metric, events = Metric(classifier.space), Events()
+    policy = policy_for(settings.objective, settings.policy)(classifier, metric)
+    window = Window(policy, TrainingSet(classifier, metric, train, [], []), evaluation, 0, events)
     window.start()
-    screening = RegressorScreening(settings, training, window, events)
+    screening = RegressorScreening(settings, window, events)
     screening.start_again()
     screening.set_rate(1.0)
     return screening.screen(), window.confidence()

@@ -56,7 +56,7 @@ class History(Part):
         values, drawn, self.share = fair.values, fair.draws, min(self.share, fair.share)
         kept = drawn < self.share
         if kept.any():
-            points = self._classifier.space.points(values[kept])
+            points = self._training.metric.points(values[kept])
             codes, exact = pricing.worth(values[kept], points)
             estimates = regressor.estimate(points) if regressor else np.full(len(exact), np.nan)
             places = project(points, self._axes)

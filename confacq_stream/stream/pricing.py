@@ -1,4 +1,4 @@
-"""Exact scores, for as long as E's rows stay and its radii only shrink."""
+"""Exact scores, for as long as the evaluation rows stay and their radii only shrink."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,15 +14,18 @@ from confacq_stream.records.block import Block
 
 MOST_PAIRS = 2**24  # bounds an influence table even if every pair is in it
 _MOST_TARGETS = 8192
-_MOST_DOUBTED_CELLS, _FEWEST_TARGETS = 64 * _MOST_TARGETS, 2048
+_MOST_WEIGHED_CELLS, _FEWEST_TARGETS = 64 * _MOST_TARGETS, 2048
 _MOST_KEPT_PAIRS = 2_000_000
 
 
 class Outgrown(NamedTuple):
-    """Once T outnumbers E most samples fall inside no radius, so each stands for its neighbours."""
+    """With more labels than window rows, most samples fall inside no radius.
 
-    train: Known  # under M's predictions
-    share: float  # of its neighbours that E lacks
+    So each sample also stands for the neighbours that the window lacks.
+    """
+
+    train: Known  # under the classifier's predictions
+    share: float  # of its neighbours that the window lacks
 
     def own_terms(self, same: Floats, other: Floats) -> Floats:
         """A sample's gain to itself, fading to a loss as another class lies as near."""
@@ -33,33 +36,26 @@ class Outgrown(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pricing:
-    """Any other change to E makes a new one, so nothing worked out here can go stale."""
+    """Any other change to the evaluation set makes a new one, so nothing here can go stale."""
 
     policy: Policy
     evaluation: EvaluationSet
-    weights: Floats | None
-    doubts: Floats | None  # of E's rows, under a policy that uses them
+    # One for each evaluation row, or none at all where the rows count alike.
+    weights: Floats
+    factors: Floats
     outgrown: Outgrown | None
-
-    def own_terms(self, points: Points, codes: Codes) -> Floats | float:
-        if self.outgrown is None:
-            return 0.0
-        return self.outgrown.own_terms(*radii(points, codes, *self.outgrown.train))
 
     def totals(self, table: InfluenceTable) -> Floats:
         return self.policy.totals(table, self.evaluation, self.weights)
 
     def worth(self, values: Values, points: Points) -> tuple[Codes, Floats]:
-        """Samples' predictions, and what F estimates of them: the CIP, or a score of doubt."""
-        if self.doubts is None:
-            codes = self.policy.classifier.predict(values)
-            return codes, self.evaluation.cips(points, codes)
-        codes, doubts = self.policy.rate(values, points)
-        totals = self.evaluation.sums(points, codes, None, self.totals)
-        return codes, self.policy.scores(doubts, totals)
+        """Samples' predictions, and the exact values of what the regressor estimates."""
+        codes, factors = self.policy.rate_evaluation(values, points)
+        totals = self.policy.totals_of(points, codes, None, self.evaluation, self.weights)
+        return codes, self.policy.targets(factors, totals)
 
     def targets(self) -> tuple[Points, Floats]:
-        """What F learns: rows of E with what each would be worth as a sample."""
+        """What the regressor learns: evaluation rows, with what each would be worth as a sample."""
         own, table = self._own_rows, self._own_table
         if table is not None:
             totals = self.totals(table)
@@ -67,16 +63,16 @@ class Pricing:
             parts = np.array_split(own, len(own) * len(self.evaluation) // MOST_PAIRS + 1)
             totals = np.concatenate([self.totals(self._pairs_of(part)) for part in parts])
         if self.outgrown is not None:
-            radius = self.evaluation.same_radius[own], self.evaluation.other_radius[own]
-            totals += self.outgrown.own_terms(*radius)
-        worth = totals if self.doubts is None else self.policy.scores(self.doubts[own], totals)
-        return self.evaluation.points[own], worth
+            same, other = self.evaluation.same_radius[own], self.evaluation.other_radius[own]
+            totals += self.outgrown.own_terms(same, other)
+        factors = self.factors[own] if len(self.factors) else self.factors
+        return self.evaluation.points[own], self.policy.targets(factors, totals)
 
     @cached_property
     def _own_rows(self) -> Indices:
         (rows, width), most = self.evaluation.points.shape, _MOST_TARGETS
-        if self.doubts is not None:  # E is then three times as large, and wide rows are dear
-            most = min(most, max(_FEWEST_TARGETS, _MOST_DOUBTED_CELLS // width))
+        if len(self.factors):  # such a window is three times as large, and wide rows are slow
+            most = min(most, max(_FEWEST_TARGETS, _MOST_WEIGHED_CELLS // width))
         return np.arange(0, rows, rows // (most + 1) + 1)
 
     @cached_property
@@ -92,56 +88,70 @@ class Pricing:
         return evaluation.influence(evaluation.points[own], evaluation.labels[own], own, limit)
 
 
+@dataclass
+class _Priced:
+    """Some rows of a block. Their pairs are found once, when a policy first asks for totals."""
+
+    pricing: Pricing
+    rows: Indices
+    points: Points
+    codes: Codes
+    table: InfluenceTable | None = None
+    own_terms: Floats | float = 0.0
+
+    def totals(self) -> Floats:
+        if self.table is None:
+            self.table = self.pricing.evaluation.influence(self.points, self.codes)
+            if outgrown := self.pricing.outgrown:
+                same, other = radii(self.points, self.codes, *outgrown.train)
+                self.own_terms = outgrown.own_terms(same, other)
+        return self.pricing.totals(self.table) + self.own_terms
+
+
 class Scores:
     """A block's scores, worked out as they are needed. `trusted` estimates are not checked."""
 
     def __init__(self, block: Block, pricing: Pricing, trusted: Floats | None) -> None:
-        self.pricing, self._block, self._trusted = pricing, block, trusted
+        self._pricing, self._policy = pricing, pricing.policy
+        self._block, self._trusted = block, trusted
         self.values = filled(len(block), np.nan, np.float64)
         self._codes, self._factors = filled(len(block), -1, np.int32), np.empty(len(block))
-        self._priced: list[tuple[Indices, InfluenceTable, Floats, Floats | float]] = []
+        self._moving: list[_Priced] = []  # the rows whose scores a purchase may change
 
     def work_out(self, rows: Indices) -> None:
         if not len(rows):
             return
-        policy, points = self.pricing.policy, self._block.points[rows]
-        codes, factors = policy.rate(self._block.values[rows], points)
+        points = self._block.points[rows]
+        codes, factors = self._policy.rate(self._block.values[rows], points)
         self._codes[rows], self._factors[rows] = codes, factors
-        if not policy.uses_influence:
-            self.values[rows] = factors
-        elif self._trusted is not None:
-            trusted = self._trusted[rows]
-            self.values[rows] = trusted if policy.uses_doubt else policy.scores(factors, trusted)
-        else:
-            table = self.pricing.evaluation.influence(points, codes)
-            self._priced.append((rows, table, factors, self.pricing.own_terms(points, codes)))
-            self._price(*self._priced[-1])
+        if self._trusted is not None:
+            self.values[rows] = self._policy.trusting(factors, self._trusted[rows])
+            return
+        priced = _Priced(self._pricing, rows, points, codes)
+        self.values[rows] = self._policy.scores(factors, priced.totals)
+        if priced.table is not None:
+            self._moving.append(priced)
 
     def follow_purchase(self) -> None:
-        for priced in self._priced:
-            self._price(*priced)
+        for each in self._moving:
+            self.values[each.rows] = self._policy.scores(self._factors[each.rows], each.totals)
 
     def code(self, row: int) -> int:
         if self._codes[row] < 0:
-            values = self._block.values[row : row + 1]
-            self._codes[row] = self.pricing.policy.classifier.predict(values)[0]
+            self._codes[row] = self._policy.classifier.predict(self._block.values[row : row + 1])[0]
         return int(self._codes[row])
 
     def doubt(self, row: int) -> float | None:
-        return float(self._factors[row]) if self.pricing.policy.uses_doubt else None
+        return self._policy.as_doubt(float(self._factors[row]))
 
     def gain(self, row: int) -> float:
-        """The plain CIP, whatever is ranked."""
-        if self._trusted is not None and not self.pricing.policy.uses_doubt:
-            return float(self._trusted[row])
-        evaluation = self.pricing.evaluation
-        for rows, table, *_ in self._priced:
-            if row in rows:  # its pairs are at hand
-                return float(table.cips(evaluation)[rows.searchsorted(row)])
+        """The plain CIP, whatever is ranked; or the regressor's estimate, where that is trusted."""
+        trusted = None if self._trusted is None else self._policy.as_gain(float(self._trusted[row]))
+        if trusted is not None:
+            return trusted
+        evaluation = self._pricing.evaluation
+        for each in self._moving:
+            if each.table is not None and row in each.rows:  # its pairs are at hand
+                return float(each.table.cips(evaluation)[each.rows.searchsorted(row)])
         codes = np.array([self.code(row)], np.int32)
         return float(evaluation.cips(self._block.points[row : row + 1], codes)[0])
-
-    def _price(
-        self, rows: Indices, table: InfluenceTable, factors: Floats, own: Floats | float
-    ) -> None:
-        self.values[rows] = self.pricing.policy.scores(factors, self.pricing.totals(table) + own)

@@ -12,8 +12,8 @@ from confacq_stream._arrays import Floats, Indices, Points
 from confacq_stream._compiled import kernel
 from confacq_stream._errors import InputError
 from confacq_stream.learning.regressor import MAX_AXES, Regressor
+from confacq_stream.records.block import Forwarded
 from confacq_stream.records.draws import JITTER, VERIFY, draw, draws
-from confacq_stream.records.purchase import Forwarded
 
 
 @kernel

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,17 +11,14 @@ from confacq_stream._errors import InputError
 from confacq_stream.bias.weights import sed
 from confacq_stream.books.settings import ScoringSettings
 from confacq_stream.learning.regressor import Regressor
-from confacq_stream.records.block import Block
+from confacq_stream.policies.base import Policy
+from confacq_stream.records.block import Block, Shortlist
 from confacq_stream.records.draws import VERIFY, draw
 from confacq_stream.records.events import Events
 from confacq_stream.records.snapshot import Part, Stored
 from confacq_stream.stream.screen import Screen, cutoff_for, untied
-from confacq_stream.stream.training import TrainingSet
 from confacq_stream.stream.window import Window
 
-# For each purchase: the samples verified by default, and those that workers forward at random.
-_PER_PURCHASE = 25, 15
-_PER_DOUBTED_PURCHASE = 50, 30  # doubt sits in thin regions, which F smooths over
 _MOST_VERIFIED = 0.5  # of the stream
 _RANDOM_PER_BEST = 0.4  # a tenth of the rest beside the best quarter
 
@@ -33,33 +29,14 @@ _PASSES_REMEMBERED = 50  # the cut-off looks back far enough to see this many sa
 _ERROR_ROWS = 256
 
 
-@dataclass(slots=True)
-class Shortlist:
-    """The rows of a block that are to be scored."""
-
-    listed: Mask
-    share: float = 1.0  # of the stream that is listed
-    estimates: Floats | None = None
-    untied: Floats | None = None
-    cutoff: float = -np.inf
-    random_share: float = 1.0  # the chance of a row under the cut-off
-    trusted: Floats | None = None  # the estimates, where they are not to be verified
-
-    def chance(self, row: int) -> float:
-        return 1.0 if self.untied is None or self.untied[row] > self.cutoff else self.random_share
-
-
 class Screening(Part):
     """With no F, every sample is listed and there is nothing to keep up."""
 
     regressor: Regressor | None = None
     retrains = regrows = 0
 
-    def __init__(self, listing: bool = True) -> None:
-        self._listing = listing  # if not, the budget manager asks for the few scores it needs
-
     def shortlist(self, block: Block) -> Shortlist:
-        return Shortlist(filled(len(block), self._listing, np.bool_))
+        return Shortlist(filled(len(block), True, np.bool_))
 
     def screen(self) -> Screen:
         raise InputError("there is no regressor under this `scorer` and `policy`")
@@ -95,11 +72,8 @@ class RegressorScreening(Screening):
     }
     regressor: Regressor
 
-    def __init__(
-        self, settings: ScoringSettings, training: TrainingSet, window: Window, events: Events
-    ) -> None:
-        self._settings, self._training, self._window = settings, training, window
-        self._events = events
+    def __init__(self, settings: ScoringSettings, window: Window, events: Events) -> None:
+        self._settings, self._window, self._events = settings, window, events
         # Estimates as they were on arrival, and how many samples each stands for.
         self._recent = np.zeros((_RECENT_ESTIMATES, 2))
         self._best_share = self._uniform_share = 1.0
@@ -136,8 +110,8 @@ class RegressorScreening(Screening):
         return Shortlist(listed, share, estimates, nudged, self._cutoff, lucky)
 
     def screen(self) -> Screen:
-        shares = self._cutoff, self._uniform_share
-        return Screen(self.retrains, self.regressor, *shares, self._settings.seed)
+        seed = self._settings.seed
+        return Screen(self.retrains, self.regressor, self._cutoff, self._uniform_share, seed)
 
     def sed(self, point: Points) -> float:
         """Never zero, so that no paid label is left without weight."""
@@ -145,7 +119,8 @@ class RegressorScreening(Screening):
         return max(float(share), 1 / len(self._errors))
 
     def set_rate(self, rate: float) -> None:
-        best, uniform = _PER_DOUBTED_PURCHASE if self._window.policy.uses_doubt else _PER_PURCHASE
+        assert self._window.policy.screened is not None
+        best, uniform = self._window.policy.screened
         self._best_share = self._settings.verify_share or min(_MOST_VERIFIED, best * rate)
         self._uniform_share = min(1.0, uniform * rate)
         self._set_cutoff()
@@ -186,7 +161,7 @@ class RegressorScreening(Screening):
         with self._events.timed("regrow" if regrow else "retrain"):
             points, targets = self._window.pricing.targets()
             if regrow:
-                axes, seed = self._training.axes, self._settings.seed + (self.regrows << 32)
+                axes, seed = self._window.training.axes, self._settings.seed + (self.regrows << 32)
                 self.regressor = Regressor.grow(points, targets, seed, axes)
                 self.regrows += 1
                 self._entries_at_growth = self._window.entries
@@ -205,6 +180,14 @@ class RegressorScreening(Screening):
         slots = np.arange(self._written, self._written + len(estimates)) % _RECENT_ESTIMATES
         self._written += len(estimates)
         self._recent[slots, 0], self._recent[slots, 1] = estimates, weights
+
+
+def screening_for(
+    settings: ScoringSettings, policy: Policy, window: Window, events: Events
+) -> Screening:
+    if policy.screened is None or settings.scorer == "exact":
+        return Screening()
+    return RegressorScreening(settings, window, events)
 
 
 @kernel

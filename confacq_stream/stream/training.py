@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from confacq_stream._arrays import Points, Values
+from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import radius_cap
 from confacq_stream.geometry.projection import principal_axes
 from confacq_stream.learning.classifier import Classifier
@@ -28,15 +29,20 @@ class TrainingSet(Part):
     }
 
     def __init__(
-        self, classifier: Classifier, given: Values, labels: Sequence[str], bought: list[Purchase]
+        self,
+        classifier: Classifier,
+        metric: Metric,
+        given: Values,
+        labels: Sequence[str],
+        bought: list[Purchase],
     ) -> None:
         self._classifier, self._given, self._labels = classifier, given, labels
-        self._bought = bought
+        self._bought, self.metric = bought, metric
         self._joined = np.empty(0, np.int64)  # the purchases in T, by number
         self.codes = np.empty(0, np.int32)  # M's predictions
         # The purchases that had a label at the last refit, and those labels.
         self._known, self._known_codes = np.empty(0, np.int64), np.empty(0, np.int32)
-        self._given_points = self.points = self._storage = classifier.space.points(given)
+        self._given_points = self.points = self._storage = metric.points(given)
         self._stand_ins = self.points[:0]
         self.axes: Points  # the directions of widest spread
         self.cap = radius_cap(self.points)
@@ -54,7 +60,7 @@ class TrainingSet(Part):
         """Purchases that there already are join, if they have this space's columns."""
         waited_for = [p for p in self._bought if p.label is not None or p.state == "pending"]
         self._joined = np.array([p.number for p in waited_for if len(p.values)], np.int64)
-        self._hold(self._classifier.space.points(self._values()))
+        self._hold(self.metric.points(self._values()))
         self.stand_in(evaluation)
         self.predict_again()
         self._find_axes(np.concatenate([self._given_points, evaluation]))
@@ -70,20 +76,22 @@ class TrainingSet(Part):
 
     def restore(self, stored: Stored) -> None:
         super().restore(stored)
-        self._hold(self._classifier.space.points(self._values()))
+        self._hold(self.metric.points(self._values()))
         self.cap = radius_cap(self.reference)
 
-    def take_labels(self) -> None:
+    def take_labels(self) -> Known:
+        """Note which purchases have a label by now, so that a restart knows the same ones."""
         labelled = [p for p in self._bought if p.label is not None and len(p.values)]
         self._known = np.array([purchase.number for purchase in labelled], np.int64)
         self._known_codes = np.array([self._classifier.code(p.label) for p in labelled], np.int32)
+        return self.known()
 
     def known(self) -> Known:
         """The rows as of `take_labels`, each under its true label."""
         values = np.vstack([self._given, *(self._bought[number].values for number in self._known)])
         given_codes = np.array([*map(self._classifier.code, self._labels)], np.int32)
         codes = np.concatenate([given_codes, self._known_codes])
-        return Known(self._classifier.space.points(values), codes, self.cap)
+        return Known(self.metric.points(values), codes, self.cap)
 
     def join(self, purchase: Purchase, point: Points, code: int) -> None:
         size = len(self.points)

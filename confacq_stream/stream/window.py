@@ -1,8 +1,11 @@
 """E: the given evaluation rows, if any, followed by a window over the stream."""
 
+from typing import Self
+
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Indices, Mask, Points, Values
+from confacq_stream._arrays import Floats, Indices, Mask, Points, Values
+from confacq_stream.books.books import Books
 from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.policies.accuracy import Accuracy
 from confacq_stream.policies.base import Known, Policy
@@ -13,9 +16,6 @@ from confacq_stream.stream.pricing import Outgrown, Pricing
 from confacq_stream.stream.training import TrainingSet
 
 LEAST_ROWS = 1000
-# With no drift the window grows to this many times T: most CIPs are zero once T outgrows E.
-_ROWS_PER_TRAINING_ROW = 8
-_ROWS_PER_DOUBTED_ROW = 24  # only the doubtful rows count, so more are needed
 _HALF_WEIGHT_AGE = 50  # rows of the window, which is one expected purchase
 _WILD = 20  # times the usual distance
 _RADII = ("labels", "same_radius", "other_radius")
@@ -38,31 +38,37 @@ class Window(Part):
     def __init__(
         self, policy: Policy, training: TrainingSet, given: Values, most: int, events: Events
     ) -> None:
-        self._chosen, self._coverage = policy, Accuracy(policy.classifier)
-        self._training, self._given, self._most, self._events = training, given, most, events
-        self._points, self._predict = policy.classifier.space.points, policy.classifier.predict
+        self._chosen, self._coverage = policy, Accuracy(policy.classifier, policy.metric)
+        self.training, self._given, self._most, self._events = training, given, most, events
+        self._points, self._predict = policy.metric.points, policy.classifier.predict
         self._rows = self._room = np.empty((0, given.shape[1]))
         self._entered = np.empty(0, np.int64)  # for each row of the window, its turn to enter
         self.entries = self._entries_at_drift = 0
         self._outgrown = False
         self._priced_against = 0  # rows of T
-        # For each row of E, under a policy that uses doubt.
+        # For each row of E, where the policy rates and weighs them.
         self._doubts, self._weights = np.empty(0), np.empty(0)
         self.evaluation: EvaluationSet
         self.pricing: Pricing
 
+    @classmethod
+    def of(cls, books: Books) -> Self:
+        train = books.train
+        training = TrainingSet(
+            books.classifier, books.metric, train, books.train_labels, books.purchases
+        )
+        given = train[:0] if books.evaluation is None else books.evaluation
+        return cls(books.policy, training, given, books.settings.window, books.events)
+
     @property
     def policy(self) -> Policy:
-        """Until two classes are known there is nothing to be unsure of, so coverage leads."""
-        chosen = self._chosen
-        keeps_lead = chosen.classifier.ready or chosen.fair or chosen.proportional
-        return chosen if keeps_lead else self._coverage
+        return self._chosen.leader(self._coverage)
 
     def start(self) -> None:
-        training, points = self._training, self._points(self._given)
+        training, points = self.training, self._points(self._given)
         training.start(points)
-        self._relearn()
-        codes, self._doubts = self._rate(self._given, points)
+        self.policy.know(training.take_labels)
+        codes, self._doubts = self.policy.rate_evaluation(self._given, points)
         self.evaluation = EvaluationSet(
             points, codes, training.points, training.codes, training.cap
         )
@@ -75,9 +81,8 @@ class Window(Part):
         super().restore(stored)
         points = np.concatenate([self._points(self._given), self._points(self._rows)])
         labels, same, other = (stored[key] for key in _RADII)
-        self.evaluation = EvaluationSet.with_radii(points, labels, same, other, self._training.cap)
-        if self.policy.uses_doubt:
-            self.policy.know(self._training.known())
+        self.evaluation = EvaluationSet.with_radii(points, labels, same, other, self.training.cap)
+        self.policy.know(self.training.known)
         self._reprice(self._priced_against)
 
     def confidence(self) -> float | None:
@@ -96,7 +101,7 @@ class Window(Part):
 
     def join(self, purchase: Purchase, point: Points, code: int) -> None:
         """Radii only shrink, so the influence tables at hand stay good."""
-        self._training.join(purchase, point, code)
+        self.training.join(purchase, point, code)
         self.evaluation.add(point, code)
 
     def rejoin(self, purchase: Purchase) -> None:
@@ -106,28 +111,27 @@ class Window(Part):
             self._reprice()
 
     def leave(self, leaving: list[Purchase]) -> None:
-        self._training.leave(leaving)
-        self.evaluation.reset(self.evaluation.labels, self._training.points, self._training.codes)
+        self.training.leave(leaving)
+        self.evaluation.reset(self.evaluation.labels, self.training.points, self.training.codes)
         self._reprice()
 
     def rate_again(self) -> None:
         """M has been refitted, or the labels that it is judged against have grown."""
-        training, codes_before = self._training, self._training.codes
+        training, codes_before = self.training, self.training.codes
         training.predict_again()
-        self._relearn()
+        self.policy.know(training.take_labels)
         values = np.concatenate([self._given, self._rows]) if len(self._given) else self._rows
-        codes, self._doubts = self._rate(values, self.evaluation.points)
+        codes, self._doubts = self.policy.rate_evaluation(values, self.evaluation.points)
         self.evaluation.relabel(codes, training.points, training.codes, codes_before)
         self._weigh_all()
 
     def move(self, values: Values, drifted: bool) -> None:
         """Add rows, in the place of the oldest once the window is full."""
-        train, points = len(self._training), self._points(values)
+        train, points = len(self.training), self._points(values)
         if drifted:
             self._entries_at_drift = self.entries
             self.keep_newest(min(self._most, max(LEAST_ROWS, train)))
-        each = _ROWS_PER_DOUBTED_ROW if self.policy.uses_doubt else _ROWS_PER_TRAINING_ROW
-        size = min(self._most, max(LEAST_ROWS, each * train))
+        size = min(self._most, max(LEAST_ROWS, self.policy.window_per_label * train))
         # A wild row's radii are so wide that it would draw the budget to others like it.
         tame = self._is_tame(np.linalg.norm(points.astype(np.float64), axis=1))
         self._put(values[tame][-size:], points[tame][-size:], size)
@@ -138,8 +142,8 @@ class Window(Part):
 
     def take_reference(self, points: Points) -> bool:
         """Whether these rows now set the radii's cap, as T was too small to."""
-        if taken := self._training.stand_in(points):
-            self.evaluation.cap = self._training.cap
+        if taken := self.training.stand_in(points):
+            self.evaluation.cap = self.training.cap
             self.leave([])
             self.rate_again()
         return taken
@@ -164,8 +168,11 @@ class Window(Part):
         self._rows[slots] = values
         self._entered[slots] = np.arange(self.entries, self.entries + len(values))
         self.entries += len(values)
-        rows, (codes, doubts) = slots + len(self._given), self._rate(values, points)
-        self.evaluation.put(rows, points, codes, self._training.points, self._training.codes)
+        rows, (codes, doubts) = (
+            slots + len(self._given),
+            self.policy.rate_evaluation(values, points),
+        )
+        self.evaluation.put(rows, points, codes, self.training.points, self.training.codes)
         if len(doubts):
             grown = (np.resize(old, len(self.evaluation)) for old in (self._doubts, self._weights))
             self._doubts, self._weights = grown
@@ -180,20 +187,10 @@ class Window(Part):
 
     def _is_tame(self, distances: Floats) -> Mask:
         """Beside the median, so that a stream that moves far as a whole is still followed."""
-        usual = self._training.cap / 2
+        usual = self.training.cap / 2
         if distances.max() > _WILD * usual:
             usual = max(usual, float(np.median(distances)))
         return distances <= _WILD * usual
-
-    def _relearn(self) -> None:
-        if self.policy.uses_doubt:
-            self._training.take_labels()
-            self.policy.know(self._training.known())
-
-    def _rate(self, values: Values, points: Points) -> tuple[Codes, Floats]:
-        if self.policy.uses_doubt and len(values):
-            return self.policy.rate(values, points)
-        return self._predict(values), np.empty(0)
 
     def _weigh(self, doubts: Floats, rows: Indices) -> Floats:
         radii = self.evaluation.same_radius[rows], self.evaluation.other_radius[rows]
@@ -204,17 +201,16 @@ class Window(Part):
         self._reprice()
 
     def _reprice(self, train_rows: int | None = None) -> None:
-        training, weights, doubts, outgrown = self._training, self._recency(), None, None
+        training, weights, recency, outgrown = self.training, self._weights, self._recency(), None
         self._priced_against = rows = len(training) if train_rows is None else train_rows
-        if self._outgrown and rows > self._most and not self.policy.uses_doubt:
-            train = Known(training.points[:rows], training.codes[:rows], training.cap)
-            outgrown = Outgrown(train, 1 - self._most / rows)
-        if self.policy.uses_doubt:
-            doubts, recency, weights = self._doubts, weights, self._weights
-            # Under a changed policy the stored weights are short until the rows are rated again.
-            if recency is not None and len(recency) == len(weights):
-                weights = weights * recency
-        self.pricing = Pricing(self.policy, self.evaluation, weights, doubts, outgrown)
+        is_outgrown = self._outgrown and rows > self._most
+        if is_outgrown and (share := self.policy.own_share(1 - self._most / rows)):
+            outgrown = Outgrown(
+                Known(training.points[:rows], training.codes[:rows], training.cap), share
+            )
+        if recency is not None:
+            weights = weights * recency if len(weights) else recency
+        self.pricing = Pricing(self.policy, self.evaluation, weights, self._doubts, outgrown)
 
     def _recency(self) -> Floats | None:
         """A row of the window counts for less the longer before a drift it came."""

@@ -5,7 +5,8 @@ import pytest
 
 from confacq_stream.books.answers import Answers, Ballot, agreement
 from confacq_stream.features.labels import RefusedLabel
-from confacq_stream.store.ledger.records import Answer, Checkpoint
+from confacq_stream.records.purchase import Answer
+from confacq_stream.store.ledger.records import Checkpoint
 from tests.stream.streams import blobs
 
 

@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 from confacq_stream import Selector
-from confacq_stream.pool.methods import METHODS
 from tests.cli.invoke import confacq
 from tests.cli.wine_files import features, read, write_wine
+from tests.pool.literal import METHODS
 
 
 @pytest.fixture(autouse=True)

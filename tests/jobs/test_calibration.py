@@ -13,6 +13,7 @@ from confacq_stream.pool.settings import CalibrationSettings
 from confacq_stream.store.given import read_given
 from tests.pool.literal import Case, random_case
 
+PAPER = {"objective": "confidence"}
 CASE = random_case(0, pool=240, evaluation=80, train=12, repeats=False)
 
 
@@ -29,7 +30,7 @@ def calibrated(tmp_path):
         given = read_given(train, written("eval", CASE.evaluation), reading, "none")
         log = read_rows(written("log", CASE.pool[:rows]), given.space, reading)
         options = CalibrationSettings(seeds=1, **options)
-        return calibrate(log, given, settings | {"model": str(model)}, options)
+        return calibrate(log, given, PAPER | settings | {"model": str(model)}, options)
 
     return run
 
@@ -46,7 +47,7 @@ def test_its_gains_are_those_of_the_public_api_on_the_held_out_rows(calibrated):
     best = judge.gain(CASE.selector(12).select(stream).rows) / 60
     assert (found["sa"]["gain"], found["sa"]["share"]) == pytest.approx((best, 1))
     for scorer in ("exact", "verified", "da"):
-        settings = {"budget": 12, "horizon": 180, "explore": 0, "seed": 5, "scorer": scorer}
+        settings = {"budget": 12, "horizon": 180, "explore": 0, "seed": 5, "scorer": scorer} | PAPER
         acquirer = Acquirer(
             CASE.train,
             CASE.t,

@@ -7,11 +7,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from confacq_stream import Selector
+from confacq_stream.features.metric import Metric
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.geometry.evaluation import radius_cap
 from confacq_stream.policies.accuracy import Accuracy
 from confacq_stream.policies.base import Known
 from tests import reference
+
+METHODS = ("sa", "ba", "ba-independent", "knn-sa", "knn-ba", "da", "random", "equal")
 
 
 class Stripes(ClassifierMixin, BaseEstimator):
@@ -56,6 +59,7 @@ class Case:
         self.cap = radius_cap(self.T)
 
     def selector(self, budget, **settings):
+        settings.setdefault("objective", "confidence")
         selector = Selector(budget, model=self.model, scale="none", **settings)
         return selector.fit(self.train, self.t, self.evaluation)
 
@@ -184,9 +188,12 @@ def optimum(case, budget):
 
 def for_accuracy(case, budget):
     """Greedy under the accuracy policy, with every radius, weight and sum taken afresh."""
-    problem = case.selector(budget)._problem(case.pool)
-    policy, values = Accuracy(problem.classifier), problem.evaluation
-    policy.know(Known(case.T, problem.classifier.predict(problem.train), case.cap))
+    problem = case.selector(budget, objective="accuracy")._problem(case.pool)
+    policy, values = (
+        Accuracy(problem.classifier, Metric(problem.classifier.space)),
+        problem.evaluation,
+    )
+    policy.know(lambda: Known(case.T, problem.classifier.predict(problem.train), case.cap))
     doubts = policy.rate(problem.pool, case.D).factors
     nearest = np.array([reference.distances(point, case.T).min() for point in case.E])
     weights = policy.weigh(
@@ -198,7 +205,7 @@ def for_accuracy(case, budget):
     bought, scores = [], []
     for _ in range(budget):
         sums = np.maximum(0, nearest - distances) @ weights * 2000 / len(case.E)
-        now = policy.scores(doubts, sums).round(9)
+        now = policy.targets(doubts, sums).round(9)
         bought.append(max((row for row in case.rows if row not in bought), key=now.__getitem__))
         scores.append(now[bought[-1]])
         nearest = np.minimum(nearest, reference.distances(case.D[bought[-1]], case.E))

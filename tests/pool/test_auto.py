@@ -4,6 +4,7 @@ import pytest
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
+from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.pool import auto
 from tests.pool.literal import Stripes, random_case
 
@@ -32,7 +33,7 @@ def test_it_takes_the_best_method_that_fits(monkeypatch, limit, method):
 
 
 def test_if_none_fits_sa_runs_on_as_much_of_the_pool_as_there_is_time_for(monkeypatch):
-    taking(monkeypatch, dict.fromkeys(auto.BEST_FIRST, 20_000))
+    taking(monkeypatch, dict.fromkeys(ByInfluence.timed_methods, 20_000))
     selection = CASE.select(10, method="auto", time_limit=5099)
     assert "among 50 random rows of the 200" in selection.notes[0]
     assert selection.gain == pytest.approx(CASE.gain(selection.rows))

@@ -1,9 +1,8 @@
 import pytest
 
 from confacq_stream.pool import prices
-from confacq_stream.pool.methods import METHODS
 from tests.pool import literal
-from tests.pool.literal import random_case
+from tests.pool.literal import METHODS, random_case
 
 
 @pytest.mark.parametrize("seed", range(10))

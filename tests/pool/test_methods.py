@@ -4,14 +4,14 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 
+from confacq_stream.features.metric import Metric
 from confacq_stream.learning.regressor import Regressor
-from confacq_stream.policies.base import Policy
+from confacq_stream.policies.confidence import Confidence
 from confacq_stream.pool import prices
-from confacq_stream.pool.methods import METHODS
 from confacq_stream.pool.problem import Rounds
 from confacq_stream.pool.settings import SelectSettings
 from tests.pool import literal
-from tests.pool.literal import Case, Stripes, random_case
+from tests.pool.literal import METHODS, Case, Stripes, random_case
 
 SEEDS = range(6)
 
@@ -144,7 +144,11 @@ def test_sa_picks_the_same_when_every_price_is_kept_exact():
     for seed in SEEDS:
         case = random_case(seed, pool=400, evaluation=None if seed % 2 else 300, train=12)
         problem = case.selector(150)._problem(case.pool)
-        rounds = Rounds(problem, SelectSettings(budget=150), Policy(problem.classifier))
+        rounds = Rounds(
+            problem,
+            SelectSettings(budget=150),
+            Confidence(problem.classifier, Metric(problem.classifier.space)),
+        )
         turn = rounds.first()
         exact, rows = prices.Prices(turn.evaluation, turn.pool, turn.table), []
         while len(rows) < 150 and (row := exact.best()) is not None:

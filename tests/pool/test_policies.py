@@ -7,24 +7,24 @@ import pytest
 from sklearn.datasets import load_digits, make_blobs
 
 from confacq_stream import InputError, Selector
-from confacq_stream.policies.base import Policy
+from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.pool import greedy, prices
 from confacq_stream.pool import problem as problems
-from confacq_stream.pool.methods import METHODS
 from confacq_stream.pool.selection import select
 from confacq_stream.pool.settings import SelectSettings
 from tests.pool import literal
+from tests.pool.literal import METHODS
 
 
-class Squared(Policy):
+class Squared(ByInfluence):
     """Ranks as the CIP does, but not in a way that the short cuts know."""
 
     def scores(self, factors, totals):
-        return totals * abs(totals)
+        return totals() * abs(totals())
 
 
 @pytest.mark.parametrize("most_pairs", [prices.MOST_PAIRS, 0])
-@pytest.mark.parametrize("method", ["sa", "ba", "knn-sa"])
+@pytest.mark.parametrize("method", ["ba", "knn-ba"])
 def test_a_policy_from_outside_is_followed_exactly(monkeypatch, method, most_pairs):
     monkeypatch.setattr(prices, "MOST_PAIRS", most_pairs)
     monkeypatch.setattr(prices, "MOST_PAIRS_A_ROW", 0)
@@ -38,7 +38,7 @@ def test_a_policy_from_outside_is_followed_exactly(monkeypatch, method, most_pai
 def test_a_policy_hears_of_each_purchase_and_refit():
     heard = []
 
-    class Listener(Policy):
+    class Listener(ByInfluence):
         def on_purchase(self, point, code):
             heard.append(point)
 

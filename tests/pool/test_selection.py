@@ -4,11 +4,10 @@ from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 
 from confacq_stream import InputError, Selector
-from confacq_stream.pool.methods import METHODS
 from confacq_stream.pool.selection import select
 from confacq_stream.pool.settings import SelectSettings
 from tests.pool import literal
-from tests.pool.literal import Case, Stripes, random_case
+from tests.pool.literal import METHODS, Case, Stripes, random_case
 
 
 def noisy_rows(seed):

@@ -12,7 +12,7 @@ from sklearn.datasets import load_wine
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.messages import Message
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger.records import Checkpoint, Run, Source
 

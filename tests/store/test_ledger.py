@@ -12,18 +12,12 @@ from confacq_stream import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.messages import Message
-from confacq_stream.records.purchase import Changes, Event, Purchase, Snapshot
+from confacq_stream.records.events import Event
+from confacq_stream.records.purchase import Answer, Changes, Purchase
+from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger import schema
-from confacq_stream.store.ledger.records import (
-    Answer,
-    Checkpoint,
-    LedgerError,
-    Notice,
-    Run,
-    Source,
-    Stage,
-)
+from confacq_stream.store.ledger.records import Checkpoint, LedgerError, Notice, Run, Source, Stage
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.ledger.writing import EVENTS_KEPT, Ledger
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from confacq_stream import InputError
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.lock import is_locked
 from confacq_stream.store.ledger.records import Checkpoint

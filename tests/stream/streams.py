@@ -7,10 +7,12 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from sklearn.naive_bayes import GaussianNB
 
+from confacq_stream.books.restarts import Resume
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.records.purchase import Resume, Samples, Snapshot
+from confacq_stream.records.block import Samples
+from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.stream.engine import Engine
 
 

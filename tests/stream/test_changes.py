@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from confacq_stream import Acquirer
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from tests.stream.streams import blobs, record
 
 CHANGES = [

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from confacq_stream import Acquirer
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from tests.stream.streams import blobs
 
 HOUR, DAY, YEAR = 3600, 86_400, 365 * 86_400

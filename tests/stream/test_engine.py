@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from confacq_stream.geometry.evaluation import radii, radius_cap
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from tests import reference
 from tests.stream.streams import World, blobs
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.naive_bayes import GaussianNB
 
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from tests.stream.streams import blobs
 
 

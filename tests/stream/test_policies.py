@@ -106,7 +106,7 @@ def test_logged_probabilities_are_the_true_ones(policy):
 def test_a_purchase_is_explained(policy):
     world = blobs()
     engine = world.offer(world.engine(**policy, budget=10, explore=0))
-    chosen = policy.get("policy_class") or policies.policy_for(engine.settings)
+    chosen = engine.policy
     openings = {
         "accuracy": r"Its doubt was \S+ of at most 1\. It was bought ",
         "audit": "It was drawn ",

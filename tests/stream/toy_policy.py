@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from confacq_stream.policies.base import Policy, Rated
+from confacq_stream.policies.base import Rated
+from confacq_stream.policies.by_influence import ByInfluence
 
 
-class LeastBought(Policy):
+class LeastBought(ByInfluence):
     basis = "its gain, weighted toward classes that were bought least"
     STORED = {"bought": "bought", "heeded": "heeded"}
 
-    def __init__(self, classifier):
-        super().__init__(classifier)
+    def __init__(self, classifier, metric):
+        super().__init__(classifier, metric)
         self.bought, self.heeded = np.zeros(100), np.zeros(100)
 
     def rate(self, values, points):

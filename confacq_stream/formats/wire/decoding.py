@@ -20,7 +20,7 @@ from confacq_stream.formats.wire.messages import Record, Sample
 from confacq_stream.formats.wire.registry.framing import Schemas
 from confacq_stream.formats.wire.samples import Layout, SampleReader
 from confacq_stream.formats.wire.typed_json import TypedJson
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 
 # Records are read so many at once. Around an unusual one, the next size is tried, then one by one.
 _GROUP_SIZES = (512, 16)

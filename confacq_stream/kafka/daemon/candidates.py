@@ -18,7 +18,7 @@ from confacq_stream.formats.wire.messages import MAX_SENT_BYTES, Message, Record
 from confacq_stream.formats.wire.workers import CandidateBatch, WorkerConfig, read_batch
 from confacq_stream.kafka.daemon.cutoff import RecentRows, screen_for_workers
 from confacq_stream.kafka.daemon.progress import Progress
-from confacq_stream.records.purchase import Forwarded
+from confacq_stream.records.block import Forwarded
 from confacq_stream.stream.screen import Screen
 
 # Workers forward 15 or 30 random samples a purchase, so they run one or two retrainings ahead.

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from confacq_stream._arrays import Floats, Points
-from confacq_stream.records.purchase import Forwarded
+from confacq_stream.records.block import Forwarded
 from confacq_stream.stream.engine import Engine
 from confacq_stream.stream.screen import Screen, cutoff_for, untied
 from confacq_stream.stream.window import LEAST_ROWS

@@ -16,7 +16,8 @@ from confacq_stream.kafka.daemon.candidates import Report
 from confacq_stream.kafka.daemon.intake import Arrivals, Intake, MessageFormat
 from confacq_stream.kafka.daemon.progress import Progress
 from confacq_stream.kafka.settings import Partition, Topics
-from confacq_stream.records.purchase import Ids, Purchase, Samples
+from confacq_stream.records.block import Ids, Samples
+from confacq_stream.records.purchase import Purchase
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Notice, Source
 
@@ -179,7 +180,9 @@ class Decider:
         progress, take = self.progress, self.state.answers.take
         try:
             said = read_label(record.value)
-            taken = take(progress.checkpoint, said.id, said.label, said.annotator, said.answered_at)
+            taken = take(
+                progress.checkpoint.answers, said.id, said.label, said.annotator, said.answered_at
+            )
         except InputError as error:
             progress.refuse(record, str(error), "labels.rejected")
             return

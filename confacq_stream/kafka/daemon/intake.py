@@ -15,7 +15,7 @@ from confacq_stream.kafka.daemon.cold_start import FIRST_ROWS, given_from_messag
 from confacq_stream.kafka.daemon.progress import Progress
 from confacq_stream.kafka.daemon.shape_guard import ShapeGuard
 from confacq_stream.kafka.registry.message_format import MessageFormat
-from confacq_stream.records.purchase import Samples
+from confacq_stream.records.block import Samples
 from confacq_stream.store.ledger.records import Source
 
 __all__ = ["FIRST_ROWS", "Arrivals", "Intake", "MessageFormat", "given_from_messages"]

@@ -29,7 +29,7 @@ async def run_sessions(
 ) -> None:
     """Return after `stop` is set, with all that was decided committed."""
     state = decider.state
-    state.engine.timed = metrics.timed
+    state.engine.events.timed = metrics.timed
     group = settings.group or f"{kafka.prefix}.decider"
     if settings.dry_run:  # it must never take a real decider's place, nor another trial's
         group += f".dry-run-{zlib.crc32(bytes(state.folder.resolve())):08x}"

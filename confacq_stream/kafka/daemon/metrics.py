@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.answers import Outcome
-from confacq_stream.records.purchase import EventKind
+from confacq_stream.records.events import EventKind
 from confacq_stream.store.ledger.view import LedgerView
 
 _RATE_PROBES = 6  # the rate is taken over this many probes of the broker

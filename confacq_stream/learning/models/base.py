@@ -34,6 +34,10 @@ class Model(ABC):
     def fit(self, values: Values, labels: list[Any], weights: Floats | None) -> "Model":
         raise InputError("this model cannot be fitted again; leave out `refit_every`")
 
+    def with_unlabelled(self, values: Values) -> "Model":
+        """The model, such that its next fit may also learn from these rows. Most cannot."""
+        return self
+
     def afresh(self) -> "Model":
         """The model, such that a fit owes nothing to an earlier one."""
         return self

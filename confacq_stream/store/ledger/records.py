@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from confacq_stream._arrays import Values
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.wire.messages import Message
+from confacq_stream.records.purchase import Answer
 
 if TYPE_CHECKING:  # it loads numba, which `status` has no use for
     from confacq_stream.features.space import FeatureSpace
@@ -42,13 +43,6 @@ class Stage(NamedTuple):
     change: Literal["model", "geometry"] | None = None  # what the engine had to do again
     differences: tuple[str, ...] = ()  # from the stage before, in words
     run: int = 0  # its first row in the journal
-
-
-class Answer(NamedTuple):
-    purchase: int
-    annotator: str  # empty if the answer came with no name
-    label: str | None  # None is a skip
-    answered_at: float | None
 
 
 class Source(NamedTuple):

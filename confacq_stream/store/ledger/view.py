@@ -13,10 +13,11 @@ import numpy as np
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Purchase, Snapshot
+from confacq_stream.records.purchase import Answer, Purchase
+from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import lock, schema
 from confacq_stream.store.ledger.arrays import read_arrays
-from confacq_stream.store.ledger.records import Answer, Given, Notice, Run, Source, Stage
+from confacq_stream.store.ledger.records import Given, Notice, Run, Source, Stage
 
 if TYPE_CHECKING:
     from confacq_stream.features.space import FeatureSpace

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from confacq_stream._arrays import Values
 from confacq_stream.formats.wire.messages import Message
-from confacq_stream.records.purchase import Changes, Purchase, Snapshot
+from confacq_stream.records.purchase import Changes, Purchase
+from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import schema
 from confacq_stream.store.ledger.arrays import ArrayWriter, Statements, erase
 from confacq_stream.store.ledger.records import (

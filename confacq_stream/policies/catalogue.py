@@ -1,0 +1,13 @@
+"""Finds a policy by its name, loading only that one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from confacq_stream.policies.base import Policy
+
+
+def policy_for(objective: str, baseline: str | None = None) -> type["Policy"]:
+    name = baseline or objective
+    policy: type[Policy] = getattr(import_module(f"{__package__}.{name}"), name.title())
+    return policy
