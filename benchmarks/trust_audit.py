@@ -13,7 +13,7 @@ from benchmarks.protocol import TIME_ORDERED, Rows, parser, publish, table
 from benchmarks.trust_protocol import MODELS, STEADY
 from confacq_stream.bias.estimates import wilson
 from confacq_stream.estimates.alarm import FallAlarm
-from confacq_stream.estimates.estimates import Sample, Totals
+from confacq_stream.estimates.estimates import Totals, WeightedSample
 from confacq_stream.policies.audit import Audit
 from confacq_stream.pool.scoring import Scorer
 
@@ -52,7 +52,7 @@ def drawn_intervals(right, chances, tops, random):
     rate, multipliers = LABELS / len(right), multipliers_of(chances)
     probabilities = rate * multipliers / multipliers.mean()
     bought = random.random(len(right)) < probabilities
-    sample = Sample.of(probabilities[bought], [rate / 2], np.ones(bought.sum(), bool))
+    sample = WeightedSample.of(probabilities[bought], [rate / 2], np.ones(bought.sum(), bool))
     stream = Totals().plus(chances, np.ones(len(right)))
     drawn, rest = np.split(random.permutation(len(right)), [LABELS])
     low, high = np.ravel(ppi_mean_ci(right[drawn] * 1.0, tops[drawn], tops[rest], alpha=0.05))

@@ -10,14 +10,21 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
-from confacq_stream.api.arguments import Ids, first_rows, one_each, row_count, seconds, single_rows
+from confacq_stream.api.arguments import (
+    IdsOrPlaces,
+    first_rows,
+    one_each,
+    row_count,
+    seconds,
+    single_rows,
+)
 from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.features.labels import as_text, checked_labels, is_missing
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.start import started
-from confacq_stream.records import purchase as records
 from confacq_stream.records.block import Samples
+from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.engine import Engine
 
 _log = logging.getLogger("confacq_stream")
@@ -104,7 +111,7 @@ class Acquirer:
             return []
         values = engine.classifier.space.values(X)
         self._catch_up()
-        named = Ids(one_each("ids", ids, len(values)), engine.seen)
+        named = IdsOrPlaces(one_each("ids", ids, len(values)), engine.seen)
         moments = one_each("times", times, len(values))
         answers = one_each("labels", labels, len(values))
         samples = Samples(values, named, None if moments is None else seconds(moments))
@@ -126,7 +133,7 @@ class Acquirer:
             self._deferred.append(values)
             return None
         self._catch_up()
-        named = Ids(None if id is None else [id], engine.seen)
+        named = IdsOrPlaces(None if id is None else [id], engine.seen)
         bought = self._decided(engine.offer(Samples(values, named, times)))
         return bought[0] if bought else None
 
@@ -213,9 +220,9 @@ class Acquirer:
     def _catch_up(self) -> None:
         if self._deferred and self._engine:
             values, self._deferred = np.concatenate(self._deferred), []
-            self._engine.offer(Samples(values, Ids(None, self._engine.seen)))
+            self._engine.offer(Samples(values, IdsOrPlaces(None, self._engine.seen)))
 
-    def _decided(self, bought: list[tuple[int, records.Purchase]]) -> list[Purchase]:
+    def _decided(self, bought: list[tuple[int, Bought]]) -> list[Purchase]:
         self._log_events()
         return [self._public(purchase) for _, purchase in bought]
 
@@ -224,7 +231,7 @@ class Acquirer:
             level = logging.WARNING if event.kind in _WARNINGS else logging.INFO
             _log.log(level, "%s at sample %d: %s", event.kind, event.sample, event.message)
 
-    def _public(self, purchase: records.Purchase) -> Purchase:
+    def _public(self, purchase: Bought) -> Purchase:
         assert self._engine is not None
         original = self._engine.classifier.original
         return Purchase(

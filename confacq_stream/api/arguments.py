@@ -13,7 +13,7 @@ from confacq_stream.features.labels import as_text
 
 
 @dataclass(slots=True)
-class Ids:
+class IdsOrPlaces:
     given: Sequence[Any] | None
     first: int
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from confacq_stream._text import folded, shown
-from confacq_stream.records.purchase import Answer, Purchase
+from confacq_stream.records.purchase import Answer, Bought
 
 if TYPE_CHECKING:
     from confacq_stream.books.books import Books
@@ -152,7 +152,7 @@ class Answers:
             return Taken("repeated" if label is None else "stale")
         return Taken(self._settle(purchase, ballot, annotator), warning)
 
-    def _settle(self, purchase: Purchase, ballot: Ballot, annotator: str) -> Outcome:
+    def _settle(self, purchase: Bought, ballot: Ballot, annotator: str) -> Outcome:
         if ballot.tied:
             if purchase.label is not None:
                 self._books.reopen(purchase.id)

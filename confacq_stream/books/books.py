@@ -26,7 +26,7 @@ from confacq_stream.policies.base import Policy
 from confacq_stream.policies.budget import Verdict
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Changes, LabelOutcome, Purchase
+from confacq_stream.records.purchase import Bought, Changes, LabelOutcome
 from confacq_stream.records.snapshot import Part, Snapshot, pack, unpack
 
 Threaded = TypeVar("Threaded", bound=Callable[..., Any])
@@ -91,7 +91,7 @@ class Books:
         self._parts: dict[str, Part] = {}
         self._open(Stale.of(resume, settings), unpack(resume.snapshot) if resume else {})
 
-    def find(self, sample_id: str) -> Purchase | None:
+    def find(self, sample_id: str) -> Bought | None:
         return self.spend.by_id.get(sample_id)
 
     def adopt(
@@ -104,12 +104,12 @@ class Books:
         probability: float = 1.0,
         time: float | None = None,
         reason: Literal["score", "explore"] = "score",
-    ) -> Purchase | None:
+    ) -> Bought | None:
         """Enter a purchase that was decided elsewhere, unless its id is bought already."""
         if sample_id in self.spend.by_id:
             return None
         seen, now = self._position()
-        purchase = Purchase(
+        purchase = Bought(
             number=len(self.purchases),
             id=sample_id,
             sample=seen,
@@ -221,7 +221,7 @@ class Books:
             self.events.tell("new_class", f"{shown(label)} is a new class; was {meant!r} meant?")
         return classifier.classes[classifier.code(label)]
 
-    def _on_label(self, purchase: Purchase, first: bool, was_pending: bool) -> None:
+    def _on_label(self, purchase: Bought, first: bool, was_pending: bool) -> None:
         self.assessment.on_label(purchase, first)
         self.refits.on_label()
         self._refit_if_due(was_pending)
@@ -256,9 +256,9 @@ class Books:
         """How many samples have been seen, and the event time."""
         return 0, None
 
-    def _on_awaited(self, purchase: Purchase) -> None:
+    def _on_awaited(self, purchase: Bought) -> None:
         """A purchase has a label, or may get one, where that was not expected."""
 
-    def _on_given_up(self, purchases: list[Purchase]) -> None: ...
+    def _on_given_up(self, purchases: list[Bought]) -> None: ...
     def _on_refit(self) -> None: ...
     def _on_unlearnt_labels(self) -> None: ...

@@ -15,7 +15,7 @@ import numpy as np
 
 from confacq_stream.books.settings import Settings
 from confacq_stream.books.status import Spend
-from confacq_stream.records.purchase import Purchase, PurchaseState
+from confacq_stream.records.purchase import Bought, PurchaseState
 from confacq_stream.records.snapshot import Part
 
 
@@ -26,16 +26,16 @@ class Purchases(Part):
         "repeated": "repeated",
     }
 
-    def __init__(self, settings: Settings, earlier: list[Purchase]) -> None:
+    def __init__(self, settings: Settings, earlier: list[Bought]) -> None:
         self._settings, self.budget = settings, settings.budget
         self._spent_before_period = 0  # or in periods yet to come
         self._period_end: float | None = None
         self._latest = -math.inf  # of the purchases' times
         self._oldest_pending = math.inf  # no pending request has an earlier time
         self.repeated = 0  # samples that would have been bought, had their id been new
-        self.all: list[Purchase] = []
-        self.by_id: dict[str, Purchase] = {}
-        self.pending: dict[int, Purchase] = {}  # oldest first
+        self.all: list[Bought] = []
+        self.by_id: dict[str, Bought] = {}
+        self.pending: dict[int, Bought] = {}  # oldest first
         self.states: Counter[PurchaseState] = Counter()
         self.labelled, self.gain = 0, 0.0
         self._changed: set[int] = set()
@@ -100,32 +100,32 @@ class Purchases(Part):
         self.repeated += sample_id in self.by_id
         return sample_id in self.by_id
 
-    def add(self, purchase: Purchase) -> None:
+    def add(self, purchase: Bought) -> None:
         self.all.append(purchase)
         self.by_id[purchase.id] = purchase
         self.gain += purchase.gain
         self._latest = self._latest if purchase.time is None else max(self._latest, purchase.time)
         self._count(purchase, 1)
 
-    def adopt(self, purchase: Purchase) -> None:
+    def adopt(self, purchase: Bought) -> None:
         """A purchase made elsewhere is charged to the period of its own time."""
         self.add(purchase)
         self._spent_before_period += not self._is_of_this_period(purchase)
 
-    def label(self, purchase: Purchase, label: str) -> None:
+    def label(self, purchase: Bought, label: str) -> None:
         self._move(purchase, "labelled", label)
 
-    def reopen(self, purchase: Purchase) -> None:
+    def reopen(self, purchase: Bought) -> None:
         self._move(purchase, "pending")
         self.pending = dict(sorted(self.pending.items()))
 
-    def skip(self, purchase: Purchase) -> None:
+    def skip(self, purchase: Bought) -> None:
         refunded = self._settings.refund_skips
         self._move(purchase, "refunded" if refunded else "skipped")
         if refunded and not self._is_of_this_period(purchase):
             self._spent_before_period -= 1  # nothing carries over into this period
 
-    def expire(self, time: float, timeout: float) -> list[Purchase]:
+    def expire(self, time: float, timeout: float) -> list[Bought]:
         if time < self.first_deadline(timeout):
             return []
         overdue = [p for p in self.pending.values() if (p.time or 0) + timeout <= time]
@@ -138,24 +138,24 @@ class Purchases(Part):
         """No request times out before this."""
         return self._oldest_pending + timeout
 
-    def take_changed(self) -> list[Purchase]:
+    def take_changed(self) -> list[Bought]:
         changed = [self.all[number] for number in sorted(self._changed)]
         self._changed.clear()
         return changed
 
-    def _is_of_this_period(self, purchase: Purchase) -> bool:
+    def _is_of_this_period(self, purchase: Bought) -> bool:
         per, end = self._settings.per, self._period_end
         if per is None or end is None or purchase.time is None:
             return True
         return end - per <= purchase.time < end
 
-    def _move(self, purchase: Purchase, state: PurchaseState, label: str | None = None) -> None:
+    def _move(self, purchase: Bought, state: PurchaseState, label: str | None = None) -> None:
         self._count(purchase, -1)
         self.pending.pop(purchase.number, None)
         purchase.state, purchase.label = state, label
         self._count(purchase, 1)
 
-    def _count(self, purchase: Purchase, sign: int) -> None:
+    def _count(self, purchase: Bought, sign: int) -> None:
         self.states[purchase.state] += sign
         self.labelled += sign * (purchase.label is not None)
         self._changed.add(purchase.number)

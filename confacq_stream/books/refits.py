@@ -8,7 +8,7 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream.bias.weights import shares_by_prediction
 from confacq_stream.books.settings import Settings
 from confacq_stream.policies.base import Policy
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 
 _USUAL_LABELS = 25
@@ -33,7 +33,7 @@ class Refits(Part):
         policy: Policy,
         train: Values,
         labels: Sequence[str],
-        bought: list[Purchase],
+        bought: list[Bought],
     ) -> None:
         self._settings, self._classifier, self._bought = settings, policy.classifier, bought
         self._train, self._labels = train, labels
@@ -109,13 +109,13 @@ class Refits(Part):
             return max(self._fewest, int(rows * _EARLY_GROWTH))
         return max(_USUAL_LABELS, int(rows * _LEAST_GROWTH))
 
-    def _fit(self, bought: list[Purchase], labels: Sequence[str | None], weights: Floats) -> None:
+    def _fit(self, bought: list[Bought], labels: Sequence[str | None], weights: Floats) -> None:
         values = np.vstack([self._train, *(purchase.values for purchase in bought)])
         weighed = self._settings.refit_weights != "none"
         with_given = np.concatenate([np.ones(len(self._train)), weights]) if weighed else None
         self._classifier.refit(values, [*self._labels, *labels], with_given)
 
-    def _weights(self, bought: list[Purchase]) -> Floats:
+    def _weights(self, bought: list[Bought]) -> Floats:
         """A given row weighs 1. Inverse weights average 1, or they would drown the given rows."""
         weighing = self._settings.refit_weights
         if weighing == "none" or not bought:

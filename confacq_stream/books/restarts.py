@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple, Self
 
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Snapshot
 
 
@@ -11,7 +11,7 @@ class Resume(NamedTuple):
     """A run's past, and what has changed since."""
 
     snapshot: Snapshot
-    purchases: list[Purchase]  # under "geometry", with their values in the new space
+    purchases: list[Bought]  # under "geometry", with their values in the new space
     change: Literal["model", "geometry"] | None = None
     before: Settings | None = None  # the settings that the snapshot was made under, if others
 

@@ -66,7 +66,7 @@ def json_option() -> Decorator:
 
 
 @dataclass(frozen=True)
-class Given(Generic[Model]):
+class Flags(Generic[Model]):
     """The settings that the user gave, by any route. Each is valid when taken alone."""
 
     model: type[Model]
@@ -87,7 +87,7 @@ unset_option = click.option(
 
 
 def fill_from_state(
-    folder: Path, command: str | None, unset: Collection[str], *groups: Given[Any]
+    folder: Path, command: str | None, unset: Collection[str], *groups: Flags[Any]
 ) -> None:
     """Add to each group what the user left out and the state has."""
     from confacq_stream.store.remembered import left_out
@@ -105,7 +105,7 @@ def fill_from_state(
                 group.values[name] = value
 
 
-def require_budget(settings: Given[Any]) -> None:
+def require_budget(settings: Flags[Any]) -> None:
     if "budget" not in settings.values:
         raise InputError("`budget` is required")
 
@@ -133,7 +133,7 @@ def settings_options(
         def gather(**arguments: Any) -> None:
             parsed = {name: arguments.pop(f"{into}_{name}") for name in fields}
             values = {name: value for name, value in parsed.items() if value not in (None, ())}
-            function(**arguments, **{into: Given(model, values)})
+            function(**arguments, **{into: Flags(model, values)})
 
         for name, field in reversed(fields.items()):
             required = field.is_required() and name not in optional

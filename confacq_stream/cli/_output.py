@@ -123,7 +123,7 @@ def progress(doing: str, total: float | None = None) -> Iterator[Progress]:
         )
 
 
-class _Notes(logging.Handler):
+class _NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Some libraries turn their own routine logging on.
         if record.levelno >= logging.WARNING or record.name.startswith("confacq_stream"):
@@ -133,7 +133,7 @@ class _Notes(logging.Handler):
 @contextmanager
 def logs_on_stderr() -> Iterator[None]:
     """Show logged warnings, and libraries' warnings without their source lines."""
-    handler = _Notes()
+    handler = _NoteHandler()
 
     @cache  # a warning from each refit would otherwise repeat
     def warn_once(text: str) -> None:

@@ -10,7 +10,7 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._config import VERSION
 from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     eval_option,
     json_option,
     out_option,
@@ -41,9 +41,9 @@ def calibrate(
     evaluation: Path | None,
     out: Path | None,
     as_json: bool,
-    calibrating: Given[CalibrationSettings],
-    settings: Given[Settings],
-    reading: Given[TableOptions],
+    calibrating: Flags[CalibrationSettings],
+    settings: Flags[Settings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Measure what each way of buying gains and costs on a log, and write a config file.
 

@@ -9,7 +9,7 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     eval_option,
     json_option,
     settings_options,
@@ -43,9 +43,9 @@ def compare(
     evaluation: Path | None,
     held_out: Path | None,
     as_json: bool,
-    comparing: Given[CompareOptions],
-    settings: Given[Settings],
-    reading: Given[TableOptions],
+    comparing: Flags[CompareOptions],
+    settings: Flags[Settings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Replay a log under several buying policies and seeds, and tabulate what each gained.
 

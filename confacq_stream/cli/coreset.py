@@ -7,7 +7,7 @@ from confacq_stream._settings import SpaceSettings
 from confacq_stream.bias.settings import CoresetSettings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
-    Given,
+    Flags,
     json_option,
     out_option,
     settings_options,
@@ -54,9 +54,9 @@ def coreset(
     weight_column: str,
     spreadsheet: bool | None,
     as_json: bool,
-    settings: Given[CoresetSettings],
-    scaling: Given[SpaceSettings],
-    reading: Given[TableOptions],
+    settings: Flags[CoresetSettings],
+    scaling: Flags[SpaceSettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Draw a small weighted subset of a labelled FILE, or of a run's labelled purchases.
 

@@ -10,7 +10,7 @@ from confacq_stream.books.settings import ScoringSettings
 from confacq_stream.cli._command import SectionOption, command
 from confacq_stream.cli._options import (
     IN_FILE,
-    Given,
+    Flags,
     json_option,
     out_option,
     settings_options,
@@ -85,8 +85,8 @@ def export(
     train: tuple[Path, ...] | None,
     evaluation: Path | None,
     bought: tuple[Path, ...],
-    settings: Given[ScoringSettings],
-    reading: Given[TableOptions],
+    settings: Flags[ScoringSettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Write what a run has bought, or what it has learnt. The run may still be going."""
     from confacq_stream.formats.tables.output import EXTENSIONS

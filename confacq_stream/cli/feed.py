@@ -5,7 +5,7 @@ import click
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     json_option,
     settings_options,
     train_option,
@@ -44,8 +44,8 @@ def feed(
     binary: bool,
     train: tuple[Path, ...] | None,
     as_json: bool,
-    kafka: Given[KafkaSettings],
-    reading: Given[TableOptions],
+    kafka: Flags[KafkaSettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Send each row of FILE to the samples topic, without its label.
 

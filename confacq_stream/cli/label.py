@@ -7,7 +7,7 @@ from confacq_stream._text import listed
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     fill_from_state,
     json_option,
     settings_options,
@@ -74,8 +74,8 @@ def label(
     correct: bool,
     model: str | None,
     as_json: bool,
-    reading: Given[TableOptions],
-    kafka: Given[KafkaSettings],
+    reading: Flags[TableOptions],
+    kafka: Flags[KafkaSettings],
 ) -> None:
     """Hand in the id and label columns of a filled-in table.
 

@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import Given, json_option, settings_options, state_option
+from confacq_stream.cli._options import Flags, json_option, settings_options, state_option
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.label import kafka_options, model_option
 from confacq_stream.kafka.settings import KafkaSettings
@@ -25,8 +25,8 @@ def label_studio(
     state: Path | None,
     model: str | None,
     as_json: bool,
-    bridging: Given[BridgeSettings],
-    kafka: Given[KafkaSettings],
+    bridging: Flags[BridgeSettings],
+    kafka: Flags[KafkaSettings],
 ) -> None:
     """Send open requests to Label Studio as tasks, and bring the answers back, until stopped.
 

@@ -9,7 +9,7 @@ from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE,
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     eval_option,
     fill_from_state,
     json_option,
@@ -88,11 +88,11 @@ def replay(
     as_json: bool,
     recorded: Path | None,
     recorded_model: tuple[Path, ...],
-    replaying: Given[ReplayOptions],
-    settings: Given[Settings],
-    reading: Given[TableOptions],
-    kafka: Given[KafkaSettings],
-    messages: Given[MessageSettings],
+    replaying: Flags[ReplayOptions],
+    settings: Flags[Settings],
+    reading: Flags[TableOptions],
+    kafka: Flags[KafkaSettings],
+    messages: Flags[MessageSettings],
 ) -> None:
     """Decide which rows of a log to label, one by one, as if they were arriving.
 

@@ -6,7 +6,7 @@ from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._logs import service_log
 from confacq_stream.cli._options import (
-    Given,
+    Flags,
     eval_option,
     fill_from_state,
     json_option,
@@ -20,7 +20,7 @@ from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.replay import carry_over_option, test_option
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.kafka.daemon.process import stop_signals
-from confacq_stream.kafka.daemon.settings import DaemonSettings, Job
+from confacq_stream.kafka.daemon.settings import DaemonJob, DaemonSettings
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
 
@@ -51,11 +51,11 @@ def run(
     carry_over: bool,
     unset: tuple[str, ...],
     as_json: bool,
-    kafka: Given[KafkaSettings],
-    messages: Given[MessageSettings],
-    daemon: Given[DaemonSettings],
-    settings: Given[Settings],
-    reading: Given[TableOptions],
+    kafka: Flags[KafkaSettings],
+    messages: Flags[MessageSettings],
+    daemon: Flags[DaemonSettings],
+    settings: Flags[Settings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Read samples and labels from Kafka, and send a request for each label worth buying.
 
@@ -68,7 +68,7 @@ def run(
         fill_from_state(state, "run", unset, reading, settings, kafka, messages, daemon)
         require_budget(settings)
         groups = reading.build(), settings.build(), kafka.build(), messages.build(), daemon.build()
-        job = Job(state, *groups, train, evaluation, test, carry_over)
+        job = DaemonJob(state, *groups, train, evaluation, test, carry_over)
         # Imported late, so that signals are handled during the seconds that this takes.
         from confacq_stream.kafka.daemon.startup import run_daemon
 

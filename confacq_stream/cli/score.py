@@ -10,7 +10,7 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     fill_from_state,
     json_option,
     out_option,
@@ -63,8 +63,8 @@ def score(
     out: Path,
     spreadsheet: bool | None,
     as_json: bool,
-    settings: Given[ModelSettings],
-    reading: Given[TableOptions],
+    settings: Flags[ModelSettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Give the classifier's prediction for each row, and the chance that it is right.
 

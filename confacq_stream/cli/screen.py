@@ -8,7 +8,7 @@ from confacq_stream.cli._logs import service_log
 from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     json_option,
     out_option,
     settings_options,
@@ -60,10 +60,10 @@ def screen(
     sold: tuple[Path, ...],
     worker_group: str | None,
     as_json: bool,
-    kafka: Given[KafkaSettings],
-    running: Given[DaemonSettings],
-    registry: Given[RegistrySettings],
-    reading: Given[TableOptions],
+    kafka: Flags[KafkaSettings],
+    running: Flags[DaemonSettings],
+    registry: Flags[RegistrySettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Score samples with a buyer's regressor, and pass on only the promising ones.
 

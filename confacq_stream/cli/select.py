@@ -12,7 +12,7 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE_OR_STDIN,
-    Given,
+    Flags,
     eval_option,
     fill_from_state,
     json_option,
@@ -83,8 +83,8 @@ def select(
     dask: str | None,
     spreadsheet: bool | None,
     as_json: bool,
-    settings: Given[SelectSettings],
-    reading: Given[TableOptions],
+    settings: Flags[SelectSettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Pick the rows of a pool that are most worth labelling.
 
@@ -100,7 +100,7 @@ def select(
 
     from confacq_stream.jobs.cluster import connect
     from confacq_stream.jobs.export import check_target
-    from confacq_stream.jobs.select import Job, select_once, write_candidates
+    from confacq_stream.jobs.select import SelectJob, select_once, write_candidates
     from confacq_stream.jobs.select_rounds import Keeping, select_round
     from confacq_stream.jobs.selection_record import made_by, settings_without_ledger
 
@@ -118,7 +118,7 @@ def select(
     check_target(out, state, inputs=(pool, *(train or ()), evaluation, test))
     with connect(dask) if dask else nullcontext() as cluster, progress("Reading") as advance:
         files = pool, train or (), evaluation, out, spreadsheet
-        job = Job(*files, chosen, reading.build(), cluster, advance)
+        job = SelectJob(*files, chosen, reading.build(), cluster, advance)
         if candidates:
             result = write_candidates(job)
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}

@@ -5,7 +5,7 @@ import click
 from confacq_stream._settings import SpaceSettings
 from confacq_stream.bias.settings import ShiftSettings
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import Given, json_option, settings_options
+from confacq_stream.cli._options import Flags, json_option, settings_options
 from confacq_stream.cli._output import emit, facts, progress
 from confacq_stream.cli.select import with_notes
 from confacq_stream.formats.tables.options import TableOptions
@@ -29,9 +29,9 @@ def shift(
     first: Path,
     second: Path,
     as_json: bool,
-    settings: Given[ShiftSettings],
-    scaling: Given[SpaceSettings],
-    reading: Given[TableOptions],
+    settings: Flags[ShiftSettings],
+    scaling: Flags[SpaceSettings],
+    reading: Flags[TableOptions],
 ) -> None:
     """Test whether the features of two tables come from one distribution.
 

@@ -12,7 +12,7 @@ from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.estimates import current
 from confacq_stream.estimates.auditing import Auditing
 from confacq_stream.estimates.cases import LEARNT, NUMBER, Fitted, fading
-from confacq_stream.estimates.estimates import Sample
+from confacq_stream.estimates.estimates import WeightedSample
 from confacq_stream.estimates.evidence import Evidence
 from confacq_stream.estimates.learning_curve import LearningCurve, with_point
 from confacq_stream.estimates.stream_sample import RECENT_ROWS, StreamSample, Sums
@@ -20,7 +20,7 @@ from confacq_stream.estimates.wording import TOO_SCARCE
 from confacq_stream.features.probabilities import unpaired
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 
 _FEWEST_ROWS = 25
@@ -55,7 +55,7 @@ class Assessment(Part):
         labels: Sequence[str],
         evaluation: Values | None,
         test: tuple[Values, Sequence[str]] | None,
-        bought: Sequence[Purchase],
+        bought: Sequence[Bought],
         events: Events,
         seed: int,
     ) -> None:
@@ -120,7 +120,7 @@ class Assessment(Part):
     def on_purchase(self, number: int, values: Values) -> float | None:
         return self.evidence.on_purchase(number, values) if self._classifier.ready else None
 
-    def on_label(self, purchase: Purchase, first: bool) -> None:
+    def on_label(self, purchase: Bought, first: bool) -> None:
         evidence = self.evidence
         evidence.on_label(purchase, first)
         self._new_labels += 1
@@ -270,7 +270,7 @@ class Assessment(Part):
             self._verdict = {"current_accuracy": found, "cannot_tell": None, "by_share": curve}
             self._estimates = with_point(self._estimates, evidence.bought_labels, *found.values())
 
-    def _sample(self) -> tuple[Floats, Sample] | None:
+    def _sample(self) -> tuple[Floats, WeightedSample] | None:
         """The latest cases as a sample of the stream, if every sample had a chance."""
         cases = self.evidence.arrivals(self.evidence.changed_at)
         bought = [self._bought[int(number)] for number in cases[:, NUMBER]]
@@ -278,7 +278,7 @@ class Assessment(Part):
         if not any(floors):
             return None
         weights = fading(cases, self.evidence.learnt) / [p.probability for p in bought]
-        return cases, Sample(np.maximum(weights, 1), 1 / float(np.mean(floors)))
+        return cases, WeightedSample(np.maximum(weights, 1), 1 / float(np.mean(floors)))
 
     def _parts(self) -> dict[str, Part]:
         parts = {"evidence": self.evidence, "stream": self._stream}

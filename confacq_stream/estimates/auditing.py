@@ -10,14 +10,14 @@ from confacq_stream.estimates.estimates import Totals
 from confacq_stream.estimates.summary import COLUMNS, accuracy_of
 from confacq_stream.estimates.wording import in_full
 from confacq_stream.records.events import EventKind
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 
 _MOST_PERIODS = 90
 
 
 class Auditing(Part):
-    def __init__(self, bought: Sequence[Purchase], tell: Callable[[EventKind, str], None]) -> None:
+    def __init__(self, bought: Sequence[Bought], tell: Callable[[EventKind, str], None]) -> None:
         self._bought, self._tell, self._alarm = bought, tell, FallAlarm()
         self._periods = np.empty((0, 6))  # start, first purchase, and the stream's totals by then
 
@@ -29,7 +29,7 @@ class Auditing(Part):
             self._periods = stored["periods"]
             self._alarm.restore(stored)
 
-    def has_fallen(self, purchase: Purchase) -> bool:
+    def has_fallen(self, purchase: Bought) -> bool:
         """Take a purchase's first label. After an alarm, a new watch starts from the new level."""
         if not _is_watched(purchase):
             return False
@@ -66,12 +66,12 @@ class Auditing(Part):
         return found
 
 
-def _multiplier(purchase: Purchase) -> float:
+def _multiplier(purchase: Bought) -> float:
     """Its chance of being bought, as a multiple of a uniform draw's."""
     return purchase.probability / purchase.rate if purchase.rate else 0
 
 
-def _is_watched(purchase: Purchase) -> bool:
+def _is_watched(purchase: Bought) -> bool:
     """Whether it has a label, and the audit bought it while there was a model to judge."""
     judged = purchase.label is not None and purchase.probability_correct is not None
     return judged and _multiplier(purchase) >= LEAST_MULTIPLIER

@@ -5,7 +5,7 @@ import numpy as np
 from confacq_stream._arrays import Floats
 from confacq_stream.estimates.cases import Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
-from confacq_stream.estimates.estimates import Sample, interval
+from confacq_stream.estimates.estimates import WeightedSample, interval
 from confacq_stream.estimates.scarcity import Scarcity
 
 # Folds share their training rows, so their cases tell less than as many fresh ones would.
@@ -23,7 +23,10 @@ _CURVE_STEPS = 50
 
 
 def current_accuracy(
-    fitted: Fitted, recent: Floats, scarcity: Scarcity, bought: tuple[Floats, Sample] | None = None
+    fitted: Fitted,
+    recent: Floats,
+    scarcity: Scarcity,
+    bought: tuple[Floats, WeightedSample] | None = None,
 ) -> dict[str, float]:
     """From the signals of `recent` samples.
 

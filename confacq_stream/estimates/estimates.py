@@ -33,7 +33,7 @@ class Totals(NamedTuple):
         return max(of_one_row, 0) * self.spread / self.weight**2
 
 
-class Sample(NamedTuple):
+class WeightedSample(NamedTuple):
     """The answered purchases."""
 
     weights: Floats

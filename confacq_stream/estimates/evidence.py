@@ -17,7 +17,7 @@ from confacq_stream.estimates.folds import FOLDS, coded, fair_cases
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
 from confacq_stream.estimates.signals import Labelled, signals, strangeness
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 
 # These bound the cost of a purchase, however many labels there are.
@@ -47,7 +47,7 @@ class Evidence(Part):
         classifier: Classifier,
         train: Values,
         labels: Sequence[str],
-        bought: Sequence[Purchase],
+        bought: Sequence[Bought],
         seed: int,
     ) -> None:
         self._classifier, self._bought, self._seed = classifier, bought, seed
@@ -113,7 +113,7 @@ class Evidence(Part):
         self._arrivals[slot] = case
         return float(self.chance.of(found)[0])
 
-    def on_label(self, purchase: Purchase, first: bool) -> None:
+    def on_label(self, purchase: Bought, first: bool) -> None:
         if first and purchase.label is not None and len(purchase.values):
             point = self._classifier.space.points(purchase.values[None])[0]
             found = strangeness(point, self._classifier.code(purchase.label), self._labelled)

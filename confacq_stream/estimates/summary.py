@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from confacq_stream.bias.estimates import stream_estimates
-from confacq_stream.estimates.estimates import Sample, Totals
+from confacq_stream.estimates.estimates import Totals, WeightedSample
 
 COLUMNS = ("probability", "explore_chance", "probability_correct", "predicted", "label")
 PROMISED = 0.95  # the accuracy at which the share that can go unchecked is given
@@ -58,11 +58,11 @@ def accuracy_of(bought: Columns, stream: Totals) -> Estimate | None:
     return found | {"rough": is_rough(found, len(labels))}
 
 
-def _answered(bought: Columns) -> tuple[Sample, Any, Any, Any]:
+def _answered(bought: Columns) -> tuple[WeightedSample, Any, Any, Any]:
     answered = np.array([label is not None for label in bought["label"]])
     chances = np.array([chance or 0.0 for chance in bought["probability_correct"]])
     predicted, labels = (np.array(bought[name], object) for name in ("predicted", "label"))
-    sample = Sample.of(bought["probability"], bought["explore_chance"], answered)
+    sample = WeightedSample.of(bought["probability"], bought["explore_chance"], answered)
     return sample, chances[answered], predicted[answered], labels[answered]
 
 

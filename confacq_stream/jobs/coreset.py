@@ -20,7 +20,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_rows, read_training
 from confacq_stream.formats.tables.roles import insist
 from confacq_stream.formats.tables.sources import open_table
-from confacq_stream.formats.tables.sources.table import Request
+from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.export import feature_columns, unrepresented
 from confacq_stream.jobs.shift import DECISION, feature_names, is_state
 from confacq_stream.store.ledger.records import Source
@@ -126,7 +126,7 @@ def _labelled_file(
     path: Path, options: TableOptions, space_settings: SpaceSettings, probability_column: str | None
 ) -> _Labelled:
     if probability_column is not None:
-        with open_table(path, Request(options)) as table:
+        with open_table(path, Wanted(options)) as table:
             insist(table, probability_column, "probability")
     names = feature_names(path, options) or []
     if None not in locate(DECISION, names):

@@ -9,7 +9,7 @@ from typing import Any
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.policies.catalogue import policy_for
-from confacq_stream.records.purchase import Answer, Purchase
+from confacq_stream.records.purchase import Answer, Bought
 from confacq_stream.store.ledger.records import Source, Stage
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.rounds import why_picked
@@ -62,7 +62,7 @@ def moment(seconds: float) -> str:
         return f"time {seconds:g}"
 
 
-def _arrival(purchase: Purchase, source: Source, in_stream: bool) -> str:
+def _arrival(purchase: Bought, source: Source, in_stream: bool) -> str:
     text = f"{purchase.id} was purchase {purchase.number + 1:,}"
     if in_stream:
         text += f", made after {purchase.sample:,} earlier samples"
@@ -74,7 +74,7 @@ def _arrival(purchase: Purchase, source: Source, in_stream: bool) -> str:
     return f"{text}." if source.row is None else f"{text}. It is data row {source.row}, from 0."
 
 
-def _gain(purchase: Purchase, settings: Settings) -> str:
+def _gain(purchase: Bought, settings: Settings) -> str:
     if not purchase.predicted:
         return "No class was known yet, so it was valued for the rows that it lay near."
     text = f"The classifier took it for {purchase.predicted!r}. "
@@ -88,7 +88,7 @@ def _gain(purchase: Purchase, settings: Settings) -> str:
     return f"{text}; the regressor had estimated {purchase.estimate:+.4g}."
 
 
-def _decision(purchase: Purchase, settings: Settings) -> str:
+def _decision(purchase: Bought, settings: Settings) -> str:
     if purchase.reason == "explore":
         return (
             "It was bought at random, whatever its score: exploration gave every sample then a "
@@ -97,7 +97,7 @@ def _decision(purchase: Purchase, settings: Settings) -> str:
     return policy_for(settings.objective, settings.policy).explain(purchase)
 
 
-def _chance(purchase: Purchase) -> str:
+def _chance(purchase: Bought) -> str:
     return (
         f"Its chance of being bought was {_percent(purchase.probability)}: "
         f"{_percent(purchase.explore_chance)} by exploration, and otherwise "
@@ -106,7 +106,7 @@ def _chance(purchase: Purchase) -> str:
     )
 
 
-def _outcome(purchase: Purchase) -> str:
+def _outcome(purchase: Bought) -> str:
     if purchase.label is None:
         return _FATES[purchase.state]
     if not purchase.predicted:
@@ -115,7 +115,7 @@ def _outcome(purchase: Purchase) -> str:
     return f"{_FATES[purchase.state]} It was labelled {purchase.label!r}, {verdict}.".strip()
 
 
-def _doubt(purchase: Purchase) -> Iterator[str]:
+def _doubt(purchase: Bought) -> Iterator[str]:
     if (chance := purchase.probability_correct) is not None:
         yield f"The prediction had a {_percent(chance)} chance of being right."
 

@@ -17,7 +17,7 @@ from confacq_stream.features.columns import Column, locate
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.output import atomic_path, check_output, write_table
 from confacq_stream.jobs.sheets import SKIP, known_labels, write_for
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.store.given import start_books, stored_books, stored_settings
 from confacq_stream.store.ledger import schema as ledger_schema
 from confacq_stream.store.ledger.records import Given, Source
@@ -110,7 +110,7 @@ class LabelledRows(NamedTuple):
     """The given rows, followed by the labelled purchases that have the same columns."""
 
     given: Given
-    bought: list[Purchase]
+    bought: list[Bought]
     values: Values
     labels: list[str]
     sources: list[Source]

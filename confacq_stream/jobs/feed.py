@@ -14,7 +14,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import Record, read_records, read_training
 from confacq_stream.formats.tables.roles import find_roles, insist, refuse_typos
 from confacq_stream.formats.tables.sources import files_of, open_table
-from confacq_stream.formats.tables.sources.table import Request, Table
+from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.kafka.client import Client
 from confacq_stream.kafka.settings import KafkaSettings
 
@@ -75,9 +75,9 @@ def _listed_columns(
     """The columns to send as a bare list, or None to send them all by name."""
     named = True
     if files_of(path):
-        with open_table(path, Request(reading)) as table:
+        with open_table(path, Wanted(reading)) as table:
             named = table.named
-            _refuse_near_misses(table, Request(reading))
+            _refuse_near_misses(table, Wanted(reading))
     if reading.probabilities:  # in the file's order, they could pass for those of other classes
         named = True
         if binary and train is None:
@@ -91,7 +91,7 @@ def _listed_columns(
         raise InputError(f"{path}: {error}") from None
 
 
-def _refuse_near_misses(table: Table, request: Request) -> None:
+def _refuse_near_misses(table: Table, request: Wanted) -> None:
     """A file may lack a column that is to be held back, but a typo must not publish one."""
     roles, label = find_roles(table, request), request.options.label
     refuse_typos(table, roles, request)

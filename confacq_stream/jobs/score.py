@@ -22,7 +22,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.jobs.select import read_usable
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.pool.scoring import FEWEST_LABELLED, Scorer, refined
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.store.given import Given, start_classifier, stored_books
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -38,7 +38,7 @@ class Basis:
     fitted: Fitted
     fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # unseen by M and f
     like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # what f was fitted on
-    drawn: list[Purchase] = field(default_factory=list)  # at random, to certify on
+    drawn: list[Bought] = field(default_factory=list)  # at random, to certify on
     scarcity: Scarcity = field(default_factory=Scarcity)
     cannot_tell: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -70,7 +70,7 @@ class Basis:
         if evidence.taught:
             fair = fair[max(0, len(fair) - (len(given.labels) + len(bought)) // 2) :]
 
-        def scorer_without(held: list[Purchase], fit: Callable[..., Classifier] | None) -> Scorer:
+        def scorer_without(held: list[Bought], fit: Callable[..., Classifier] | None) -> Scorer:
             numbers = {purchase.number for purchase in held}
             rest = [purchase for purchase in bought if purchase.number not in numbers]
             values = np.vstack([given.train, *(purchase.values for purchase in rest)])

@@ -33,7 +33,7 @@ from confacq_stream.store.given import Given, read_given, start_classifier
 from confacq_stream.store.ledger.records import Source
 
 
-class Job(NamedTuple):
+class SelectJob(NamedTuple):
     """One call of `select`. With `cluster`, a Dask client, the pool's features stay out there."""
 
     pool: Path
@@ -67,13 +67,13 @@ def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = 
 class PoolFile:
     """A pool's rows on offer. An id is on offer once, at its first row."""
 
-    job: Job
+    job: SelectJob
     batch: Batch
     offered: Indices  # positions in the batch
     notes: list[str]
 
     @classmethod
-    def read(cls, job: Job, given: Given) -> Self:
+    def read(cls, job: SelectJob, given: Given) -> Self:
         batch = read_usable(job.pool, given, job.reading, job.cluster)
         if job.settings.refit_every and not batch.has_labels:
             raise InputError(
@@ -205,14 +205,14 @@ class PoolFile:
         }
 
 
-def select_once(job: Job) -> dict[str, Any]:
+def select_once(job: SelectJob) -> dict[str, Any]:
     pool, problem = _posed(job)
     selection = pool.select(problem)
     pool.write(selection, sorted(problem.classifier.classes))
     return pool.summary(selection)
 
 
-def write_candidates(job: Job) -> dict[str, Any]:
+def write_candidates(job: SelectJob) -> dict[str, Any]:
     """Write the kNN candidates as a pool of their own: ids and features, never labels."""
     pool, problem = _posed(job)
     job.progress(0, None, "Finding neighbours")
@@ -228,7 +228,7 @@ def write_candidates(job: Job) -> dict[str, Any]:
     return pool.counts(0) | found
 
 
-def _posed(job: Job) -> tuple[PoolFile, Problem]:
+def _posed(job: SelectJob) -> tuple[PoolFile, Problem]:
     given = job.given()
     pool = PoolFile.read(job, given)
     classifier = start_classifier(given, job.settings)

@@ -16,12 +16,12 @@ from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.reading import read_values
 from confacq_stream.jobs.export import export_round
 from confacq_stream.jobs.queues import wait_for
-from confacq_stream.jobs.select import Job, PoolFile
-from confacq_stream.jobs.selection_record import FILE_NAME, Pick, SelectionRecord, made_by
+from confacq_stream.jobs.select import PoolFile, SelectJob
+from confacq_stream.jobs.selection_record import FILE_NAME, RecordedPick, SelectionRecord, made_by
 from confacq_stream.jobs.sheets import known_classes, known_labels
 from confacq_stream.pool.selection import Problem, Selection
 from confacq_stream.pool.settings import SelectSettings
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.store import differences
 from confacq_stream.store.carrying import features_of
 from confacq_stream.store.folder import State
@@ -30,7 +30,7 @@ from confacq_stream.store.ledger import lock, schema
 from confacq_stream.store.ledger.records import Checkpoint, Given
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
 from confacq_stream.store.remembered import ACROSS_ROUNDS, left_out
-from confacq_stream.store.rounds import COMMAND, Round, read_rounds
+from confacq_stream.store.rounds import COMMAND, StoredRound, read_rounds
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ class _Earlier:
 
     record: SelectionRecord | None = None
     given: Given | None = None
-    purchases: Sequence[Purchase] = ()
-    rounds: Sequence[Round] = ()
+    purchases: Sequence[Bought] = ()
+    rounds: Sequence[StoredRound] = ()
     facts: dict[str, Any] = field(default_factory=dict)
     features: dict[str, dict[str, Any]] = field(default_factory=dict)  # by the purchase's id
 
@@ -68,12 +68,12 @@ class _Earlier:
         return cls(record)
 
     @property
-    def unrecorded(self) -> Sequence[Pick]:
+    def unrecorded(self) -> Sequence[RecordedPick]:
         """The picks of version 1, which kept no ledger."""
         return self.record.picks if self.record and not self.rounds else ()
 
 
-def select_round(job: Job, keeping: Keeping) -> dict[str, Any]:
+def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
     folder, maker = keeping.folder, made_by(keeping.folder)
     if maker not in (None, COMMAND):
         raise InputError(f"the state in {folder} was made by confacq {maker}, not by select")
@@ -121,7 +121,7 @@ def select_round(job: Job, keeping: Keeping) -> dict[str, Any]:
     return result
 
 
-def _write_owed_sheet(job: Job, folder: Path) -> dict[str, Any] | None:
+def _write_owed_sheet(job: SelectJob, folder: Path) -> dict[str, Any] | None:
     """Finish a round that was stopped before it had written its sheet, and give its result."""
     with LedgerView.open(folder) as ledger:
         result, first = ledger.facts().get("unwritten"), read_rounds(ledger)[-1:]
@@ -138,7 +138,7 @@ def _write_owed_sheet(job: Job, folder: Path) -> dict[str, Any] | None:
 def _same_picks(folder: Path, pool: PoolFile, given: Given, on_pool: bool) -> Selection | None:
     """While a first round's sheet is out, only the same rows may take that round's place."""
     out = _Earlier.read(folder)
-    picks: list[Purchase | Pick] = [*out.purchases, *out.unrecorded]
+    picks: list[Bought | RecordedPick] = [*out.purchases, *out.unrecorded]
     if all(each.label is not None for each in picks):
         return None
     rows = given.train, given.labels, None if on_pool else given.evaluation, pool.values
@@ -169,7 +169,7 @@ def _forget(folder: Path) -> None:
             (folder / f"{schema.FILE_NAME}{ending}").unlink(missing_ok=True)
 
 
-def _given(job: Job, keeping: Keeping, earlier: _Earlier) -> Given:
+def _given(job: SelectJob, keeping: Keeping, earlier: _Earlier) -> Given:
     """The stored rows, unless they are to be replaced. Files that are given again must match."""
     if (stored := earlier.given) is None or keeping.carry_over:
         if stored is not None and stored.labels and not job.train:
@@ -221,7 +221,7 @@ def _problem(state: State, pool: PoolFile, on_pool: bool) -> Problem:
 class _Entries:
     """Enters the rows that are picked, and the labels that the pool gives for them."""
 
-    def __init__(self, state: State, pool: PoolFile, rounds: Sequence[Round]) -> None:
+    def __init__(self, state: State, pool: PoolFile, rounds: Sequence[StoredRound]) -> None:
         self._state, self._books, self._pool = state, state.books, pool
         self._progress = Checkpoint()
         self.rounds = list(rounds)
@@ -308,7 +308,7 @@ class _Entries:
         self._state.commit(self._progress, history=True)
 
     def _begin(self, bought: int, method: str, seen: int, rejected: int) -> None:
-        self.rounds.append(Round(len(self._books.purchases), bought, seen, rejected, method))
+        self.rounds.append(StoredRound(len(self._books.purchases), bought, seen, rejected, method))
 
     def _enter(
         self,

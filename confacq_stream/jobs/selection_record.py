@@ -27,7 +27,7 @@ _FINDINGS = "method evaluation_rows confidence bound top_b_independence progress
 Place = tuple[float, float]  # on the pool's first two principal components
 
 
-class Pick(BaseModel):
+class RecordedPick(BaseModel):
     id: str
     row: int
     predicted: str
@@ -52,7 +52,7 @@ class SelectionRecord(BaseModel):
     train_counts: dict[str, int]
     predicted_counts: dict[str, int]  # in a uniform sample of the pool
     pool_places: list[Place]  # of that sample
-    picks: list[Pick]
+    picks: list[RecordedPick]
 
     @classmethod
     def of(
@@ -73,7 +73,9 @@ class SelectionRecord(BaseModel):
         estimates = selection.gains if estimated else [None] * len(gains)
         bought |= {"gain": gains, "estimate": estimates}
         bought["predicted"] = [label or "" for label in bought["predicted"]]
-        new = [Pick(**{name: bought[name][n] for name in bought}) for n in range(len(gains))]
+        new = [
+            RecordedPick(**{name: bought[name][n] for name in bought}) for n in range(len(gains))
+        ]
         picks = [*(before.picks if before else []), *new]
         for pick in picks:  # each round draws the map afresh
             if (purchase := state.books.find(pick.id)) and len(purchase.values):

@@ -20,7 +20,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_training, read_values
 from confacq_stream.formats.tables.roles import find_roles, insist
 from confacq_stream.formats.tables.sources import open_table
-from confacq_stream.formats.tables.sources.table import Request
+from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.selection_record import holds_ledger
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -81,7 +81,7 @@ def _refuse_other_columns(first: Path, second: Path, options: TableOptions) -> N
 
 
 def feature_names(path: Path, options: TableOptions) -> list[str] | None:
-    request = Request(options)
+    request = Wanted(options)
     with open_table(path, request) as table:
         roles = find_roles(table, request)
         names = [table.names[place] for place in roles.others]

@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.wire.messages import Record
+from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.connections import bounded, consumer, ensure_topics
 from confacq_stream.kafka.reader import POLL_MS
 from confacq_stream.kafka.settings import KafkaSettings, Partition, named
@@ -24,7 +24,9 @@ class Archive:
         self, client: Any, wait: Callable[[Any], Any], held: Mapping[Partition, range]
     ) -> None:
         self.held, self._client, self._wait = held, client, wait
-        self._ahead: dict[Partition, deque[Record]] = {partition: deque() for partition in held}
+        self._ahead: dict[Partition, deque[KafkaRecord]] = {
+            partition: deque() for partition in held
+        }
         self._fetched_to = dict.fromkeys(held, -1)
         self._read_to = dict.fromkeys(held, -1)
 
@@ -34,7 +36,7 @@ class Archive:
             offsets = f"the offsets {start} to {stop - 1}, which the run read"
             raise InputError(f"{named(partition)} no longer holds all of {offsets}")
 
-    def read(self, partition: Partition, start: int, stop: int) -> Iterator[Record]:
+    def read(self, partition: Partition, start: int, stop: int) -> Iterator[KafkaRecord]:
         ahead = self._ahead[partition]
         if self._read_to[partition] != start:
             ahead.clear()
@@ -48,7 +50,7 @@ class Archive:
                 return
             self._wait(bounded(self._fetch(TopicPartition(*partition))))
 
-    def merged(self, topic: str) -> Iterator[Record]:
+    def merged(self, topic: str) -> Iterator[KafkaRecord]:
         parts = [self.read(p, o.start, o.stop) for p, o in self.held.items() if p[0] == topic]
         return heapq.merge(*parts, key=attrgetter("timestamp"))
 

@@ -19,9 +19,9 @@ from confacq_stream.books.answers import Ballot
 from confacq_stream.formats.wire.messages import (
     MAX_BYTES,
     Features,
+    KafkaRecord,
     Label,
     Message,
-    Record,
     Request,
     binary_sample_message,
     read_label,
@@ -302,7 +302,7 @@ class Client:
                 self._note(record)
         return fetched
 
-    def _note(self, record: Record) -> None:
+    def _note(self, record: KafkaRecord) -> None:
         try:
             if record.topic == self._topics.requests:
                 request = Request.model_validate_json(record.value or b"")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.wire.messages import Record
+from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.connections import bounded, consumer
 from confacq_stream.kafka.settings import KafkaSettings, Partition
 
@@ -16,7 +16,7 @@ POLL_MS = 100
 
 class Fetched(NamedTuple):
     partition: Partition
-    records: Sequence[Record]
+    records: Sequence[KafkaRecord]
     stop: int  # the offset to read next, past any transaction markers and aborted records
 
 
@@ -70,7 +70,9 @@ class Reader:
         return sorted(fetched, key=lambda each: each.records[0].timestamp if each.records else 0)
 
 
-async def read_all(kafka: KafkaSettings, partitions: Sequence[Partition]) -> AsyncIterator[Record]:
+async def read_all(
+    kafka: KafkaSettings, partitions: Sequence[Partition]
+) -> AsyncIterator[KafkaRecord]:
     """Every record that the partitions now hold."""
     async with consumer(kafka) as client:
         held = await holdings(client, partitions, kafka.probe_timeout)

@@ -17,7 +17,7 @@ from aiokafka.abc import ConsumerRebalanceListener
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.wire.decoding import SampleDecoder
-from confacq_stream.formats.wire.messages import Record, dead_letter
+from confacq_stream.formats.wire.messages import KafkaRecord, dead_letter
 from confacq_stream.formats.wire.regressor_file import Exported
 from confacq_stream.formats.wire.workers import (
     MAX_BATCH_RECORDS,
@@ -209,7 +209,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._reader.pause(partition)
         return going
 
-    async def _screen(self, partition: TopicPartition, records: Sequence[Record]) -> None:
+    async def _screen(self, partition: TopicPartition, records: Sequence[KafkaRecord]) -> None:
         positions = self._next  # a rebalance while we send replaces it
         if partition not in positions:
             return

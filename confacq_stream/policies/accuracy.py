@@ -19,7 +19,7 @@ from confacq_stream.geometry.influence import InfluenceTable, Pairs
 from confacq_stream.policies.base import Known, Rated, Screened
 from confacq_stream.policies.budget import BudgetManager
 from confacq_stream.policies.by_influence import ByInfluence
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 
 _OWN_SHARE = 0.3  # what a sample is worth to itself, which tells where E has no row near it
 _MOST_FOR_RARITY = 3
@@ -106,7 +106,7 @@ class Accuracy(ByInfluence):
         budget.forget_if_behind()
 
     @classmethod
-    def explain(cls, purchase: Purchase) -> str:
+    def explain(cls, purchase: Bought) -> str:
         if purchase.doubt is None:
             return super().explain(purchase)
         return f"Its doubt was {purchase.doubt:.2f}, of at most 1. {super().explain(purchase)}"

@@ -7,7 +7,7 @@ import numpy as np
 from confacq_stream._arrays import Points, Values
 from confacq_stream.policies.base import Rated
 from confacq_stream.policies.in_proportion import UNIFORM_PART, InProportion
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 
 if TYPE_CHECKING:
     from confacq_stream.estimates.assessment import Assessment
@@ -30,7 +30,7 @@ class Audit(InProportion):
         return Rated(codes, np.minimum(scores, self.highest_score))
 
     @classmethod
-    def explain(cls, purchase: Purchase) -> str:
+    def explain(cls, purchase: Bought) -> str:
         return (
             f"It was drawn for the audit at {purchase.score:.3g} times the usual chance, "
             "which is higher the less certain it is whether the prediction is right."

@@ -16,7 +16,7 @@ from confacq_stream._arrays import Codes, Floats, Indices, Points, Values, fille
 from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.geometry.influence import InfluenceTable
 from confacq_stream.policies.budget import BudgetManager
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part
 
 if TYPE_CHECKING:  # `status` reads a policy's words, and must not wait for scikit-learn
@@ -143,7 +143,7 @@ class Policy(Part):
         return reason == "explore"
 
     @classmethod
-    def explain(cls, purchase: Purchase) -> str:
+    def explain(cls, purchase: Bought) -> str:
         """Why a sample that was not bought to explore was bought."""
         return (
             f"It was bought for its score of {purchase.score:.4g} ({cls.basis}): "

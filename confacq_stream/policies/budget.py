@@ -42,7 +42,7 @@ class _Plan(NamedTuple):
     seed: int
 
 
-class _Rows(NamedTuple):
+class _Offered(NamedTuple):
     numbers: Indices
     uniform: Mask
     listed: Mask
@@ -84,7 +84,7 @@ class BudgetManager(Part):
 
         With no verdict, the row is `stop`, or one whose score is needed and is still NaN.
         """
-        rows = _Rows(block.numbers, block.uniform, shortlist.listed, block.remaining, scores)
+        rows = _Offered(block.numbers, block.uniform, shortlist.listed, block.remaining, scores)
         memory = _Memory(self._counters, self._debt, self._scores, self._clocks)
         plan = self._plan(block, shortlist, left)
         row, buy, explored, by_explore, rate, rank, by_rank = _decide(
@@ -155,7 +155,7 @@ def _consider(
 
 @kernel
 def _decide(
-    rows: _Rows, start: int, stop: int, plan: _Plan, memory: _Memory
+    rows: _Offered, start: int, stop: int, plan: _Plan, memory: _Memory
 ) -> tuple[int, bool, bool, float, float, float, float]:
     counters, debt, recent_scores, recent_clocks = memory
     capacity = len(recent_scores)

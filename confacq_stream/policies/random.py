@@ -5,7 +5,7 @@ import numpy as np
 from confacq_stream._arrays import Points, Values, filled
 from confacq_stream.policies.base import Policy, Rated
 from confacq_stream.policies.by_own_score import ByOwnScore
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 
 
 class Random(ByOwnScore):
@@ -26,5 +26,5 @@ class Random(ByOwnScore):
         return True
 
     @classmethod
-    def explain(cls, purchase: Purchase) -> str:
+    def explain(cls, purchase: Bought) -> str:
         return "It was bought by lot, under the random policy."

@@ -11,7 +11,7 @@ LabelOutcome = Literal["taken", "corrected", "repeated", "unknown"]
 
 
 @dataclass(slots=True, eq=False)
-class Purchase:
+class Bought:
     """One bought sample and why it was bought. Only `state` and `label` change afterwards."""
 
     number: int  # its place among the purchases, from 0
@@ -48,5 +48,5 @@ class Answer(NamedTuple):
 class Changes:
     """What has happened since the engine was last asked."""
 
-    purchases: list[Purchase]  # new or changed, in order
+    purchases: list[Bought]  # new or changed, in order
     events: list[Event]

@@ -16,7 +16,7 @@ from confacq_stream.kafka.daemon.intake import MessageFormat
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.learning import catalogue
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.replay.topic import COMMAND, batches
 from confacq_stream.store.differences import model_digest
 from confacq_stream.store.folder import State
@@ -115,7 +115,7 @@ def _form_in(stage: Stage, last: MessageFormat) -> MessageFormat:
     return last._replace(layout=last.layout.model_copy(update=paths), guarded=guarded)
 
 
-def _first_difference(recorded: list[Purchase], replayed: list[Purchase]) -> int | None:
+def _first_difference(recorded: list[Bought], replayed: list[Bought]) -> int | None:
     facts = attrgetter("id", "sample", "predicted", "gain", "probability", "state", "label")
     pairs = zip_longest(map(facts, recorded), map(facts, replayed))
     return next((number for number, (before, now) in enumerate(pairs) if before != now), None)

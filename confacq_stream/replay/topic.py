@@ -15,7 +15,7 @@ from confacq_stream.books.answers import Ballot
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sameness import same_values
-from confacq_stream.formats.wire.messages import Record, Request, read_label
+from confacq_stream.formats.wire.messages import KafkaRecord, Request, read_label
 from confacq_stream.kafka.archive import open_archive
 from confacq_stream.kafka.daemon.decider import Decider, Oracle, message_columns
 from confacq_stream.kafka.daemon.intake import FIRST_ROWS, MessageFormat, given_from_messages
@@ -74,7 +74,7 @@ def given_from_topic(
     return given
 
 
-def batches(records: Iterator[Record]) -> Iterator[list[Record]]:
+def batches(records: Iterator[KafkaRecord]) -> Iterator[list[KafkaRecord]]:
     while batch := list(islice(records, BATCH_RECORDS // 4)):
         yield batch
 
@@ -100,7 +100,7 @@ def _oracle(labels: dict[str, str | None], asked: dict[str, Any], decider: Decid
     return label
 
 
-def _final_labels(records: Iterable[Record]) -> dict[str, str | None]:
+def _final_labels(records: Iterable[KafkaRecord]) -> dict[str, str | None]:
     ballots: defaultdict[str, Ballot] = defaultdict(Ballot)
     for record in records:
         with suppress(InputError):  # the daemon has put it on the dead topic

@@ -10,7 +10,7 @@ from confacq_stream.estimates import wording
 from confacq_stream.estimates.summary import PROMISED
 from confacq_stream.jobs.explain import moment
 from confacq_stream.report.charts import Chart, Series
-from confacq_stream.report.page import Bar, Figure, Section, Table
+from confacq_stream.report.page import Bar, Figure, Grid, Section
 from confacq_stream.report.sections import counted, sentence
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -128,7 +128,7 @@ def _confusions(predicted: list[str], labels: list[str | None]) -> Section | Non
         [*pair, f"{count:,}", Bar(count / mistakes.total(), count / ranked[0][1], "alert")]
         for pair, count in ranked
     ]
-    table = Table(("Label", "Taken for", "Times", "Share"), rows, numeric=("Times",))
+    table = Grid(("Label", "Taken for", "Times", "Share"), rows, numeric=("Times",))
     return Section("confused", "Classes that are confused", text, table=table)
 
 
@@ -173,7 +173,7 @@ def _periods(periods: list[Facts]) -> Iterator[Section]:
         + ([wording.point(own), wording.span(own)] if own else ["–", "–"])
         for number, period, own in zip(numbers, periods, found, strict=True)
     ]
-    table = Table(("#", "From", "Labels", "Accuracy", "95% interval"), rows[::-1], ("#", "Labels"))
+    table = Grid(("#", "From", "Labels", "Accuracy", "95% interval"), rows[::-1], ("#", "Labels"))
     yield Section("periods", "The periods", ["The latest first."], table=table)
 
 
@@ -184,7 +184,7 @@ def _changes(changes: list[Facts]) -> Section | None:
         for difference in change["differences"]
     ]
     text = ["Each restart that brought another model, other rows or other settings."]
-    table = Table(("When", "Sample", "Change"), rows, numeric=("Sample",))
+    table = Grid(("When", "Sample", "Change"), rows, numeric=("Sample",))
     return Section("changes", "Changes", text, table=table) if rows else None
 
 
@@ -192,6 +192,6 @@ def _annotators(agreement: Facts | None) -> Section | None:
     if not agreement or not agreement["shared"]:
         return None
     header, *rows = wording.annotators(agreement)
-    table = Table([name.capitalize() for name in header], rows, numeric=("Labelled", "Skipped"))
+    table = Grid([name.capitalize() for name in header], rows, numeric=("Labelled", "Skipped"))
     text = [f"They agree {wording.agreement(agreement)}."]
     return Section("annotators", "Annotators", text, table=table)

@@ -27,7 +27,7 @@ class Bar(NamedTuple):
     colour: str
 
 
-class Table(NamedTuple):
+class Grid(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str | Bar]]
     numeric: Collection[str] = ()  # headers of the columns that align to the right
@@ -38,7 +38,7 @@ class Section(NamedTuple):
     title: str
     text: Sequence[str]
     chart: Chart | None = None
-    table: Table | None = None
+    table: Grid | None = None
     wide: bool = False
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from confacq_stream._text import listed
 from confacq_stream.report.charts import Chart, Series
-from confacq_stream.report.page import Bar, Section, Table
+from confacq_stream.report.page import Bar, Grid, Section
 
 CONFIDENCE = (
     "A row's confidence is half of how much nearer it lies to a training row of its predicted "
@@ -102,7 +102,7 @@ def class_section(
     if len(names) > len(rows):
         text.append(f"The {len(rows)} most bought are listed.")
     header = ("Class", "Training file", whole.capitalize(), "Purchases")
-    return Section("classes", "Class mix", text, table=Table(header, rows))
+    return Section("classes", "Class mix", text, table=Grid(header, rows))
 
 
 def regressor_section(rows: str, estimate: ArrayLike, exact: ArrayLike) -> Section:
@@ -158,6 +158,6 @@ def purchase_section(
         numbers = numbers[:half] + numbers[-half:]
         text.append(f"These are the first and last {half:,} of {count:,}; {complete_list}.")
     rows = [[f"{number + 1:,}", *row(number)] for number in numbers]
-    table = Table(("#", *header), rows, numeric=("#", "Sample", "Row", "Gain", "So far", "Chance"))
+    table = Grid(("#", *header), rows, numeric=("#", "Sample", "Row", "Gain", "So far", "Chance"))
     text = text if count else ["Nothing has been bought."]
     return Section("purchases", "Purchases", text, table=table, wide=True)

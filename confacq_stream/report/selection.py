@@ -9,7 +9,7 @@ from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
-from confacq_stream.report.page import Figure, Page, Section, Table
+from confacq_stream.report.page import Figure, Grid, Page, Section
 from confacq_stream.report.sections import Placed, counted
 
 _REASONS = {
@@ -153,4 +153,4 @@ def _findings(record: SelectionRecord) -> Section:
         if (held := getattr(record, field)) is not None:
             rows.append([name, f"{'Held' if held else 'Did not hold'}. It asks that {meaning}."])
     text = ["How far the purchases can speak for the pool. A pool has no order, so no drift."]
-    return Section("bias", "Bias and conditions", text, table=Table(("Subject", "Finding"), rows))
+    return Section("bias", "Bias and conditions", text, table=Grid(("Subject", "Finding"), rows))

@@ -12,7 +12,7 @@ from confacq_stream.policies.base import Policy
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Moments, Series, evenly
-from confacq_stream.report.page import Page, Section, Table
+from confacq_stream.report.page import Grid, Page, Section
 from confacq_stream.report.sections import Placed, counted, sentence
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger.records import Notice
@@ -180,7 +180,7 @@ def _drift_and_bias(status: Status, events: list[Notice]) -> Section:
     notable = [event for event in events if event.kind not in _ROUTINE][-_EVENTS_SHOWN:]
     rows += [[f"Sample\u00a0{event.sample:,}", sentence(event.message)] for event in notable]
     text = ["Whether the stream changed, and how well the purchases stand for it."]
-    return Section("bias", "Drift and bias", text, table=Table(("Subject", "Finding"), rows))
+    return Section("bias", "Drift and bias", text, table=Grid(("Subject", "Finding"), rows))
 
 
 def _row(purchase: dict[str, Any], policy: type[Policy]) -> list[str]:

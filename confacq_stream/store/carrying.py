@@ -11,12 +11,12 @@ from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream.features.columns import locate
 from confacq_stream.features.space import FeatureSpace, Row
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.store.ledger.records import Given, Source
 
 
 def carry(
-    purchases: list[Purchase],
+    purchases: list[Bought],
     sources: list[Source],
     old: Given,
     new: Given,

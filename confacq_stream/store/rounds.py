@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.store.ledger.view import LedgerView
 
 COMMAND = "select"
 
 
-class Round(NamedTuple):
+class StoredRound(NamedTuple):
     first: int  # the number of its first purchase
     bought: int
     seen: int  # rows of the pool
@@ -16,9 +16,9 @@ class Round(NamedTuple):
     method: str
 
 
-def read_rounds(ledger: LedgerView) -> list[Round]:
+def read_rounds(ledger: LedgerView) -> list[StoredRound]:
     """None, unless `select` made the ledger."""
-    return [Round(**fields) for fields in ledger.facts().get("rounds", [])]
+    return [StoredRound(**fields) for fields in ledger.facts().get("rounds", [])]
 
 
 def about_rounds(ledger: LedgerView) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def about_rounds(ledger: LedgerView) -> dict[str, Any]:
     return pool | {"rounds": [each._asdict() for each in rounds]}
 
 
-def why_picked(ledger: LedgerView, purchase: Purchase) -> str | None:
+def why_picked(ledger: LedgerView, purchase: Bought) -> str | None:
     """None for a purchase from a stream."""
     for number, each in enumerate(read_rounds(ledger), 1):
         if (place := purchase.number - each.first + 1) <= each.bought:

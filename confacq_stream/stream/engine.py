@@ -16,7 +16,7 @@ from confacq_stream.books.status import Status
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.policies.budget import Verdict
 from confacq_stream.records.block import Block, Samples, Shortlist
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.arrivals import blocks
 from confacq_stream.stream.delayed import DelayedLabels
 from confacq_stream.stream.pace import Horizon
@@ -33,7 +33,7 @@ class Engine(Books):
     @on_threads
     def offer(
         self, samples: Samples, oracle: Oracle | None = None, label_delay: int = 0
-    ) -> list[tuple[int, Purchase]]:
+    ) -> list[tuple[int, Bought]]:
         """Decide on each sample in turn, and return the purchases with their places in the batch.
 
         `oracle` gives the label at a place. It is asked only about purchases, and its answer
@@ -93,10 +93,10 @@ class Engine(Books):
         shortlist: Shortlist,
         scores: Scores,
         verdict: Verdict,
-    ) -> Purchase:
+    ) -> Bought:
         """The sample counts as known at once, so nothing near it is bought while it is out."""
         point, code = block.points[row], scores.code(row)
-        purchase = Purchase(
+        purchase = Bought(
             number=len(self.purchases),
             id=sample_id,
             sample=int(block.numbers[row]),
@@ -121,7 +121,7 @@ class Engine(Books):
             self.events.tell("exhausted", "the budget is spent; labels are still taken")
         return purchase
 
-    def _retrain(self, purchase: Purchase, label: Any, label_delay: int) -> None:
+    def _retrain(self, purchase: Bought, label: Any, label_delay: int) -> None:
         """The regressor learns again every ΔB purchases, and the classifier as labels come."""
         with self.screening.after_purchase():
             if label is not None:
@@ -227,7 +227,7 @@ class Engine(Books):
             self._refit_if_due(closed_a_request=True)
         return min(stop, int(block.times.searchsorted(self.spend.first_deadline(timeout))))
 
-    def _hear_oracle(self, purchase: Purchase, label: Any, delay: int) -> None:
+    def _hear_oracle(self, purchase: Bought, label: Any, delay: int) -> None:
         try:
             if delay:
                 self.delayed.hold(purchase.sample + 1 + delay, purchase.id, self._class_of(label))
@@ -243,10 +243,10 @@ class Engine(Books):
     def _position(self) -> tuple[int, float | None]:
         return self.seen, self.upkeep.clock.time
 
-    def _on_awaited(self, purchase: Purchase) -> None:
+    def _on_awaited(self, purchase: Bought) -> None:
         self.window.rejoin(purchase)
 
-    def _on_given_up(self, purchases: list[Purchase]) -> None:
+    def _on_given_up(self, purchases: list[Bought]) -> None:
         self.window.leave(purchases)
 
     def _on_unlearnt_labels(self) -> None:

@@ -13,7 +13,7 @@ from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.projection import project
 from confacq_stream.records.draws import PAIR, draw
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 from confacq_stream.stream.training import TrainingSet
 
@@ -79,7 +79,7 @@ class SkewMonitor(Part):
     STORED = {"paired": "_paired"}
 
     def __init__(
-        self, settings: Settings, metric: Metric, bought: Sequence[Purchase], events: Events
+        self, settings: Settings, metric: Metric, bought: Sequence[Bought], events: Events
     ) -> None:
         self._settings, self._metric, self._bought, self._events = settings, metric, bought, events
         self._test = ShiftMonitor(settings.shift_alpha, settings.shift_test, settings.seed)

@@ -11,7 +11,7 @@ from confacq_stream.geometry.projection import principal_axes
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.learning.regressor import MAX_AXES
 from confacq_stream.policies.base import Known
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 
 _FEWEST_REFERENCE_ROWS = 10
@@ -34,7 +34,7 @@ class TrainingSet(Part):
         metric: Metric,
         given: Values,
         labels: Sequence[str],
-        bought: list[Purchase],
+        bought: list[Bought],
     ) -> None:
         self._classifier, self._given, self._labels = classifier, given, labels
         self._bought, self.metric = bought, metric
@@ -93,7 +93,7 @@ class TrainingSet(Part):
         codes = np.concatenate([given_codes, self._known_codes])
         return Known(self.metric.points(values), codes, self.cap)
 
-    def join(self, purchase: Purchase, point: Points, code: int) -> None:
+    def join(self, purchase: Bought, point: Points, code: int) -> None:
         size = len(self.points)
         if size == len(self._storage):
             self._storage = np.resize(self._storage, (2 * size + 1, len(point)))
@@ -102,7 +102,7 @@ class TrainingSet(Part):
         self.codes = np.append(self.codes, np.int32(code))
         self._joined = np.append(self._joined, purchase.number)
 
-    def leave(self, leaving: list[Purchase]) -> None:
+    def leave(self, leaving: list[Bought]) -> None:
         staying = ~np.isin(self._joined, [purchase.number for purchase in leaving])
         kept = np.concatenate([np.ones(len(self._given), np.bool_), staying])
         self._joined, self.codes = self._joined[staying], self.codes[kept]

@@ -10,7 +10,7 @@ from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.policies.accuracy import Accuracy
 from confacq_stream.policies.base import Known, Policy
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 from confacq_stream.stream.pricing import Outgrown, Pricing
 from confacq_stream.stream.training import TrainingSet
@@ -99,18 +99,18 @@ class Window(Part):
         )
         return [warning] if self._outgrown else []
 
-    def join(self, purchase: Purchase, point: Points, code: int) -> None:
+    def join(self, purchase: Bought, point: Points, code: int) -> None:
         """Radii only shrink, so the influence tables at hand stay good."""
         self.training.join(purchase, point, code)
         self.evaluation.add(point, code)
 
-    def rejoin(self, purchase: Purchase) -> None:
+    def rejoin(self, purchase: Bought) -> None:
         if len(purchase.values):
             values = purchase.values[None]
             self.join(purchase, self._points(values)[0], int(self._predict(values)[0]))
             self._reprice()
 
-    def leave(self, leaving: list[Purchase]) -> None:
+    def leave(self, leaving: list[Bought]) -> None:
         self.training.leave(leaving)
         self.evaluation.reset(self.evaluation.labels, self.training.points, self.training.codes)
         self._reprice()

@@ -11,7 +11,7 @@ from confacq_stream.estimates.alarm import FallAlarm
 from confacq_stream.estimates.cases import Fitted
 from confacq_stream.estimates.chance import Chance
 from confacq_stream.estimates.current import accuracy_by_share, current_accuracy, is_surprising
-from confacq_stream.estimates.estimates import Sample, Totals
+from confacq_stream.estimates.estimates import Totals, WeightedSample
 from confacq_stream.estimates.scarcity import Scarcity
 
 TRUTH = Chance(np.array([1.0, 0.8, 0.2, 6.0]))
@@ -65,7 +65,7 @@ def test_an_audits_interval_covers_also_where_f_is_wrong(labels, changed):
     stream, covered, errors = Totals().plus(chances, np.ones(len(rows))), [], []
     for _ in range(400):
         bought = random.random(len(rows)) < probabilities
-        sample = Sample.of(probabilities[bought], [rate / 2], np.ones(bought.sum(), bool))
+        sample = WeightedSample.of(probabilities[bought], [rate / 2], np.ones(bought.sum(), bool))
         found = sample.accuracy(right[bought], chances[bought], stream)
         covered.append(found["low"] <= right.mean() <= found["high"])
         errors.append(found["estimate"] - right.mean())

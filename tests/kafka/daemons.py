@@ -20,7 +20,7 @@ from sklearn.datasets import load_digits
 from confacq_stream import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.kafka.daemon.settings import DaemonSettings, Job
+from confacq_stream.kafka.daemon.settings import DaemonJob, DaemonSettings
 from confacq_stream.kafka.daemon.startup import run_daemon
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
@@ -146,7 +146,7 @@ class Setup:
         ]
         assert not given
         stop = threading.Event()
-        job = Job(self.state, *groups, *files, carry_over)
+        job = DaemonJob(self.state, *groups, *files, carry_over)
         task = asyncio.create_task(asyncio.to_thread(run_daemon, job, stop))
         self.check = lambda: task.done() and task.result()
         try:

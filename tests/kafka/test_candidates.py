@@ -14,7 +14,7 @@ from confacq_stream import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.decoding import SampleDecoder
-from confacq_stream.formats.wire.messages import FLOAT32, MAX_SENT_BYTES, Record
+from confacq_stream.formats.wire.messages import FLOAT32, MAX_SENT_BYTES, KafkaRecord
 from confacq_stream.formats.wire.samples import Layout
 from confacq_stream.formats.wire.workers import read_config, screen_records
 from confacq_stream.kafka.daemon.cutoff import RecentRows
@@ -34,7 +34,7 @@ def points(count, seed, width=3):
 
 def stream(count, seed=2):
     rows = enumerate(points(count, seed))
-    return [Record(*RAW, n, 1000, b"%d" % n, x.tobytes(), (FLOAT32,)) for n, x in rows]
+    return [KafkaRecord(*RAW, n, 1000, b"%d" % n, x.tobytes(), (FLOAT32,)) for n, x in rows]
 
 
 class Exchange:
@@ -63,7 +63,7 @@ class Exchange:
     def take(self, values, now=math.inf):
         for value in values:
             offset = self.decider.progress.positions[CANDIDATES]
-            record = Record(*CANDIDATES, offset, 0, None, value, ())
+            record = KafkaRecord(*CANDIDATES, offset, 0, None, value, ())
             self.decider.take(CANDIDATES, [record], offset + 1, now)
 
     def work(self, records, now=math.inf):
@@ -151,7 +151,9 @@ def test_large_samples_are_split_between_messages_and_keep_their_payloads(exchan
     samples = [{"id": n, "features": [n, 0, 1], "payload": payload} for n in range(5)]
     values = [json.dumps(sample, ensure_ascii=False).encode() for sample in samples]
     with exchange(budget=5, horizon=5) as both:
-        messages = both.screened([Record(*RAW, n, 0, None, v, ()) for n, v in enumerate(values)])
+        messages = both.screened(
+            [KafkaRecord(*RAW, n, 0, None, v, ()) for n, v in enumerate(values)]
+        )
         assert max(map(len, messages)) <= MAX_SENT_BYTES
         both.take(messages)
         both.hear()
@@ -228,7 +230,9 @@ KEYED = MessageFormat(Layout(features_at="data", id_from_key=True))
 def enveloped(count):
     rows = enumerate(points(count, 2).round(2).tolist())
     values = ((n, json.dumps({"data": row}).encode()) for n, row in rows)
-    return [Record(*RAW, n, 1000, b"k%d" % n, value, (("trace", b"t"),)) for n, value in values]
+    return [
+        KafkaRecord(*RAW, n, 1000, b"k%d" % n, value, (("trace", b"t"),)) for n, value in values
+    ]
 
 
 def test_stored_messages_of_version_2_are_read_and_ids_come_from_keys(exchange):

@@ -13,7 +13,7 @@ from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire.messages import Message
 from confacq_stream.records.events import Event
-from confacq_stream.records.purchase import Answer, Changes, Purchase
+from confacq_stream.records.purchase import Answer, Bought, Changes
 from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger import schema
@@ -37,7 +37,7 @@ def purchase(number, id=None):
     chances = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6)
     values = np.array([number, np.nan])
     id = id or f"s{number}"
-    return Purchase(
+    return Bought(
         number,
         id,
         np.int64(7),
@@ -60,7 +60,7 @@ def commit(ledger, purchases=(), events=(), arrays=None, **progress):
 
 
 def test_every_field_of_a_purchase_has_a_column():
-    assert {field.name for field in fields(Purchase)} == {*schema.PURCHASE_COLUMNS, "values"}
+    assert {field.name for field in fields(Bought)} == {*schema.PURCHASE_COLUMNS, "values"}
 
 
 def test_a_commit_comes_back_whole(ledger, tmp_path):

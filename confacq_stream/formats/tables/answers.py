@@ -25,7 +25,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.roles import Roles, find_roles, insist
 from confacq_stream.formats.tables.sameness import as_number, may_be_saved_as
 from confacq_stream.formats.tables.sources import open_table
-from confacq_stream.formats.tables.sources.table import Request, Table
+from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.sources.untidy.rows import REPEATED_HEADER
 
 _SPREADSHEET_DIGITS = 15
@@ -187,10 +187,10 @@ def _is_fragile(id: str) -> bool:
     return re.fullmatch(r"0\d+|\d{15}\d*[1-9]", id) is not None
 
 
-def _request(options: TableOptions) -> Request:
+def _request(options: TableOptions) -> Wanted:
     """Only what finds the columns. The sheet need not have the pool's other ones."""
     plain = {"embed": (), "keep": ("annotator",), "features_at": None, "id_at": None}
-    return Request(options.model_copy(update=plain))
+    return Wanted(options.model_copy(update=plain))
 
 
 def _label(cell: str | None, classes: Spellings, marks: tuple[str, ...]) -> str | None:
@@ -211,7 +211,7 @@ def _unmatched(id: str, meant: list[str]) -> str:
     return f"id {shown(id)} was not asked for" if id else "it has a label but no id"
 
 
-def _rows_of(table: Table, request: Request) -> tuple[list[_Line], list[Rejected]]:
+def _rows_of(table: Table, request: Wanted) -> tuple[list[_Line], list[Rejected]]:
     """Each row as written, with its place, and the lines that are no row."""
     roles = find_roles(table, request)
     places = {"id": roles.id, "label": roles.label, "annotator": roles.kept.get("annotator")}

@@ -31,7 +31,7 @@ from confacq_stream.formats.tables.roles import (
     refuse_repeats,
 )
 from confacq_stream.formats.tables.sources import files_of, open_table
-from confacq_stream.formats.tables.sources.table import Request, Table
+from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.training import Training as Training
 from confacq_stream.formats.tables.training import read_columns as read_columns
 from confacq_stream.formats.tables.training import read_training as read_training
@@ -104,7 +104,7 @@ def read_records(
     split into cells, or lacks its id, goes to `on_rejected`, or else is logged as a warning.
     """
     options = TableOptions.checked(**(options.model_dump() if options else {}) | settings)
-    request, warn = Request(options), partial(_log.warning, "%s: %s", path)
+    request, warn = Wanted(options), partial(_log.warning, "%s: %s", path)
     with open_table(path, request) as table:
         for note in table.notes:
             warn(note)
@@ -130,16 +130,16 @@ def read_records(
                     yield Record(prefix + id_, features, label, row, payload)
 
 
-def _request(space: FeatureSpace, options: TableOptions, time: str | None = None) -> Request:
+def _request(space: FeatureSpace, options: TableOptions, time: str | None = None) -> Wanted:
     plain = [column.name for column in space.plain]
     # A stored space knows what it embeds, so the flag need not be given again.
     options = options.model_copy(update={"embed": options.embed or tuple(space.embedded)})
     beside = [] if space.is_plain else sorted(set(space.columns) - set(plain))
-    return Request(options, plain, time, beside)
+    return Wanted(options, plain, time, beside)
 
 
 def _batches(
-    path: str | Path, space: FeatureSpace, request: Request, is_log: bool
+    path: str | Path, space: FeatureSpace, request: Wanted, is_log: bool
 ) -> Iterator[Batch]:
     warn = partial(_log.warning, "%s: %s", path)
     with open_table(path, request) as table:
@@ -184,7 +184,7 @@ def _feature_places(space: FeatureSpace, names: list[str], named: bool) -> list[
         ) from None
 
 
-def _log_roles(table: Table, request: Request) -> Roles:
+def _log_roles(table: Table, request: Wanted) -> Roles:
     options = request.options
     needed = [("id_at", options.id_at) if options.id_at else ("id", options.id)]
     needed += [("time", request.time), *(("embed", name) for name in options.embed)]

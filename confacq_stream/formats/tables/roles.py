@@ -10,7 +10,7 @@ from confacq_stream._text import folded, keyword, sentence, shown
 from confacq_stream.features.columns import locate, made_up_names, require
 from confacq_stream.features.space import check_width
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.formats.tables.sources.table import Request, Table
+from confacq_stream.formats.tables.sources.table import Table, Wanted
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Roles:
     kept: dict[str, int] = field(default_factory=dict)  # by the name in the options
 
 
-def find_roles(table: Table, request: Request) -> Roles:
+def find_roles(table: Table, request: Wanted) -> Roles:
     options, names = request.options, table.names
     if not table.named and names == made_up_names(len(request.features)):
         # Just the features. The label's made-up name, if it had one, now belongs to one of them.
@@ -71,7 +71,7 @@ def insist(table: Table, name: str, option: str) -> None:
         raise InputError(f"{sentence(error)}{made_up} Name the column with `{option}`") from None
 
 
-def refuse_typos(table: Table, roles: Roles, request: Request) -> list[str]:
+def refuse_typos(table: Table, roles: Roles, request: Wanted) -> list[str]:
     """Options may name columns that only the log has, but a near miss is a mistake."""
     options = request.options
     spare = [folded(table.names[place]) for place in roles.others]

@@ -31,7 +31,7 @@ from confacq_stream.formats.tables.roles import (
 from confacq_stream.formats.tables.sampling import stray_rows, telling_rows
 from confacq_stream.formats.tables.sources import files_of, name_of, open_table, sparse_columns
 from confacq_stream.formats.tables.sources.libsvm import widened
-from confacq_stream.formats.tables.sources.table import Request, Table
+from confacq_stream.formats.tables.sources.table import Table, Wanted
 
 Files = str | Path | Sequence[str | Path]
 Scale = Literal["standard", "none"]
@@ -76,7 +76,7 @@ def read_training(
     """
     paths = [Path(files)] if isinstance(files, str | Path) else list(map(Path, files))
     kept = stored.fitted if stored else ()
-    request = Request(options, time=time_column, stored=[column.name for column in kept])
+    request = Wanted(options, time=time_column, stored=[column.name for column in kept])
     rows = _Rows(options, Hints(options.feature, kept))
     for path in paths:
         with open_table(path, request) as table:
@@ -132,7 +132,7 @@ def read_columns(
     if it is a pipe.
     """
     first = None if files_of(Path(path)) else first
-    request = Request(options, time=time_column, again=True)
+    request = Wanted(options, time=time_column, again=True)
     rows = _Rows(options, Hints(options.feature, stream=first is not None))
     with open_table(path, request) as table:
         rows.read(Path(path), table, find_roles(table, request), request, False, first or np.inf)
@@ -172,7 +172,7 @@ class _Rows:
         path: Path,
         table: Table,
         roles: Roles,
-        request: Request,
+        request: Wanted,
         labelled: bool,
         first: float | None = None,
     ) -> None:
@@ -259,7 +259,7 @@ class _Rows:
         texts = {column: frame[column].to_list() for column in self.embedded}
         return Training(space, values, labels, space.notes + self.notes, texts)
 
-    def _matched(self, names: list[str], named: bool, request: Request) -> Sequence[int | None]:
+    def _matched(self, names: list[str], named: bool, request: Wanted) -> Sequence[int | None]:
         """Where a file has the first one's columns. It may lack only a model's probabilities."""
         if named and self._named:
             require(request.features, names)
@@ -309,7 +309,7 @@ class _Rows:
         return texts
 
 
-def _remote_classes(files: Sequence[Path | None], request: Request) -> list[str]:
+def _remote_classes(files: Sequence[Path | None], request: Wanted) -> list[str]:
     """The classes of a model elsewhere, which may know more of them than the training rows."""
     options = request.options
     for path in filter(None, files):

@@ -8,15 +8,15 @@ import numpy as np
 
 from confacq_stream._errors import PeerError
 from confacq_stream.features.space import FeatureSpace
-from confacq_stream.formats.wire.messages import FLOAT32, Headers, Record, checked_size
+from confacq_stream.formats.wire.messages import FLOAT32, Headers, KafkaRecord, checked_size
 
 
 class Codec(Protocol):
     """A message that no codec claims is JSON."""
 
-    def claims(self, record: Record) -> bool: ...
+    def claims(self, record: KafkaRecord) -> bool: ...
 
-    def read(self, record: Record) -> dict[str, Any]:
+    def read(self, record: KafkaRecord) -> dict[str, Any]:
         """The fields as JSON would give them, or an `InputError` with the cause."""
 
 
@@ -24,10 +24,10 @@ class Codec(Protocol):
 class Float32:
     space: FeatureSpace | None  # None at a cold start, when any width will do
 
-    def claims(self, record: Record) -> bool:
+    def claims(self, record: KafkaRecord) -> bool:
         return says_float32(record.headers)
 
-    def read(self, record: Record) -> dict[str, Any]:
+    def read(self, record: KafkaRecord) -> dict[str, Any]:
         value, space = checked_size(record.value), self.space
         if space and (space.has_text or space.embedded):
             raise PeerError("the training file has text columns, which float32 cannot carry")

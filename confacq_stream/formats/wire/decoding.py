@@ -16,7 +16,7 @@ from confacq_stream.features.frames import PROBABILITIES
 from confacq_stream.features.space import FeatureSpace, Row
 from confacq_stream.formats import shapes
 from confacq_stream.formats.wire import messages
-from confacq_stream.formats.wire.messages import Record, Sample
+from confacq_stream.formats.wire.messages import KafkaRecord, Sample
 from confacq_stream.formats.wire.registry.framing import Schemas
 from confacq_stream.formats.wire.samples import Layout, SampleReader
 from confacq_stream.formats.wire.typed_json import TypedJson
@@ -26,12 +26,12 @@ from confacq_stream.records.block import Samples
 _GROUP_SIZES = (512, 16)
 _CELLS_AT_ONCE = 2**15  # as Python objects, these still fit in the processor's cache
 
-Refusals = list[tuple[Record, str]]  # each with its cause
+Refusals = list[tuple[KafkaRecord, str]]  # each with its cause
 
 
 class Decoded(NamedTuple):
     samples: Samples
-    records: Sequence[Record]  # the samples', row for row
+    records: Sequence[KafkaRecord]  # the samples', row for row
     refused: Refusals
     gaps: Mask  # for each sample, the plain and then the embedded columns that it lacks
 
@@ -46,7 +46,7 @@ class Decoded(NamedTuple):
 
 
 class _Group(NamedTuple):
-    records: Sequence[Record]
+    records: Sequence[KafkaRecord]
     ids: list[str]
     values: Values
     blank: Sequence[Sequence[bool]] = ()  # for each embedded text
@@ -67,7 +67,7 @@ class SampleDecoder:
         sizes = sorted({min(size, most) for size in _GROUP_SIZES}, reverse=True)
         self._group_sizes = sizes if all(each.kind == "number" for each in space.fitted) else []
 
-    def decode(self, records: Sequence[Record]) -> Decoded:
+    def decode(self, records: Sequence[KafkaRecord]) -> Decoded:
         """Each sample's time is its record's timestamp."""
         self._reader.prepare(records)
         space, refused = self.space, Refusals()
@@ -82,7 +82,7 @@ class SampleDecoder:
             gaps = np.hstack([gaps, [row for group in groups for row in group.blank]])
         return Decoded(Samples(values, ids, times), kept, refused, gaps)
 
-    def sample(self, record: Record) -> Sample:
+    def sample(self, record: KafkaRecord) -> Sample:
         """Of a record that has been through `decode`."""
         return self._reader.sample(record)
 
@@ -98,7 +98,7 @@ class SampleDecoder:
         return shapes.dotted(features, self._whole) if nested else features  # type: ignore[arg-type]
 
     def _groups(
-        self, records: Sequence[Record], sizes: list[int], refused: Refusals
+        self, records: Sequence[KafkaRecord], sizes: list[int], refused: Refusals
     ) -> Iterator[_Group]:
         if not sizes:
             yield self._one_by_one(records, refused)
@@ -110,7 +110,7 @@ class SampleDecoder:
             else:
                 yield from self._groups(group, sizes[1:], refused)
 
-    def _one_by_one(self, records: Sequence[Record], refused: Refusals) -> _Group:
+    def _one_by_one(self, records: Sequence[KafkaRecord], refused: Refusals) -> _Group:
         kept, ids, rows = [], [], []
         for record in records:
             try:
@@ -125,7 +125,7 @@ class SampleDecoder:
         blank = [[not text for text in row.texts] for row in rows]
         return _Group(kept, ids, self.space.from_rows(rows), blank)
 
-    def _at_once(self, records: Sequence[Record]) -> _Group | None:
+    def _at_once(self, records: Sequence[KafkaRecord]) -> _Group | None:
         """The fast path, for records that are all sound and all in one form. It gives no cause."""
         reader = self._reader
         # Whatever is not as expected fails in one of these ways, and is left to the slow path.
@@ -149,21 +149,25 @@ class SampleDecoder:
         return None
 
     def _all_binary(
-        self, records: Sequence[Record], values: list[bytes]
+        self, records: Sequence[KafkaRecord], values: list[bytes]
     ) -> tuple[list[str], Floats]:
         _expect(set(map(len, values)) == {4 * self._width})
         matrix = np.frombuffer(b"".join(values), "<f4").reshape(-1, self._width)
         with np.errstate(invalid="ignore"):  # a signalling NaN is still a gap
             return [(record.key or b"").decode() for record in records], matrix.astype(np.float64)
 
-    def _all_json(self, records: Sequence[Record], values: list[bytes]) -> tuple[list[str], Floats]:
+    def _all_json(
+        self, records: Sequence[KafkaRecord], values: list[bytes]
+    ) -> tuple[list[str], Floats]:
         if self.layout.is_plain and (usual := self._typed.read(values)):
             return usual
         brackets = (max(map(bytes.count, values, repeat(kind))) for kind in b"[{")
         parse = messages.parse_json if sum(brackets) <= messages.MAX_NESTING else messages.read_json
         return self._all_fields(records, list(map(parse, values)))
 
-    def _all_fields(self, records: Sequence[Record], parsed: list[Any]) -> tuple[list[str], Floats]:
+    def _all_fields(
+        self, records: Sequence[KafkaRecord], parsed: list[Any]
+    ) -> tuple[list[str], Floats]:
         _expect(set(map(type, parsed)) == {dict})
         path = self.layout.features_at
         rows = parsed if path is None else [shapes.at(fields, path) for fields in parsed]

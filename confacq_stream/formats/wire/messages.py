@@ -26,7 +26,7 @@ from confacq_stream._errors import InputError, PeerError
 from confacq_stream._settings import first_fault
 from confacq_stream.features.labels import as_text
 from confacq_stream.formats.shapes import Features as Features
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 
 MAX_BYTES = 512 * 1024
 MAX_NESTING = 32
@@ -43,7 +43,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(slots=True)
-class Record:
+class KafkaRecord:
     """A message as it was read from a topic. aiokafka's records have the same fields."""
 
     topic: str
@@ -205,7 +205,7 @@ def binary_sample_message(topic: str, id: str, features: Sequence[float]) -> Mes
     return Message(topic, id.encode(), np.asarray(features, "<f4").tobytes(), (FLOAT32,))
 
 
-def request_message(topic: str, purchase: Purchase, features: Features, payload: Any) -> Message:
+def request_message(topic: str, purchase: Bought, features: Features, payload: Any) -> Message:
     """The request for a purchase. What has to go for it to fit is named in a header."""
     received = {"features": features, "payload": payload}
     decided = {name: getattr(purchase, name) for name in Request.model_fields - received.keys()}
@@ -220,7 +220,7 @@ def request_message(topic: str, purchase: Purchase, features: Features, payload:
     return Message(topic, purchase.id.encode(), request.model_dump_json().encode(), headers)
 
 
-def dead_letter(topic: str, record: Record, cause: str) -> Message:
+def dead_letter(topic: str, record: KafkaRecord, cause: str) -> Message:
     """A refused message as it came, with the cause and its origin in the last four headers."""
     origin = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
     notes = {"cause": cause[:_MAX_CAUSE_LENGTH]} | origin

@@ -15,7 +15,7 @@ from confacq_stream.formats import shapes
 from confacq_stream.formats.wire.codecs import Codec, Float32, key_text
 from confacq_stream.formats.wire.messages import (
     MAX_KEY_BYTES,
-    Record,
+    KafkaRecord,
     Sample,
     read_object,
     validated,
@@ -64,14 +64,14 @@ class SampleReader:
         self.binary, self.framed = Float32(space), Framed(schemas, numbers, layout.id_from_key)
         self._codecs: list[Codec] = [self.binary, self.framed]
 
-    def prepare(self, records: Sequence[Record]) -> None:
+    def prepare(self, records: Sequence[KafkaRecord]) -> None:
         """Before any of these is read. It may wait for a registry, or raise its outage."""
         self.framed.prepare(records)
 
-    def codec(self, record: Record) -> Codec | None:
+    def codec(self, record: KafkaRecord) -> Codec | None:
         return next((codec for codec in self._codecs if codec.claims(record)), None)
 
-    def sample(self, record: Record) -> Sample:
+    def sample(self, record: KafkaRecord) -> Sample:
         """One record's id, features and payload, as received."""
         codec, features_at = self.codec(record), self.layout.features_at
         fields = codec.read(record) if codec else read_object(record.value)
@@ -91,7 +91,7 @@ class SampleReader:
         }
         return validated(Sample, parts)
 
-    def id(self, fields: dict[str, Any], record: Record, flat: bool) -> Any:
+    def id(self, fields: dict[str, Any], record: KafkaRecord, flat: bool) -> Any:
         layout = self.layout
         if layout.id_from_key:
             return self._id_in_key(record)
@@ -105,7 +105,7 @@ class SampleReader:
             raise PeerError("the message has no id; --id-at or --id-from-key can say where it is")
         return id
 
-    def _id_in_key(self, record: Record) -> Any:
+    def _id_in_key(self, record: KafkaRecord) -> Any:
         """A key is the id as text, or a record. Change-data capture makes one of a table's key."""
         if not record.key or len(record.key) > MAX_KEY_BYTES:
             raise PeerError(f"the message has no id: it needs a key of 1 to {MAX_KEY_BYTES} bytes")

@@ -18,8 +18,8 @@ from confacq_stream.formats.wire.messages import (
     FLOAT32,
     MAX_KEY_BYTES,
     MAX_SENT_BYTES,
+    KafkaRecord,
     Message,
-    Record,
     validated,
 )
 from confacq_stream.formats.wire.regressor_file import Exported
@@ -72,7 +72,7 @@ class ForwardedRow(BaseModel):
     headers: dict[str, bytes] | None = Field(None, description="Those that are read. Version 2.")
 
     @classmethod
-    def of(cls, record: Record, keyed: bool, candidate: bool, uniform: bool) -> Self:
+    def of(cls, record: KafkaRecord, keyed: bool, candidate: bool, uniform: bool) -> Self:
         binary = says_float32(record.headers)
         read = {n: (v or b"")[:MAX_KEY_BYTES] for n, v in record.headers if n in HEADERS_READ}
         return cls(
@@ -132,11 +132,11 @@ class CandidateBatch(BaseModel):
         counts: Indices = np.cumsum(stops - firsts)[runs] - np.maximum(0, stops[runs] - offsets)
         return counts
 
-    def record(self, row: ForwardedRow) -> Record:
+    def record(self, row: ForwardedRow) -> KafkaRecord:
         binary = row.headers is None and row.key is not None
         headers = (FLOAT32,) if binary else tuple((row.headers or {}).items())
         place = (self.topic, self.partition, row.offset)
-        return Record(*place, row.timestamp, row.key, row.value, headers)
+        return KafkaRecord(*place, row.timestamp, row.key, row.value, headers)
 
     def message(self, topic: str) -> Message:
         return Message(topic, str(self.partition).encode(), self.model_dump_json().encode())
@@ -153,7 +153,11 @@ def read_batch(value: bytes | None, topic: str) -> CandidateBatch:
 
 
 def screen_records(
-    records: Sequence[Record], start: int, exported: Exported, decoder: SampleDecoder, topic: str
+    records: Sequence[KafkaRecord],
+    start: int,
+    exported: Exported,
+    decoder: SampleDecoder,
+    topic: str,
 ) -> Iterator[tuple[CandidateBatch, Message, Refusals]]:
     """Batches from `start` to the last record, each with its message and what it refuses."""
     space, screen = exported

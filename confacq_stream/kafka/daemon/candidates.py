@@ -14,10 +14,10 @@ import numpy as np
 
 from confacq_stream._errors import InputError
 from confacq_stream.formats.wire.decoding import Decoded, SampleDecoder
-from confacq_stream.formats.wire.messages import MAX_SENT_BYTES, Message, Record
+from confacq_stream.formats.wire.messages import MAX_SENT_BYTES, KafkaRecord, Message
 from confacq_stream.formats.wire.workers import CandidateBatch, WorkerConfig, read_batch
 from confacq_stream.kafka.daemon.cutoff import RecentRows, screen_for_workers
-from confacq_stream.kafka.daemon.progress import Progress
+from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.records.block import Forwarded
 from confacq_stream.stream.screen import Screen
 
@@ -33,12 +33,12 @@ _TREE_BYTES = 300_000  # what the trees may yet grow to
 class Report(NamedTuple):
     """A worker's message: its batch with the forwarded rows decoded, or why it is refused."""
 
-    record: Record
+    record: KafkaRecord
     content: tuple[CandidateBatch, Decoded] | str
 
 
 class Candidates:
-    def __init__(self, progress: Progress, decoder: SampleDecoder, framed: bool) -> None:
+    def __init__(self, progress: Uncommitted, decoder: SampleDecoder, framed: bool) -> None:
         self._progress, self._state, self._decoder = progress, progress.state, decoder
         self._topic, self._framed = progress.topics.samples, framed
         self._epoch = secrets.token_hex(8)
@@ -64,7 +64,7 @@ class Candidates:
                 "so `workers` cannot be used"
             )
 
-    def decode(self, records: Sequence[Record]) -> list[Report]:
+    def decode(self, records: Sequence[KafkaRecord]) -> list[Report]:
         reports = []
         for record in records:
             try:

@@ -16,7 +16,7 @@ from confacq_stream.features.inference import Hints
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats import shapes
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.formats.wire.messages import Record
+from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.formats.wire.samples import SampleReader
 from confacq_stream.kafka.registry.message_format import MessageFormat
 from confacq_stream.store.ledger.records import Given
@@ -29,7 +29,7 @@ Cells = dict[str, Any]
 
 
 def given_from_messages(
-    records: Sequence[Record], form: MessageFormat, reading: TableOptions, settings: Settings
+    records: Sequence[KafkaRecord], form: MessageFormat, reading: TableOptions, settings: Settings
 ) -> Given | None:
     """None while too few can be used. Whatever is unlike most of them is left out of the fit."""
     reader = SampleReader(form.layout, None, form.registry, reading.probabilities)

@@ -11,13 +11,13 @@ from confacq_stream._errors import InputError
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.wire.decoding import Decoded
-from confacq_stream.formats.wire.messages import Record, Request, read_label, request_message
+from confacq_stream.formats.wire.messages import KafkaRecord, Request, read_label, request_message
 from confacq_stream.kafka.daemon.candidates import Report
 from confacq_stream.kafka.daemon.intake import Arrivals, Intake, MessageFormat
-from confacq_stream.kafka.daemon.progress import Progress
+from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.settings import Partition, Topics
 from confacq_stream.records.block import Ids, Samples
-from confacq_stream.records.purchase import Purchase
+from confacq_stream.records.purchase import Bought
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Notice, Source
 
@@ -33,7 +33,7 @@ class Read(NamedTuple):
     """A partition's records up to the offset `stop`, with any samples decoded."""
 
     partition: Partition
-    records: Sequence[Record]
+    records: Sequence[KafkaRecord]
     stop: int
     decoded: Decoded | list[Report] | None
 
@@ -65,16 +65,18 @@ class Decider:
         form: MessageFormat | None = None,
     ) -> None:
         self.state, self.topics = state, topics
-        self.progress = Progress(state, topics, silent)
+        self.progress = Uncommitted(state, topics, silent)
         self.intake = Intake(self.progress, form or MessageFormat(), workers)
         self._by_record = {topics.labels: self._answer, topics.requests: self._adopt}
 
-    def decode(self, partition: Partition, records: Sequence[Record], stop: int) -> Read:
+    def decode(self, partition: Partition, records: Sequence[KafkaRecord], stop: int) -> Read:
         """Touches neither the engine nor the ledger, so another thread may call it."""
         has_samples = records and partition[0] not in self._by_record
         return Read(partition, records, stop, self.intake.decode(records) if has_samples else None)
 
-    def take(self, partition: Partition, records: Sequence[Record], stop: int, now: float) -> None:
+    def take(
+        self, partition: Partition, records: Sequence[KafkaRecord], stop: int, now: float
+    ) -> None:
         self.take_read(self.decode(partition, records, stop), now)
 
     def take_read(self, read: Read, now: float) -> None:
@@ -90,7 +92,7 @@ class Decider:
 
     def offer(
         self,
-        records: Sequence[Record],
+        records: Sequence[KafkaRecord],
         now: float,
         oracle: Oracle | None = None,
         label_delay: int = 0,
@@ -149,14 +151,14 @@ class Decider:
         with self.state.stopwatch.running():
             return self.prepare(history)()
 
-    def _ask(self, purchase: Purchase, source: Source) -> None:
+    def _ask(self, purchase: Bought, source: Source) -> None:
         request = request_message(self.topics.requests, purchase, source.features, source.payload)
         if self.state.engine.settings.per:  # it says which period paid, if the ledger is lost
             paid = ("time", str(purchase.time).encode())
             request = request._replace(headers=[*request.headers, paid])
         self.progress.queue(request)
 
-    def _adopt(self, record: Record) -> None:
+    def _adopt(self, record: KafkaRecord) -> None:
         request = Request.model_validate_json(record.value or b"")
         time = record.timestamp / 1000
         with suppress(KeyError, TypeError, ValueError):
@@ -176,7 +178,7 @@ class Decider:
             source = Source(features=request.features, payload=request.payload)
             self.progress.checkpoint.sources[purchase.number] = source
 
-    def _answer(self, record: Record) -> None:
+    def _answer(self, record: KafkaRecord) -> None:
         progress, take = self.progress, self.state.answers.take
         try:
             said = read_label(record.value)

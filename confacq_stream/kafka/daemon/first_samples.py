@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from confacq_stream.formats.wire.messages import Record
+from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.connections import consumer, ensure_topics, reconnecting
 from confacq_stream.kafka.daemon.intake import FIRST_ROWS
 from confacq_stream.kafka.loops import Every, until_stopped
@@ -30,7 +30,7 @@ class FirstSamples(NamedTuple):
 async def first_samples(
     kafka: KafkaSettings,
     latest: bool,
-    fit: Callable[[Sequence[Record]], Given | None],
+    fit: Callable[[Sequence[KafkaRecord]], Given | None],
     stop: threading.Event,
 ) -> FirstSamples | None:
     """Nothing is consumed: these samples are then decided on like any others. None if stopped."""
@@ -54,9 +54,9 @@ async def first_samples(
     return FirstSamples(found[0], starts) if found else None
 
 
-async def _gather(reader: Reader, fit: Callable[[Sequence[Record]], Given | None]) -> Given:
-    records: deque[Record] = deque(maxlen=FIRST_ROWS)
-    waiting: deque[Record] = deque()
+async def _gather(reader: Reader, fit: Callable[[Sequence[KafkaRecord]], Given | None]) -> Given:
+    records: deque[KafkaRecord] = deque(maxlen=FIRST_ROWS)
+    waiting: deque[KafkaRecord] = deque()
     untried, warning_turn = 0, Every(_SLOW_SECONDS)
     first_at = last_at = time.monotonic()
     while True:

@@ -9,10 +9,10 @@ from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream.formats.shapes import Features
 from confacq_stream.formats.wire.decoding import Decoded, SampleDecoder
-from confacq_stream.formats.wire.messages import Record
+from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.daemon.candidates import Candidates, Report
 from confacq_stream.kafka.daemon.cold_start import FIRST_ROWS, given_from_messages
-from confacq_stream.kafka.daemon.progress import Progress
+from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.daemon.shape_guard import ShapeGuard
 from confacq_stream.kafka.registry.message_format import MessageFormat
 from confacq_stream.records.block import Samples
@@ -24,13 +24,13 @@ __all__ = ["FIRST_ROWS", "Arrivals", "Intake", "MessageFormat", "given_from_mess
 class Arrivals(NamedTuple):
     samples: Samples
     source: Callable[[int], Source]  # by position; asked only for what is bought
-    refused: Sequence[tuple[Record, str]] = ()
+    refused: Sequence[tuple[KafkaRecord, str]] = ()
 
 
 class Intake:
     """Two steps, so that the first can run beside the engine and fail without harm."""
 
-    def __init__(self, progress: Progress, form: MessageFormat, workers: bool = False) -> None:
+    def __init__(self, progress: Uncommitted, form: MessageFormat, workers: bool = False) -> None:
         self._topics, self._workers = progress.topics, workers
         state = progress.state
         # A ledger from before layouts were recorded has these two alone.
@@ -45,7 +45,7 @@ class Intake:
         if workers:
             self._candidates.check()
 
-    def decode(self, records: Sequence[Record]) -> Decoded | list[Report]:
+    def decode(self, records: Sequence[KafkaRecord]) -> Decoded | list[Report]:
         """Touches neither engine nor ledger. A registry that is down raises `Outage`."""
         if records and records[0].topic == self._topics.candidates:
             return self._candidates.decode(records)
@@ -73,7 +73,7 @@ class Intake:
         values: Values = self.decoder.space.from_rows([row])[0]
         return values
 
-    def _source(self, records: Sequence[Record], position: int) -> Source:
+    def _source(self, records: Sequence[KafkaRecord], position: int) -> Source:
         record = records[position]
         sample = self.decoder.sample(record)
         place = (record.topic, record.partition, record.offset)

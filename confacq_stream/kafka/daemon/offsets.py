@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
-from confacq_stream.formats.wire.messages import Record
-from confacq_stream.kafka.daemon.progress import Progress
+from confacq_stream.formats.wire.messages import KafkaRecord
+from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.reader import Held
 from confacq_stream.kafka.settings import Partition, named
 
 Holdings = Mapping[Partition, Held]
 
 
-def ahead(progress: Progress, told: Mapping[Partition, int]) -> list[Partition]:
+def ahead(progress: Uncommitted, told: Mapping[Partition, int]) -> list[Partition]:
     """A group is told only what a ledger has committed, so these were read by another state."""
     return [p for p, offset in told.items() if offset > progress.positions.get(p, 0)]
 
 
 def check_group(
-    progress: Progress, group: str, told: Mapping[Partition, int], held: Holdings
+    progress: Uncommitted, group: str, told: Mapping[Partition, int], held: Holdings
 ) -> None:
     if further := ahead(progress, told):
         progress.warn(
@@ -42,7 +42,7 @@ def check_group(
         )
 
 
-def made_anew(progress: Progress, partition: Partition, held: Held) -> bool:
+def made_anew(progress: Uncommitted, partition: Partition, held: Held) -> bool:
     """Whether the partition starts with a record that the one we read cannot have started with."""
     before = progress.fact("first_records", {}).get(named(partition))
     if before is None or held.first is None:
@@ -54,16 +54,18 @@ def made_anew(progress: Progress, partition: Partition, held: Held) -> bool:
     )
 
 
-def rewound(progress: Progress, partition: Partition, held: Held) -> bool:
+def rewound(progress: Uncommitted, partition: Partition, held: Held) -> bool:
     return progress.positions[partition] > held.end or made_anew(progress, partition, held)
 
 
-def note_first_records(progress: Progress, held: Holdings) -> None:
+def note_first_records(progress: Uncommitted, held: Holdings) -> None:
     firsts = {named(partition): each.first and list(each.first) for partition, each in held.items()}
     progress.set_facts(first_records=progress.fact("first_records", {}) | firsts)
 
 
-def note_first_read(progress: Progress, partition: Partition, records: Sequence[Record]) -> None:
+def note_first_read(
+    progress: Uncommitted, partition: Partition, records: Sequence[KafkaRecord]
+) -> None:
     """A partition that was empty at the last probe starts with the first record that it gives."""
     known = progress.fact("first_records")[named(partition)]
     if records and records[0].timestamp >= 0 and not known:
@@ -71,7 +73,7 @@ def note_first_read(progress: Progress, partition: Partition, records: Sequence[
         note_first_records(progress, {partition: Held(0, 0, (first.offset, first.timestamp))})
 
 
-def align(progress: Progress, held: Holdings, latest: bool, workers: bool) -> None:
+def align(progress: Uncommitted, held: Holdings, latest: bool, workers: bool) -> None:
     """Give every partition a position that exists. No offset is passed over without a notice."""
     topics, known_topics = progress.topics, {topic for topic, _ in progress.positions}
     for partition, (start, end, _) in held.items():

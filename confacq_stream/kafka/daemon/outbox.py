@@ -12,14 +12,14 @@ GROUP = "group"  # a request's header: it says whose budget paid, so that severa
 _PAGE = 200
 
 
-class Page(NamedTuple):
+class Unsent(NamedTuple):
     numbers: list[int]
     messages: list[Message]
     ids: list[str]  # of its requests: no more than a claim can name
 
 
-def next_page(ledger: Ledger, topics: Topics, group: str) -> Page | None:
-    page, size = Page([], [], []), 0
+def next_page(ledger: Ledger, topics: Topics, group: str) -> Unsent | None:
+    page, size = Unsent([], [], []), 0
     for number, message in ledger.outbox(_PAGE):
         is_request = message.topic == topics.requests
         if is_request:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from confacq_stream.formats.wire.messages import Message, Record, dead_letter
+from confacq_stream.formats.wire.messages import KafkaRecord, Message, dead_letter
 from confacq_stream.kafka.settings import Partition, Topics, named
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Checkpoint, Notice, Run
 
 
-class Progress:
+class Uncommitted:
     """The one owner of the decider's offsets. Nothing here is durable, or sent, before `commit`."""
 
     def __init__(self, state: State, topics: Topics, silent: bool) -> None:
@@ -51,7 +51,7 @@ class Progress:
         cause = "by retention or by hand"
         self.warn("offsets_lost", f"{offsets} were deleted, {cause}, before they were read")
 
-    def refuse(self, record: Record, cause: str, count: str) -> None:
+    def refuse(self, record: KafkaRecord, cause: str, count: str) -> None:
         self.count_refused((record.topic, record.partition), record.offset, cause, count)
         self.queue(dead_letter(self.topics.dead, record, cause))
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 from aiokafka import AIOKafkaProducer
 
 from confacq_stream._errors import InputError
-from confacq_stream.formats.wire.messages import Message, Record, Request
+from confacq_stream.formats.wire.messages import KafkaRecord, Message, Request
 from confacq_stream.kafka.claim import Claim
 from confacq_stream.kafka.connections import Denied, ensure_topics
 from confacq_stream.kafka.daemon.decider import Decider
@@ -80,7 +80,9 @@ class Requests:
                 "sent again; with retention.ms=-1 the topic would keep them",
             )
 
-    async def _read(self, known: Collection[str], unsigned: bool) -> tuple[set[str], list[Record]]:
+    async def _read(
+        self, known: Collection[str], unsigned: bool
+    ) -> tuple[set[str], list[KafkaRecord]]:
         """The ids of the group's requests, and those that are not `known`. Notes what is lost."""
         awaited = await self._threads.ledger(self._awaited)  # first: all these have been stored
         self._partitions = await ensure_topics(self._kafka, [self._kafka.topics.requests])
@@ -101,7 +103,7 @@ class Requests:
         self._lost = awaited - ids
         return ids, sorted(unknown, key=attrgetter("timestamp"))
 
-    def _id_if_ours(self, record: Record, unsigned: bool) -> str:
+    def _id_if_ours(self, record: KafkaRecord, unsigned: bool) -> str:
         group = dict(record.headers).get(GROUP)
         if group == self._claim.group.encode() or (group is None and unsigned):
             with suppress(ValueError):  # labellers pass over it too
@@ -118,7 +120,7 @@ class Requests:
         pending = {id for id, state in zip(*bought.values(), strict=True) if state == "pending"}
         return pending - unsent_requests(self._ledger, self._kafka.topics).keys()
 
-    def _take(self, records: list[Record], unsent: int) -> None:
+    def _take(self, records: list[KafkaRecord], unsent: int) -> None:
         decider = self._decider
         for record in records:
             partition = (record.topic, record.partition)

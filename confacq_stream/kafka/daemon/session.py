@@ -22,7 +22,7 @@ from confacq_stream.kafka.connections import (
 from confacq_stream.kafka.daemon import offsets
 from confacq_stream.kafka.daemon.decider import Decider, Read
 from confacq_stream.kafka.daemon.metrics import Metrics
-from confacq_stream.kafka.daemon.outbox import Page, next_page
+from confacq_stream.kafka.daemon.outbox import Unsent, next_page
 from confacq_stream.kafka.daemon.requests import Requests
 from confacq_stream.kafka.daemon.settings import DaemonSettings
 from confacq_stream.kafka.daemon.threads import Threads
@@ -38,7 +38,7 @@ PRUNE_EVERY = 300.0
 _MOST_UNCOMMITTED = 1000  # messages; beyond it, deciding waits for sending
 
 
-class Batch(NamedTuple):
+class ReadAhead(NamedTuple):
     reads: list[Read]
     held: offsets.Holdings | None  # as probed after the fetch, every few seconds
 
@@ -60,7 +60,7 @@ class Session:
         )
         self._threads, self._claim, self._metrics = threads, claim, metrics
         self._kafka, self._settings = kafka, settings
-        self._batches: asyncio.Queue[Batch] = asyncio.Queue(1)
+        self._batches: asyncio.Queue[ReadAhead] = asyncio.Queue(1)
         self._checkpoint_due, self._checkpoint_turn = asyncio.Event(), asyncio.Lock()
         self._pruned: dict[Partition, int] = {}
         self._prune_turn = Every(PRUNE_EVERY)
@@ -98,7 +98,7 @@ class Session:
         """A crash at any step can repeat a message, but can neither lose nor invent one."""
         threads, claim, ledger = self._threads, self._claim, self._ledger
 
-        def first_page() -> Page | None:
+        def first_page() -> Unsent | None:
             claim.offsets = ledger.offsets()
             return next_page(ledger, self._kafka.topics, claim.group)
 
@@ -115,7 +115,7 @@ class Session:
                     page = await threads.ledger(self._turn_page, page, stored)
             claim.reserved = []
 
-    def _turn_page(self, page: Page, stored: list[int]) -> Page | None:
+    def _turn_page(self, page: Unsent, stored: list[int]) -> Unsent | None:
         self._ledger.sent([page.numbers[place] for place in stored])
         return next_page(self._ledger, self._kafka.topics, self._claim.group)
 
@@ -130,7 +130,9 @@ class Session:
             fetched = await reader.fetch()
             # Before the records are taken: after a pause, they may be another topic's.
             held = self._unchanged(await self._probe()) if probe_turn.due() else None
-            await self._batches.put(Batch(await self._decoded(fetched) if fetched else [], held))
+            await self._batches.put(
+                ReadAhead(await self._decoded(fetched) if fetched else [], held)
+            )
             if sum(len(each.records) for each in fetched) < BATCH_RECORDS:
                 await self._batches.join()  # with no backlog, samples fetched ahead only grow old
 
@@ -177,7 +179,7 @@ class Session:
         offsets.check_group(self._progress, self._claim.group, found.offsets, held)
         offsets.align(self._progress, held, latest, self._settings.workers)
 
-    def _decide(self, batch: Batch) -> None:
+    def _decide(self, batch: ReadAhead) -> None:
         if batch.held and not self._metrics.connected:
             topics = dict.fromkeys(topic for topic, _ in batch.held)
             self._progress.notice("connected", f"reading {' and '.join(topics)}")

@@ -44,7 +44,7 @@ class DaemonSettings(BaseSettings):
         return self.from_ == "latest" if self.from_ else buying.per is not None
 
 
-class Job(NamedTuple):
+class DaemonJob(NamedTuple):
     """All that `confacq run` is given."""
 
     state: Path

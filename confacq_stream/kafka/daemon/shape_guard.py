@@ -10,7 +10,7 @@ import numpy as np
 from confacq_stream._arrays import Floats, Mask
 from confacq_stream._compiled import kernel
 from confacq_stream._text import listed
-from confacq_stream.kafka.daemon.progress import Progress
+from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.store.ledger.records import Given
 
 _ALARM = 6.0  # twelve gaps in a row, in a column that had none
@@ -21,7 +21,7 @@ _EVIDENCE, _BROKEN, _EMPTY, _SEEN = range(4)  # the last two count since the evi
 
 
 class ShapeGuard:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Uncommitted) -> None:
         self._progress, given = progress, progress.state.given
         self._names = np.array([*(each.name for each in given.space.plain), *given.space.embedded])
         self._usual = _usual_gaps(given)

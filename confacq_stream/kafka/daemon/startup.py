@@ -13,7 +13,7 @@ from confacq_stream.kafka.daemon.first_samples import FirstSamples, first_sample
 from confacq_stream.kafka.daemon.intake import MessageFormat, given_from_messages
 from confacq_stream.kafka.daemon.loop import run_sessions
 from confacq_stream.kafka.daemon.metrics import Metrics, serving
-from confacq_stream.kafka.daemon.settings import Job
+from confacq_stream.kafka.daemon.settings import DaemonJob
 from confacq_stream.kafka.login import check_login
 from confacq_stream.kafka.settings import Topics
 from confacq_stream.store.folder import State
@@ -24,7 +24,7 @@ from confacq_stream.store.status import read_status
 log = logging.getLogger(__name__)
 
 
-def run_daemon(job: Job, stop: threading.Event) -> dict[str, Any]:
+def run_daemon(job: DaemonJob, stop: threading.Event) -> dict[str, Any]:
     """Run until `stop` is set, and return the status."""
     kafka, daemon, settings = job.kafka, job.daemon, job.settings
     # A missing password, certificate or extra should not wait for the fit.
@@ -56,7 +56,7 @@ def run_daemon(job: Job, stop: threading.Event) -> dict[str, Any]:
         return read_status(state.ledger) | {"running": False}
 
 
-def _flags(job: Job) -> dict[str, Any]:
+def _flags(job: DaemonJob) -> dict[str, Any]:
     """What a restart need not repeat, beside the engine's settings."""
     return (
         job.reading.model_dump(mode="json")
@@ -66,7 +66,7 @@ def _flags(job: Job) -> dict[str, Any]:
     )
 
 
-def _start(job: Job, form: MessageFormat, stop: threading.Event) -> FirstSamples | None:
+def _start(job: DaemonJob, form: MessageFormat, stop: threading.Event) -> FirstSamples | None:
     if given := _given(job):
         return FirstSamples(given, {})
     fit = partial(given_from_messages, form=form, reading=job.reading, settings=job.settings)
@@ -74,7 +74,7 @@ def _start(job: Job, form: MessageFormat, stop: threading.Event) -> FirstSamples
     return asyncio.run(first_samples(job.kafka, latest, fit, stop))
 
 
-def _given(job: Job) -> Given | None:
+def _given(job: DaemonJob) -> Given | None:
     """From the files, or else from the state. None if only the topic can tell the columns."""
     how = job.evaluation, job.reading, job.settings.scale
     if not job.train and (given := resumed_given(job.state, *how, job.carry_over)):

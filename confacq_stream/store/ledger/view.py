@@ -13,7 +13,7 @@ import numpy as np
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Answer, Purchase
+from confacq_stream.records.purchase import Answer, Bought
 from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import lock, schema
 from confacq_stream.store.ledger.arrays import read_arrays
@@ -134,7 +134,7 @@ class LedgerView:
         rows = self._rows("SELECT topic, partition, next FROM offsets")
         return {(topic, partition): offset for topic, partition, offset in rows}
 
-    def purchases(self) -> list[Purchase]:
+    def purchases(self) -> list[Bought]:
         return [_purchase(*row) for row in self._rows(f"{_PURCHASES} ORDER BY number")]
 
     def purchase_columns(self, *names: str) -> dict[str, list[Any]]:
@@ -146,7 +146,7 @@ class LedgerView:
     def sources(self) -> list[Source]:
         return [_source(*row) for row in self._rows(f"{_SOURCES} ORDER BY purchase")]
 
-    def find(self, id: str) -> tuple[Purchase, Source] | None:
+    def find(self, id: str) -> tuple[Bought, Source] | None:
         for row in self._rows(f"{_PURCHASES} WHERE id = ?", id):
             (source,) = self._rows(f"{_SOURCES} WHERE purchase = ?", row[0])
             return _purchase(*row), _source(*source)
@@ -193,9 +193,9 @@ def _stage(*stored: Any) -> Stage:
     return Stage(*chosen, sample, purchases, time, change, tuple(json.loads(differences)), run)
 
 
-def _purchase(*row: Any) -> Purchase:
+def _purchase(*row: Any) -> Bought:
     fields = dict(zip(schema.PURCHASE_COLUMNS, row[:-1], strict=True))
-    return Purchase(**fields, values=np.frombuffer(row[-1], "<f8").copy())
+    return Bought(**fields, values=np.frombuffer(row[-1], "<f8").copy())
 
 
 def _source(*stored: Any) -> Source:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from confacq_stream._arrays import Values
 from confacq_stream.formats.wire.messages import Message
-from confacq_stream.records.purchase import Changes, Purchase
+from confacq_stream.records.purchase import Bought, Changes
 from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import schema
 from confacq_stream.store.ledger.arrays import ArrayWriter, Statements, erase
@@ -148,7 +148,7 @@ class Ledger(LedgerView):
         arrays, labels = ({}, []) if test is None else ({"values": test[0]}, test[1])
         self._run(ArrayWriter("test").statements(arrays) + _documents(test={"labels": labels}))
 
-    def carry_over(self, given: Given, purchases: list[Purchase]) -> None:
+    def carry_over(self, given: Given, purchases: list[Bought]) -> None:
         """Take other given rows, and the purchases' values among them.
 
         The old rows are kept only while the journal could still repeat the run that used them.
@@ -250,16 +250,16 @@ def _documents(**documents: dict[str, Any]) -> Statements:
     return [(_PUT_DOCUMENT, [(name, dump(document)) for name, document in documents.items()])]
 
 
-def _purchase_row(purchase: Purchase) -> list[Any]:
+def _purchase_row(purchase: Bought) -> list[Any]:
     return [_plain(getattr(purchase, name)) for name in schema.PURCHASE_COLUMNS]
 
 
-def _sample_row(purchase: Purchase, source: Source) -> tuple[Any, ...]:
+def _sample_row(purchase: Bought, source: Source) -> tuple[Any, ...]:
     received = (json.dumps(part, default=str) for part in (source.features, source.payload))
     return *map(_plain, (purchase.number, *source[:4])), _vector(purchase), *received
 
 
-def _vector(purchase: Purchase) -> bytes:
+def _vector(purchase: Bought) -> bytes:
     return purchase.values.astype("<f8").tobytes()
 
 

@@ -27,7 +27,7 @@ from confacq_stream.formats.tables.sources.libsvm import LIBSVM_LINE, open_libsv
 from confacq_stream.formats.tables.sources.parquet import open_arrow, open_parquet
 from confacq_stream.formats.tables.sources.pipes import STDIN as STDIN
 from confacq_stream.formats.tables.sources.pipes import open_pipe
-from confacq_stream.formats.tables.sources.table import Request, Table
+from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.sources.text import read_blocks
 from confacq_stream.formats.tables.sources.untidy.delimited import open_delimited
 from confacq_stream.formats.tables.sources.workbook import open_workbook
@@ -41,7 +41,7 @@ _COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
 _JSON_ARRAY = re.compile(rb'(\xef\xbb\xbf)?\s*\[\s*\{\s*"')
 
 
-def _open_zip(path: Path, request: Request) -> Table:
+def _open_zip(path: Path, request: Wanted) -> Table:
     try:
         with ZipFile(path) as archive:
             members = archive.namelist()
@@ -82,7 +82,7 @@ def files_of(path: Path) -> list[Path]:
 
 
 @contextmanager
-def open_table(path: str | Path, request: Request) -> Iterator[Table]:
+def open_table(path: str | Path, request: Wanted) -> Iterator[Table]:
     """Every fault found while the table is open becomes an `InputError` that names the file."""
     with _named_in_errors(name_of(path)), ExitStack() as stack:
         table = _open(Path(path), request, stack)
@@ -91,7 +91,7 @@ def open_table(path: str | Path, request: Request) -> Iterator[Table]:
         yield table
 
 
-def sparse_columns(paths: Sequence[Path | None], request: Request) -> list[str]:
+def sparse_columns(paths: Sequence[Path | None], request: Wanted) -> list[str]:
     """The columns that any of these files mention, if they are sparse."""
     names = []
     for path in filter(None, paths):
@@ -115,7 +115,7 @@ def _named_in_errors(name: str) -> Iterator[None]:
         raise InputError(f"{name}: it cannot be read ({error.strerror or error})") from None
 
 
-def _open(path: Path, request: Request, stack: ExitStack) -> Table:
+def _open(path: Path, request: Wanted, stack: ExitStack) -> Table:
     if path != STDIN and path.is_dir():
         return open_folder(path, request, stack, open_table)
     stream, on_disk = _unpacked(path, request, stack)
@@ -134,7 +134,7 @@ def _open(path: Path, request: Request, stack: ExitStack) -> Table:
     return reader(path, request)
 
 
-def _unpacked(path: Path, request: Request, stack: ExitStack) -> tuple[Any, bool]:
+def _unpacked(path: Path, request: Wanted, stack: ExitStack) -> tuple[Any, bool]:
     """The table's bytes, and whether they lie on disk as they are."""
     on_disk = bool(files_of(path))
     stream = stack.enter_context(path.open("rb") if on_disk else open_pipe(path, request.again))
@@ -144,13 +144,13 @@ def _unpacked(path: Path, request: Request, stack: ExitStack) -> tuple[Any, bool
     return stream, on_disk
 
 
-def _read_again(path: Path, request: Request) -> Iterator[str]:
+def _read_again(path: Path, request: Wanted) -> Iterator[str]:
     with ExitStack() as stack:
         if files_of(path):
             yield from read_blocks(_unpacked(path, request, stack)[0], request.options.encoding)
 
 
-def _open_text(first: str, rest: Iterator[str], path: Path, request: Request) -> Table:
+def _open_text(first: str, rest: Iterator[str], path: Path, request: Wanted) -> Table:
     head = (line.strip() for line in first.split("\n", 1000)[:1000])
     lines = [line for line in head if line and not line.startswith(("%", "#"))][:5]
     suffixes = set(path.name.lower().split(".")[1:])

@@ -15,7 +15,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import shown
 from confacq_stream.features.columns import MISSING, TRUTH
 from confacq_stream.features.space import check_width
-from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
+from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted, chunk_rows
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
 _ATTRIBUTE = re.compile(
@@ -26,7 +26,7 @@ _SPARSE_CELL = re.compile(rf"\s*([0-9]{{1,9}})\s+({_QUOTED}|[^,]+?)\s*,")
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\r": "\r"} | {f"\\{mark}": mark for mark in "\\'\"%"}
 
 
-def open_arff(first: str, rest: Iterator[str], request: Request) -> Table:
+def open_arff(first: str, rest: Iterator[str], request: Wanted) -> Table:
     start = re.search(r"(?im)^[ \t]*@data\b.*\n", first)
     attributes = _ATTRIBUTE.findall(first, 0, start.start()) if start else []
     if not start or not attributes:

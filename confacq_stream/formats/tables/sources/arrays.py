@@ -14,7 +14,7 @@ from confacq_stream._text import folded, listed, shown
 from confacq_stream.features.columns import made_up_names
 from confacq_stream.features.space import check_width
 from confacq_stream.formats.tables.sources.parquet import plain_times
-from confacq_stream.formats.tables.sources.table import Request, Table, chunk_rows, numbered
+from confacq_stream.formats.tables.sources.table import Table, Wanted, chunk_rows, numbered
 
 _USUAL_LABEL_ARRAYS = ("y", "labels", "target")
 _SPARSE_ARRAYS = {"format", "shape", "data"}
@@ -22,7 +22,7 @@ _SPARSE_ARRAYS = {"format", "shape", "data"}
 _FAULTS = (ValueError, TypeError, KeyError, SyntaxError, TokenError, RuntimeError, OverflowError)
 
 
-def open_numpy(path: Path, request: Request) -> Table:
+def open_numpy(path: Path, request: Wanted) -> Table:
     """A matrix, with a label and ids beside it in an .npz, or else one array a column."""
     arrays = _load(path)
     columns = {name: array for name, array in arrays.items() if array.ndim}

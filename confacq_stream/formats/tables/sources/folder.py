@@ -12,9 +12,9 @@ import polars as pl
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
 from confacq_stream.features.columns import locate
-from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table
+from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted
 
-Opener = Callable[[Path, Request], AbstractContextManager[Table]]
+Opener = Callable[[Path, Wanted], AbstractContextManager[Table]]
 
 # These keep deleted rows in their parts, and say elsewhere which parts count.
 _LOGGED_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
@@ -31,7 +31,7 @@ def parts_of(folder: Path) -> list[Path]:
     return sorted(filter(counts, folder.rglob("*")))
 
 
-def open_folder(folder: Path, request: Request, stack: ExitStack, open_part: Opener) -> Table:
+def open_folder(folder: Path, request: Wanted, stack: ExitStack, open_part: Opener) -> Table:
     """A folder named `day=3` on the way to a part gives its rows a column `day`."""
     for marker, name in _LOGGED_FORMATS.items():
         if (folder / marker).exists():

@@ -14,14 +14,14 @@ from pydantic_core import from_json
 from confacq_stream._errors import InputError
 from confacq_stream.features.columns import MAX_WIDTH, locate
 from confacq_stream.formats.tables.sources.nested import Record, Shape, decoded
-from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
+from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted, chunk_rows
 
 MAX_ARRAY_BYTES = 200_000_000
 _RECORDS_FOR_COLUMNS = 50_000
 
 
 def open_json_lines(
-    first: str, rest: Iterator[str], request: Request, whole: Iterable[str] = ()
+    first: str, rest: Iterator[str], request: Wanted, whole: Iterable[str] = ()
 ) -> Table:
     """The columns are the keys in the `whole` of a file, or in the first block of a pipe."""
     records, lines = list(_records(first)), first.encode().split(b"\n")
@@ -45,7 +45,7 @@ def open_json_lines(
     return Table(shape.names, chunks, shape.named, notes=shape.notes)
 
 
-def open_json_array(stream: IO[bytes], request: Request) -> Table:
+def open_json_array(stream: IO[bytes], request: Wanted) -> Table:
     content = stream.read(MAX_ARRAY_BYTES + 1)
     if len(content) > MAX_ARRAY_BYTES:
         limit = f"{MAX_ARRAY_BYTES // 10**6} MB"

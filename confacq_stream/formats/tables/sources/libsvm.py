@@ -14,7 +14,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import listed
 from confacq_stream.features.columns import number
 from confacq_stream.features.space import check_width
-from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table, chunk_rows
+from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted, chunk_rows
 
 _PAIR = r"(\d+|qid):[^\s:,;]+"
 # With no label it takes two pairs, as one alone may be a time of day.
@@ -24,7 +24,7 @@ MAX_BAD_LINES = 10_000  # each costs the loader a call or two
 _MAX_BARE_LINES = 1_000_000
 
 
-def open_libsvm(first: str, rest: Iterator[str], request: Request) -> Table:
+def open_libsvm(first: str, rest: Iterator[str], request: Wanted) -> Table:
     """Read whole, as only the last line settles the width. It stays sparse until it is needed."""
     parts: list[tuple[list[int], Any]] = []
     broken: list[tuple[int, str]] = []

@@ -15,7 +15,7 @@ from confacq_stream._text import folded, keyword, listed, shown
 from confacq_stream.features.columns import locate, made_up_names
 from confacq_stream.features.space import MAX_WIDTH, check_width
 from confacq_stream.formats.shapes import FLAT, at, body_of, dotted, features_of, id_of, payload_of
-from confacq_stream.formats.tables.sources.table import Chunk, Request, frame_of
+from confacq_stream.formats.tables.sources.table import Chunk, Wanted, frame_of
 
 Record = dict[str, Any]
 
@@ -58,7 +58,7 @@ def dense(vector: Any) -> Any:
 class Shape:
     """The columns of some records, and how to find them in each."""
 
-    def __init__(self, records: list[Record], request: Request) -> None:
+    def __init__(self, records: list[Record], request: Wanted) -> None:
         self._request, options, voters = request, request.options, records[:_RECORDS_TO_VOTE]
         self.notes: list[str] = []
         self._at = options.features_at

@@ -16,8 +16,8 @@ from confacq_stream.formats.tables.sources.nested import Shape, dense, is_spark_
 from confacq_stream.formats.tables.sources.table import (
     Chunk,
     Numeric,
-    Request,
     Table,
+    Wanted,
     chunk_rows,
     numbered,
 )
@@ -27,7 +27,7 @@ _TICKS_A_DAY = {"D": 1, "ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000
 _FIRST_DAY, _LAST_DAY = -719_161, 2_932_895  # of Python's dates, less a day for time zones
 
 
-def open_parquet(path: Path, request: Request) -> Table:
+def open_parquet(path: Path, request: Wanted) -> Table:
     with path.open("rb") as file:
         file.seek(-4, os.SEEK_END)
         if file.read() != b"PAR1":
@@ -35,11 +35,11 @@ def open_parquet(path: Path, request: Request) -> Table:
     return _open(pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False), request)
 
 
-def open_arrow(path: Path, request: Request) -> Table:
+def open_arrow(path: Path, request: Wanted) -> Table:
     return _open(pl.scan_ipc(path.absolute(), glob=False, hive_partitioning=False), request)
 
 
-def _open(rows: pl.LazyFrame, request: Request) -> Table:
+def _open(rows: pl.LazyFrame, request: Wanted) -> Table:
     # Or Polars panics at a zone such as +05:30, which pandas writes for an offset.
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
     rows, notes = _readable(rows)
@@ -82,7 +82,7 @@ def _open(rows: pl.LazyFrame, request: Request) -> Table:
     return Table(shape.names, chunks, shape.named, categorical=kinds, unit="row", notes=notes)
 
 
-def _only_ignored(names: list[str], request: Request) -> set[str]:
+def _only_ignored(names: list[str], request: Wanted) -> set[str]:
     """The columns whose cells nobody will look at. An ignored one may still be the id or time."""
     options = request.options
     others = replace(request, options=options.model_copy(update={"ignore": ()})).roles

@@ -20,7 +20,7 @@ Numeric = Callable[[], Collection[int]]
 
 
 @dataclass(frozen=True)
-class Request:
+class Wanted:
     """What the reader is looking for, which helps to tell a header from a title."""
 
     options: TableOptions

@@ -16,7 +16,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import listed, shown
 from confacq_stream.features.columns import locate
 from confacq_stream.features.labels import as_text
-from confacq_stream.formats.tables.sources.table import Chunk, Request, Table, frame_of
+from confacq_stream.formats.tables.sources.table import Chunk, Table, Wanted, frame_of
 from confacq_stream.formats.tables.sources.untidy.header import HEAD_LINES, Header, find_header
 from confacq_stream.formats.tables.sources.untidy.numbers import beyond_doubt
 
@@ -28,7 +28,7 @@ _ERROR_CELL = re.compile(rb"""\st=["']e["']""")
 _COLUMN, _ROW = re.compile(rb' r="([A-Z]{1,3})[0-9]'), re.compile(rb' r="[A-Z]*([0-9]{1,7})')
 
 
-def open_workbook(path: Path, request: Request) -> Table:
+def open_workbook(path: Path, request: Wanted) -> Table:
     sheets, hidden = _sheets(path, request.options.sheet)
     headers = {name: _header(rows, request) for name, rows in sheets.items()}
     merits = {name: (header.matches, name not in hidden) for name, header in headers.items()}
@@ -55,7 +55,7 @@ def open_workbook(path: Path, request: Request) -> Table:
     return Table(header.names, lambda _: iter([chunk]), header.named, True, unit="row", notes=notes)
 
 
-def _header(rows: Rows, request: Request) -> Header:
+def _header(rows: Rows, request: Wanted) -> Header:
     head = [list(map(as_text, rows.get(line, ()))) for line in range(1, HEAD_LINES + 1)]
     width = max(map(len, head))
     return find_header([cells + [""] * (width - len(cells)) for cells in head], request)

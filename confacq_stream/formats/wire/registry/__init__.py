@@ -11,7 +11,7 @@ from confacq_stream._text import shown
 READERS = {"AVRO": "avro", "PROTOBUF": "protobuf", "JSON": "json_schema"}
 
 
-class Reader(NamedTuple):
+class SchemaReader(NamedTuple):
     """Bodies into what JSON would hold. For a bad one, each raises whatever its library does."""
 
     one: Callable[[bytes], Any]
@@ -24,11 +24,13 @@ class Schema(NamedTuple):
     references: tuple[tuple[str, "Schema"], ...] = ()  # each under the name that it is used by
 
 
-def reader_for(schema: Schema, numbers: Container[str] = ()) -> Reader:
+def reader_for(schema: Schema, numbers: Container[str] = ()) -> SchemaReader:
     """A time in one of the fields named in `numbers` stays the number that it is stored as."""
     if schema.kind not in READERS:
         raise PeerError(f"schemas of the kind {shown(schema.kind)} are not supported")
-    reader: Reader = import_module(f"{__name__}.{READERS[schema.kind]}").reader(schema, numbers)
+    reader: SchemaReader = import_module(f"{__name__}.{READERS[schema.kind]}").reader(
+        schema, numbers
+    )
     return reader
 
 

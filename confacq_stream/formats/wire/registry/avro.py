@@ -14,21 +14,21 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.read import LOGICAL_READERS
 
 from confacq_stream.formats.wire.messages import MAX_NESTING, TOO_DEEP
-from confacq_stream.formats.wire.registry import Reader, Schema, decimal
+from confacq_stream.formats.wire.registry import Schema, SchemaReader, decimal
 
 _MARK = "(mark)"  # no field can have this name
 _TIMES = [name for name in LOGICAL_READERS if name.startswith(("int-", "long-"))]
 
 
-def reader(schema: Schema, numbers: Container[str]) -> Reader:
+def reader(schema: Schema, numbers: Container[str]) -> SchemaReader:
     named: dict[str, Any] = {}
     written = _parsed(schema, named, set())
     safe = _Rewriter(named, numbers).rewritten(written, depth=1)[0]
     read = partial(_whole, parse_schema(safe))
     if not isinstance(safe, dict) or "fields" not in safe:
-        return Reader(read)
+        return SchemaReader(read)
     marked = safe | {"fields": [*safe["fields"], {"name": _MARK, "type": "double"}]}
-    return Reader(read, partial(_many, parse_schema({"type": "array", "items": marked})))
+    return SchemaReader(read, partial(_many, parse_schema({"type": "array", "items": marked})))
 
 
 def _whole(schema: Any, body: bytes) -> Any:

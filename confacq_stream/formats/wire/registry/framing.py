@@ -11,8 +11,8 @@ from uuid import UUID
 
 from confacq_stream._errors import PeerError
 from confacq_stream.formats.wire.codecs import says_float32
-from confacq_stream.formats.wire.messages import MAX_KEY_BYTES, Headers, Record, checked_size
-from confacq_stream.formats.wire.registry import Reader, Schema, reader_for
+from confacq_stream.formats.wire.messages import MAX_KEY_BYTES, Headers, KafkaRecord, checked_size
+from confacq_stream.formats.wire.registry import Schema, SchemaReader, reader_for
 
 VALUE_HEADER, KEY_HEADER = "__value_schema_id", "__key_schema_id"
 _LENGTHS = {b"\0": 5, b"\1": 17}  # of the start, by its first byte
@@ -32,10 +32,12 @@ class Framed:
         self, schemas: Schemas | None, numbers: Container[str] = (), keys: bool = False
     ) -> None:
         self._schemas, self._numbers, self._keys = schemas, numbers, keys
-        self._readers: dict[bytes, Reader | str] = {}  # by the start; text is the schema's fault
+        self._readers: dict[
+            bytes, SchemaReader | str
+        ] = {}  # by the start; text is the schema's fault
         self._absent: dict[bytes, str] = {}  # for this batch only: it may yet be registered
 
-    def prepare(self, records: Sequence[Record]) -> None:
+    def prepare(self, records: Sequence[KafkaRecord]) -> None:
         """Fetch what these records need, so that nothing fails half-way through them."""
         if self._schemas is None:
             return
@@ -53,16 +55,16 @@ class Framed:
             if isinstance(schema, Schema):
                 self._readers[new[id]] = self._reader(id, schema)
 
-    def claims(self, record: Record) -> bool:
+    def claims(self, record: KafkaRecord) -> bool:
         return bool(_split(record.value, record.headers, VALUE_HEADER)[0])
 
-    def read(self, record: Record) -> dict[str, Any]:
+    def read(self, record: KafkaRecord) -> dict[str, Any]:
         fields = self._read(*_split(checked_size(record.value), record.headers, VALUE_HEADER))
         if not isinstance(fields, dict):
             raise PeerError("the message's schema is not that of a record")
         return fields
 
-    def read_all(self, records: Sequence[Record], values: list[bytes]) -> list[Any]:
+    def read_all(self, records: Sequence[KafkaRecord], values: list[bytes]) -> list[Any]:
         """`read`, faster where the records share a schema. It gives no cause."""
         start = values[0][:5]
         read = self._readers.get(start, "")
@@ -75,12 +77,12 @@ class Framed:
         except Exception as error:
             raise ValueError from error
 
-    def key(self, record: Record) -> Any:
+    def key(self, record: KafkaRecord) -> Any:
         """What a framed key holds, or None if the key is not framed."""
         start, body = _split(record.key, record.headers, KEY_HEADER)
         return self._read(start, body) if start else None
 
-    def _reader(self, id: SchemaId, schema: Schema) -> Reader | str:
+    def _reader(self, id: SchemaId, schema: Schema) -> SchemaReader | str:
         try:
             return reader_for(schema, self._numbers)
         except (OSError, MemoryError):  # the machine's fault, for which no sample should pay
@@ -105,7 +107,7 @@ class Framed:
             raise PeerError(f"the body does not fit schema {_id(start)}: {_brief(error)}") from None
 
 
-def _in_header(records: Sequence[Record]) -> bool:
+def _in_header(records: Sequence[KafkaRecord]) -> bool:
     return VALUE_HEADER in [name for record in records for name, _ in record.headers]
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Container
 
 from confacq_stream.formats.wire.messages import read_json
-from confacq_stream.formats.wire.registry import Reader, Schema
+from confacq_stream.formats.wire.registry import Schema, SchemaReader
 
 
-def reader(schema: Schema, numbers: Container[str]) -> Reader:
-    return Reader(read_json)
+def reader(schema: Schema, numbers: Container[str]) -> SchemaReader:
+    return SchemaReader(read_json)

@@ -11,14 +11,14 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from confacq_stream.formats.wire.messages import MAX_NESTING, TOO_DEEP
-from confacq_stream.formats.wire.registry import Reader, Schema, decimal
+from confacq_stream.formats.wire.registry import Schema, SchemaReader, decimal
 from confacq_stream.formats.wire.registry.proto_files import ProtoFiles
 
 _MOST_FIELDS = 100_000  # an empty message takes two bytes, however many fields it has
 _AS_IN_JSON = {f"google/protobuf/{name}.proto" for name in ("timestamp", "duration", "struct")}
 
 
-def reader(schema: Schema, numbers: Container[str]) -> Reader:
+def reader(schema: Schema, numbers: Container[str]) -> SchemaReader:
     files = ProtoFiles()
     outermost = files.add("confacq/message.proto", schema).message_type
 
@@ -39,7 +39,7 @@ def reader(schema: Schema, numbers: Container[str]) -> Reader:
         indexes, start = _indexes(body)
         return _Unpacker().message(class_at(indexes).FromString(body[start:]), depth=1)
 
-    return Reader(read)
+    return SchemaReader(read)
 
 
 def _indexes(body: bytes) -> tuple[tuple[int, ...], int]:

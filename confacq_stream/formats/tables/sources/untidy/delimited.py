@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from confacq_stream._arrays import Indices, Mask
-from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Request, Table
+from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted
 from confacq_stream.formats.tables.sources.text import MAX_LINE
 from confacq_stream.formats.tables.sources.untidy.header import HEAD_LINES, Header, find_header
 
@@ -26,7 +26,7 @@ SEPARATORS = ("\t", ";", "|", ",")
 MAX_ROW_LINES = 1000
 
 
-def open_delimited(first: str, rest: Iterator[str], request: Request) -> Table:
+def open_delimited(first: str, rest: Iterator[str], request: Wanted) -> Table:
     head = first.split("\n", HEAD_LINES)[:HEAD_LINES]
     given = request.options.separator
     headers = {mark: _header(head, mark, request) for mark in ([given] if given else SEPARATORS)}
@@ -41,13 +41,13 @@ def open_delimited(first: str, rest: Iterator[str], request: Request) -> Table:
     header = headers[separator]
     blocks: Iterable[str] = chain([first.split("\n", header.skipped)[-1]], rest)
     blocks = map(_single_spaced, blocks) if separator == " " else blocks
-    lines = DataLines(blocks, header.skipped + 1, Layout(len(header.names), separator))
+    lines = DataLines(blocks, header.skipped + 1, Dialect(len(header.names), separator))
     return Table(header.names, lines.chunks, header.named, handwritten=True)
 
 
-def _header(head: list[str], separator: str, request: Request) -> Header:
+def _header(head: list[str], separator: str, request: Wanted) -> Header:
     lines = [f"{_single_spaced(line) if separator == ' ' else line}\n" for line in head]
-    layout = Layout(0, separator)
+    layout = Dialect(0, separator)
     rows: list[list[str]] = []  # a row stands at its first line
     ends = {}
     while (line := len(rows)) < len(lines):
@@ -68,7 +68,7 @@ def _single_spaced(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dialect:
     width: int  # 0 until the header is found
     separator: str
 
@@ -169,7 +169,7 @@ class Layout:
 class DataLines:
     """The lines of a file that hold its rows, from line `first` on."""
 
-    def __init__(self, blocks: Iterable[str], first: int, layout: Layout) -> None:
+    def __init__(self, blocks: Iterable[str], first: int, layout: Dialect) -> None:
         self._blocks, self._line, self._layout, self._held = blocks, first, layout, b""
 
     def chunks(self, numeric: Numeric) -> Iterator[Chunk]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded
 from confacq_stream.features.columns import made_up_names
-from confacq_stream.formats.tables.sources.table import Request
+from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.formats.tables.sources.untidy.numbers import looks_numeric
 
 HEAD_LINES = 200
@@ -22,7 +22,7 @@ class Header:
     support: int  # lines of the same width
 
 
-def find_header(head: Sequence[Sequence[str]], request: Request) -> Header:
+def find_header(head: Sequence[Sequence[str]], request: Wanted) -> Header:
     """The line with most of the names sought, or else the first that fills the table's width."""
     rows = {line: _trimmed(cells) for line, cells in enumerate(head) if any(map(str.strip, cells))}
     if not rows:
