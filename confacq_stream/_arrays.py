@@ -1,4 +1,4 @@
-"""Array types shared by every layer."""
+"""Array types and helpers shared by every layer."""
 
 from typing import Any, TypeAlias
 
@@ -23,3 +23,15 @@ def filled(count: int, value: float, dtype: type[np.generic]) -> NDArray[Any]:
     array = np.empty(count, dtype)
     array.fill(value)
     return array
+
+
+def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """The array if it has this many rows, or else a copy that is padded with zeros.
+
+    The copy is half as long again as was asked, so that appending row by row seldom copies.
+    """
+    if len(array) >= rows:
+        return array
+    longer = np.zeros((rows + rows // 2, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Indices, Points
+from confacq_stream._arrays import Codes, Floats, Indices, Points, with_room
 from confacq_stream._progress import Progress, no_progress
 from confacq_stream.geometry.distance import Balls
 from confacq_stream.geometry.influence import Gatherer, InfluenceTable
@@ -149,9 +149,8 @@ class EvaluationSet:
             raise ValueError(f"slots must be among the {len(self)} rows, or follow without a gap")
         slots = slots.astype(np.int64)
         fresh = points, labels, *radii(points, labels, train, train_labels, self.cap)
-        if self._store is None or size > len(self._store.points):
-            room, live = size + size // 2, self.balls
-            self._store = Balls._make(np.resize(old, (room, *old.shape[1:])) for old in live)
+        held = self._store or [array.copy() for array in self.balls]
+        self._store = Balls._make(with_room(array, size) for array in held)
         for stored, new in zip(self._store, fresh, strict=True):
             stored[slots] = new  # type: ignore[index]
         self._search.move(Balls._make(stored[:size] for stored in self._store), slots)

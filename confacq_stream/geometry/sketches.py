@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from confacq_stream import _threads as threads
-from confacq_stream._arrays import Codes, Indices, Points
+from confacq_stream._arrays import Codes, Indices, Points, with_room
 from confacq_stream._compiled import kernel, vector_kernel
 from confacq_stream.geometry.coarse import Coarse, Marks, Span, thin_marks
 from confacq_stream.geometry.distance import Balls
@@ -119,10 +119,8 @@ class Sketches:
         sketches, halves = self._sketch(points := balls.points[slots])
         _place(slots, sketches, halves, self.blocks)
         if self._sketch.projects:
-            if len(balls.points) > len(self._rows):
-                room = len(balls.points) * 3 // 2
-                self._coarse = Coarse._make(np.resize(a, (room, a.shape[1])) for a in self._coarse)
-                self._rows = np.resize(self._rows, (room, self._rows.shape[1]))
+            self._coarse = Coarse._make(with_room(part, len(balls.points)) for part in self._coarse)
+            self._rows = with_room(self._rows, len(balls.points))
             self._coarse.steps[slots], self._coarse.facts[slots] = Coarse.of(points)
             self._rows[slots] = sketches
         self.refresh(balls, slots)
