@@ -3,7 +3,8 @@
     python -m benchmarks.equivalence DATA CHECKOUT
 
 Each side is one process that calls only the command line, so the checkout may be of any age.
-Every setting in the grid meets every other, on two of the four data sets.
+Every setting in the grid meets every other, on one of the four data sets. The model and the
+objective are always named, so that a change of default is no difference.
 """
 
 import argparse
@@ -21,21 +22,31 @@ import polars as pl
 
 DATA_SETS = {"pendigits": "shuffled", "har70": "shuffled", "insects": "ordered", "gas": "ordered"}
 TRAIN_ROWS, EVAL_ROWS, LOG_ROWS = 150, 400, 3000
-OBJECTIVES = ("--objective confidence", "--objective balanced")
+OBJECTIVES = ("--objective confidence", "--objective balanced", "--objective accuracy")
 RANKINGS = (
     *(f"--scorer {s} {o}" for s in ("verified", "da", "exact") for o in OBJECTIVES),
     "--policy margin",
     "--policy random",
+    "--objective audit",
 )
 PACES = ("--budget 60", "--budget 15 --per 1d --time at --label-delay 40")
 EVALUATIONS = ("--window 600", "--eval eval.parquet", "--eval eval.parquet --grow-eval")
 METHODS = (
     *(f"--method {m}" for m in ("sa", "ba", "ba-independent", "knn-sa", "knn-ba", "da")),
-    *("--method random", "--method equal", "--dominance", "--refit-every 10"),
+    *("--method random", "--method equal", "--refit-every 10"),
 )
+OTHERS = ("--dominance", "--policy margin", "--policy margin --refit-every 10")
+TRAIN = "--train train.parquet"
 GRIDS = {
-    "replay log.parquet --delta-b 15": (RANKINGS, PACES, EVALUATIONS),
-    "select log.parquet --budget 30 --delta-b 15": (METHODS, OBJECTIVES, ("", EVALUATIONS[1])),
+    f"replay log.parquet --delta-b 15 {TRAIN}": (RANKINGS, PACES, EVALUATIONS),
+    "replay log.parquet --budget 40 --window 600 --eval eval.parquet": (RANKINGS,),
+    f"select log.parquet --budget 30 --delta-b 15 {TRAIN}": (
+        METHODS,
+        OBJECTIVES,
+        ("", EVALUATIONS[1]),
+    ),
+    f"select log.parquet --budget 30 --objective confidence {TRAIN}": (OTHERS,),
+    "select log.parquet --budget 30 --refit-every 10 --eval eval.parquet": (OBJECTIVES,),
 }
 COMPARED = ("id", "predicted", "gain", "probability")
 
@@ -57,7 +68,7 @@ def write_files(data, name, folder):
 def cases():
     for command, factors in GRIDS.items():
         for (place, name), *levels in product(enumerate(DATA_SETS), *map(enumerate, factors)):
-            if (place + sum(level for level, _ in levels)) % 2 == 0:
+            if (place + sum(level for level, _ in levels)) % len(DATA_SETS) == 0:
                 yield name, " ".join([command, *(flags for _, flags in levels)])
 
 
@@ -72,7 +83,7 @@ def buy_everything(folder):
         os.chdir(folder / name)
         with TemporaryDirectory() as scratch:
             out = Path(scratch, "bought.parquet")
-            words = [*command.split(), "--train", "train.parquet", "--out", str(out)]
+            words = [*command.split(), "--model", "extra-trees", "--out", str(out)]
             words += ["--state", scratch] if words[0] == "replay" else []
             ended = CliRunner().invoke(confacq, words, catch_exceptions=False)
             if ended.exit_code:
