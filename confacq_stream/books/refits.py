@@ -8,7 +8,7 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream.bias.weights import shares_by_prediction
 from confacq_stream.books.settings import Settings
 from confacq_stream.policies.base import Policy
-from confacq_stream.records.purchase import Bought
+from confacq_stream.records.purchase import Bought, learnable
 from confacq_stream.records.snapshot import Part, Stored
 
 _USUAL_LABELS = 25
@@ -89,7 +89,7 @@ class Refits(Part):
     def refit(self) -> bool:
         """Whether it worked. If not, the last model stays and `error` says why."""
         self._new_labels = 0
-        labelled = [p for p in self._bought if p.label is not None and len(p.values)]
+        labelled = learnable(self._bought)
         labels = [purchase.label for purchase in labelled]
         weights = self._weights(labelled)
         try:

@@ -32,19 +32,19 @@ def fewest_labels(accuracy: float) -> int:
 
 
 def certify(chances: Floats, fair: Floats, right: Mask, accuracy: float) -> Certificate:
-    """`chances` are of unlabelled rows. `fair` are of labelled ones, which f was not fitted on."""
+    """`chances` are of unlabelled rows. `fair` are labelled cases that they were not fitted on."""
     falling = np.sort(chances)[::-1]
     places = np.linspace(0, len(falling) - 1, _CUTOFFS + 1)[1:].round().astype(int)
     cutoffs = np.unique(falling[places])[::-1]
     taken = _at_least(falling, cutoffs)
     shares, expected = taken / len(falling), np.cumsum(1 - falling)[taken - 1] / taken
-    expected = np.minimum(1.5 * expected + 0.003, 1)  # f may be somewhat too sure
+    expected = np.minimum(1.5 * expected + 0.003, 1)  # the chances may be somewhat too sure
     counts, wrong = _at_least(fair, cutoffs), _at_least(fair[~right], cutoffs)
 
     # The first failure ends the sequence, so it starts where a pass is likeliest.
     power = _power(len(fair) * shares, expected, accuracy)
     likely = np.flatnonzero(power >= 0.97 * power.max())
-    start = int(likely[len(likely) // 4])  # toward the strict end, as f may be far too sure
+    start = int(likely[len(likely) // 4])  # a strict start, in case the chances are far too sure
     passes = binom.cdf(wrong[start:], counts[start:], 1 - accuracy) <= RISK
     if passed := int(np.cumprod(passes).sum()):
         return Certificate(float(cutoffs[start + passed - 1]), 0)

@@ -70,8 +70,8 @@ class Assessment(Part):
         self._cause = ""  # of the latest change in the stream
         self._estimates = np.empty((0, 4))  # bought labels; the accuracy and its interval
         self._new_labels = self._judged_at = 0
-        self._cases = 0.0  # that f rests on
-        self._mean_spread = 0.5  # of √(f (1 − f)), over recent samples
+        self._cases = 0.0  # how many the chances were fitted on
+        self._mean_spread = 0.5  # of √(chance · (1 − chance)), over recent samples
 
     def audit(self) -> None:
         """Labels are bought to measure the classifier: report each period, and watch for a fall."""
@@ -100,13 +100,13 @@ class Assessment(Part):
                 self._note_change(stored["cause"])
 
     def start(self, refitted: bool = False) -> None:
-        """Assess M afresh. If `refitted`, it has learnt the labels that were bought."""
+        """Assess the classifier afresh. If `refitted`, it has learnt the bought labels."""
         self.evidence.start(refitted)
         self._refresh()
         self._judge_test()
 
     def chances(self, values: Values) -> tuple[Codes, Floats]:
-        """Predictions, and the best f that there is for them."""
+        """Predictions, and the best estimate there is of each one's chance of being right."""
         codes, found = self.evidence.signals(values)
         return codes, self.evidence.fit(thorough=True).chance.of(found) * self._classifier.ready
 
@@ -124,7 +124,7 @@ class Assessment(Part):
         evidence = self.evidence
         evidence.on_label(purchase, first)
         self._new_labels += 1
-        # While f rests on little, the fault is more likely its own.
+        # While the chances rest on few cases, a surprise is more likely their fault than a change.
         looks = self._new_labels % _LABELS_PER_LOOK == 0 and self._cases >= _FEWEST_AFTER_A_CHANGE
         if looks and current.has_collapsed(evidence.chance, evidence.arrivals(evidence.changed_at)):
             self._note_change(_SURPRISING)
@@ -145,7 +145,7 @@ class Assessment(Part):
     def on_step(
         self, values: Values, draws: Floats, share: float, drifted: bool, was_open: bool
     ) -> None:
-        """Take the samples whose draw was under `share`. No block is in hand, so f may move."""
+        """Take the samples whose draw was under `share`. Chances change only between blocks."""
         stream = self._stream
         if drifted:
             stream.forget_recent()

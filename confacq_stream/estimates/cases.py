@@ -24,7 +24,7 @@ class Fitted(NamedTuple):
 
 
 def fit(folds: Floats, arrivals: Floats, learnt: int, changed_at: int | None) -> Fitted:
-    """f for a model of `learnt` rows. The stream may have changed before purchase `changed_at`."""
+    """The chances for a model of `learnt` rows. Cases before purchase `changed_at` are stale."""
     by_fold, by_arrival = fading(folds, learnt), fading(arrivals, learnt)
     if changed_at is None:
         weights = np.concatenate([by_fold, by_arrival])

@@ -1,4 +1,4 @@
-"""f, the chance that a prediction is right: a logistic regression on its signals.
+"""The chance that a prediction is right: a logistic regression on its signals.
 
 A *case* is a row of signals followed by 1 if the prediction was right, else 0. It is fair if the
 classifier had not learnt from that row.
@@ -13,7 +13,7 @@ from confacq_stream._arrays import Floats
 # logit(top probability), logit(gap), (Ḡ − G) / (Ḡ + G), min(G, Ḡ); and a case's outcome.
 TOP, GAP, CONTRAST, NEAREST, RIGHT = range(5)
 
-# With no cases, f is the classifier's own top probability.
+# With no cases, the chance is the classifier's own top probability.
 _PRIOR = np.array([0.0, 1.0, 0.0, 0.0])
 _PRIOR_SPREAD = np.array([5.0, 1.5, 0.4, 30.0])
 _MOST_STEPS = 50
@@ -30,13 +30,13 @@ class Chance(NamedTuple):
         return _sigmoid(intercept + odds)
 
     def variance_of_mean(self, signals: Floats) -> float:
-        """What the doubt about the coefficients does to the mean of f over these rows."""
+        """What the doubt about the coefficients does to the mean chance over these rows."""
         chances = self.of(signals)
         slope = (_terms(signals) * (chances * (1 - chances))[:, None]).mean(axis=0)
         return float(slope @ self.covariance @ slope)
 
     def updated(self, cases: Floats, weights: Floats | float = 1.0) -> Self:
-        """The most probable f after these cases, with this one as the prior, by Newton's method."""
+        """The most probable fit to these cases, with this one as prior, by Newton's method."""
         terms, right = _terms(cases), cases[:, RIGHT]
         precision = np.linalg.inv(self.covariance)
 

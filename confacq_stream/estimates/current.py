@@ -1,4 +1,4 @@
-"""The accuracy of the model as it is now: the mean of f over recent samples, and its doubt."""
+"""The accuracy of the model as it is now: the mean chance over recent samples, and its error."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from confacq_stream.estimates.scarcity import Scarcity
 
 # Folds share their training rows, so their cases tell less than as many fresh ones would.
 _OVERLAP = 2.0
-# f has four coefficients and cannot be quite right. This is its error, in units of √(p (1 − p)).
+# Four coefficients cannot fit the chances exactly. This is their error, in units of √(p (1 − p)).
 _MISFIT = 0.025
 _CLEAR_ERROR = 2.5  # in standard errors
 _STRETCHES = (25, 50, 100, 200, 400)
@@ -30,7 +30,7 @@ def current_accuracy(
 ) -> dict[str, float]:
     """From the signals of `recent` samples.
 
-    `bought` are the cases of a sample of the stream. They correct f as far as they are surer.
+    `bought` are the cases of a sample of the stream. The more there are, the more they count.
     """
     (chance, cases), chances = fitted, fitted.chance.of(recent)
     mean = float(chances.mean())
@@ -55,7 +55,7 @@ def accuracy_by_share(chances: Floats, overall: float) -> Floats:
 
 
 def is_surprising(chance: Chance, cases: Floats) -> bool:
-    """Whether the latest cases are right far more or less often than f allows."""
+    """Whether the latest cases are right far more or less often than their chances allow."""
     chances = chance.of(cases)
     errors, variances = cases[:, RIGHT] - chances, chances * (1 - chances)
     return any(
@@ -67,7 +67,7 @@ def is_surprising(chance: Chance, cases: Floats) -> bool:
 
 
 def has_collapsed(chance: Chance, cases: Floats) -> bool:
-    """Whether the last few cases are mostly wrong, where f, which has yet to see them, was sure."""
+    """Whether the last few cases are mostly wrong, although their chances were high."""
     latest = cases[::-1][:_COLLAPSE_CASES]
     chances = chance.of(latest)
     lost, variances = np.cumsum(chances - latest[:, RIGHT]), np.cumsum(chances * (1 - chances))
@@ -92,7 +92,7 @@ def has_changed_meaning(strangeness: Floats) -> bool:
 
 
 def is_foreign(rows: Floats, cases: Floats) -> bool:
-    """Whether rows lie so much farther from the labels than f's cases did that f knows little."""
+    """Whether rows lie so much farther from the labels than the cases did that those say little."""
     if len(rows) < 100 or len(cases) < 50:
         return False
     return bool((rows[:, NEAREST] > np.quantile(cases[:, NEAREST], 0.9)).mean() > 0.3)

@@ -13,7 +13,7 @@ from confacq_stream._arrays import Floats, Mask
 from confacq_stream.bias.estimates import wilson
 
 # One more label, of the greatest weight and this squared error, is always allowed for. A few labels
-# that all agree with f would otherwise prove far too much.
+# that all agree with their chances would otherwise prove far too much.
 _SURPRISE = 0.3
 
 

@@ -1,6 +1,6 @@
-"""f in a running engine: the labelled rows that it measures to, and the cases that it learns from.
+"""Keeps the data from which the chance of being right is fitted, while labels come in.
 
-Between refreshes f is one fixed function of a row, so batching cannot change it.
+Between refreshes the chance is one fixed function of a row, so batching cannot change it.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ from confacq_stream.estimates.folds import FOLDS, coded, fair_cases
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
 from confacq_stream.estimates.signals import Labelled, signals, strangeness
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.records.purchase import Bought
+from confacq_stream.records.purchase import Bought, learnable
 from confacq_stream.records.snapshot import Part, Stored
 
 # These bound the cost of a purchase, however many labels there are.
@@ -62,7 +62,7 @@ class Evidence(Part):
 
     @property
     def taught(self) -> int:
-        """Bought labels that M has learnt."""
+        """Bought labels that the classifier has learnt."""
         return self.learnt - len(self._train)
 
     @property
@@ -133,8 +133,8 @@ class Evidence(Part):
         return np.asarray(found[found[:, NUMBER].argsort()])
 
     def take_labels(self, refitted: bool) -> None:
-        """Measure to every label that has come. If `refitted`, M has just learnt them all."""
-        labelled = [p for p in self._bought if p.label is not None and len(p.values)]
+        """Measure to every label that has come. If `refitted`, the classifier learnt them all."""
+        labelled = learnable(self._bought)
         self._numbers = np.array([purchase.number for purchase in labelled], np.int64)
         self._codes = coded(self._classifier, [str(purchase.label) for purchase in labelled])
         if refitted:
@@ -177,7 +177,8 @@ class Evidence(Part):
         first = {self._bought[int(case[NUMBER])].values.tobytes(): case for case in self.arrivals()}
         own = {row: first.pop(key) for row in known if (key := values[row].tobytes()) in first}
         again = np.reshape(list(own.values()), (-1, cases.COLUMNS))
-        if self.taught:  # They were bought at their worst, and M has moved on, so some are dropped.
+        # Purchases were the hardest rows for an older model. Drop some, or accuracy comes out low.
+        if self.taught:
             shares = _STILL_HARD * ((again[:, LEARNT] + 1) / (self.learnt + 1)) ** 2
             again = again[np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0]
         return np.vstack([np.delete(found, list(own), axis=0), again[:, :RIGHT]])

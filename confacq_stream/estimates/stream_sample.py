@@ -1,4 +1,4 @@
-"""A fair draw from the stream, for the assessment: its latest rows, and f's sums over all of it."""
+"""A fair draw from the stream, for the assessment: its latest rows, and sums over all of it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _MOST_WAITING = 256
 
 class Sums(NamedTuple):
     totals: Totals
-    by_class: Floats  # the weighted sum of f over the rows predicted to be of each class
+    by_class: Floats  # the weighted sum of chances over the rows predicted to be of each class
 
     def plus(self, codes: Codes, chances: Floats, weights: Floats) -> "Sums":
         by_class = np.bincount(codes, chances * weights, len(self.by_class)).astype(np.float64)
@@ -24,7 +24,7 @@ class Sums(NamedTuple):
 
 
 class StreamSample(Part):
-    """Rows wait to be summed together, as f holds still between refreshes and a batch is cheap."""
+    """Rows wait to be summed together, as a batch is cheap and chances change only at a refresh."""
 
     recent: Floats
     entered: int  # rows, since the recent ones were last forgotten

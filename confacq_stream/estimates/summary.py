@@ -69,7 +69,7 @@ def _answered(bought: Columns) -> tuple[WeightedSample, Any, Any, Any]:
 def _class_shares(
     bought: Columns, stream: Totals, by_class: Mapping[str, float]
 ) -> dict[str, Estimate]:
-    """The guess puts f on the predicted class, and shares the rest out as the stream does."""
+    """Guess that a row is of its predicted class by its chance, and otherwise like the stream."""
     sample, chances, predicted, labels = _answered(bought)
     shares = {}
     for name in sorted({*labels, *by_class}):

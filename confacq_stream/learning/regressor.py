@@ -1,4 +1,4 @@
-"""The regressor F: extremely randomised trees that estimate a point's worth.
+"""The regressor: extremely randomised trees that estimate a point's worth.
 
 The trees are complete and stored level by level, so prediction needs no pointers or branches, and
 any arrays of the right shape are a valid forest.

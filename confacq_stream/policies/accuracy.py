@@ -21,9 +21,9 @@ from confacq_stream.policies.budget import BudgetManager
 from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.records.purchase import Bought
 
-_OWN_SHARE = 0.3  # what a sample is worth to itself, which tells where E has no row near it
+_OWN_SHARE = 0.3  # a sample's worth to itself, which matters where no evaluation row is near it
 _MOST_FOR_RARITY = 3
-_SCALED_TO = 2000  # rows of E, so that a window that grows changes no score
+_SCALED_TO = 2000  # evaluation rows, so that a window that grows changes no score
 
 
 class Accuracy(ByInfluence):

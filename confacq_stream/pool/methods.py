@@ -180,7 +180,7 @@ def at_random(turn: Round) -> Iterator[Pick]:
 
 
 def equalising(turn: Round) -> Iterator[Pick]:
-    """The paper's EA: a random row of the class with the fewest rows in T, by predicted label."""
+    """The paper's EA: a random row of the class with the fewest training rows, as predicted."""
     order = _shuffled(turn)
     labels = turn.pool.labels[order]
     # The size that its class has reached when each row's turn comes.

@@ -1,4 +1,4 @@
-"""The pool D as the methods see it: points under the classifier's predictions."""
+"""The pool as the methods see it: points under the classifier's predictions."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self

@@ -73,7 +73,7 @@ class Change(NamedTuple):
 
 
 def commit(pairs: InfluenceTable, evaluation: EvaluationSet) -> Change:
-    """Add the one row of `pairs` to T, with no search: its pairs say which radii shrink."""
+    """Buy the one row of `pairs`. No search is needed, as its pairs say which radii shrink."""
     gain, members = float(pairs.cips(evaluation)[0]), pairs.members
     same, other = evaluation.same_radius[members], evaluation.other_radius[members]
     pairs.shrink(evaluation)
@@ -124,7 +124,7 @@ class Prices:
         return row if self.unsold[row] and self.cips[row] > 0 else None
 
     def buy(self, row: int) -> float:
-        """Add a row to T and return its gain."""
+        """Add a row to the training set, and return its gain."""
         change = commit(pairs_of(row, self.evaluation, self.pool, self.table), self.evaluation)
         self.unsold[row] = False
         if self.table is not None:

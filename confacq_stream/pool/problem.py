@@ -21,7 +21,7 @@ from confacq_stream.pool.pool import Pool, WeighedPolicy
 from confacq_stream.pool.rounds import Round
 from confacq_stream.pool.settings import SelectSettings
 
-# Unless the CIP is what is bought, a sample of a larger pool stands in for E, as a window would.
+# Where the policy allows, a sample of a large pool serves as the evaluation set, as a window would.
 FEWEST_SAMPLED, _SAMPLED_PER_LABEL = 8000, 8
 _FEWEST_SAMPLED_COLD = 2000  # at first every row of the pool is inside every radius
 _FEWEST_REFERENCE_ROWS = 10
@@ -29,14 +29,14 @@ _FEWEST_REFERENCE_ROWS = 10
 
 @dataclass(frozen=True)
 class Problem:
-    """The paper's (M, T, E, D). Without `evaluation`, the pool stands in for E."""
+    """The paper's (M, T, E, D). Without `evaluation`, the pool is the evaluation set."""
 
     classifier: Classifier
     train: Values
     train_labels: Sequence[Any]
     evaluation: Values | None
     pool: Values
-    pending: Values | None = None  # bought earlier and still unlabelled: in T, but not learnt from
+    pending: Values | None = None  # bought but unlabelled: they cover their neighbours all the same
     metric: Metric | None = None  # by default, plain distance in the classifier's space
 
     def __post_init__(self) -> None:
@@ -95,7 +95,7 @@ class Rounds:
         return self._round(self.offered, self.offered[:0])
 
     def after_refit(self, bought: Indices, labels: Sequence[Any]) -> tuple[Round, Indices]:
-        """The next round, with the purchases in T, and the rows that it offers."""
+        """The next round, in which the purchases are training rows, and the rows that it offers."""
         self._chosen.on_refit()
         self.pool = self._rated(*self._problem.labelled(bought, labels))
         rows = np.setdiff1d(self.offered, bought, assume_unique=True)
@@ -116,7 +116,7 @@ class Rounds:
         )
         if self._problem.evaluation is not None or size == count:
             return None
-        # A stream of its own, like the monitor's.
+        # These random numbers are separate from those of the methods that draw by lot.
         return np.sort(np.random.default_rng([self._settings.seed, 2]).choice(count, size, False))
 
     def _radius_cap(self) -> float:

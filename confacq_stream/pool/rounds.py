@@ -1,4 +1,4 @@
-"""A round: all that a method has to go by for as long as the classifier stays the same."""
+"""A round: everything that a method works with, for as long as the classifier stays the same."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

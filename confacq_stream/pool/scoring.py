@@ -86,6 +86,6 @@ class Scorer:
 
 
 def refined(earlier: Fitted, cases: Floats) -> Fitted:
-    """f by cases of the very model and rows in question, which outweigh all others."""
+    """Refit the chances on cases of this very model and these rows, which outweigh all others."""
     prior = earlier.chance.loosened(max(1, earlier.cases / _WORTH_OF_FOLDS))
     return Fitted(prior.updated(cases), len(cases))

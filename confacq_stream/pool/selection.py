@@ -226,7 +226,7 @@ class _Buyer:
 
     def _buy(self) -> Stop:
         settings = self.settings
-        # A stream of its own, or buying at random would be compared with itself.
+        # These need random numbers of their own, or random picks would be their own references.
         references = np.random.default_rng([settings.seed, 1]).permutation(len(self.problem.pool))
         for pick, reference in zip(self._purchases(), references, strict=False):
             self.picks.append(pick)

@@ -1,5 +1,6 @@
 """A purchase, and what can become of it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -35,6 +36,11 @@ class Bought:
     label: str | None = None
     probability_correct: float | None = None  # the chance that `predicted` was right
     doubt: float | None = None  # under the accuracy objective
+
+
+def learnable(purchases: Iterable[Bought]) -> list[Bought]:
+    """Those that have both a label and features."""
+    return [each for each in purchases if each.label is not None and len(each.values)]
 
 
 class Answer(NamedTuple):

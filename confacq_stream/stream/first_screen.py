@@ -1,4 +1,4 @@
-"""F for given rows alone, with no stream and no budget: what a buyer sends to a seller."""
+"""The regressor for given rows alone, with no stream and no budget: what a buyer sends a seller."""
 
 from confacq_stream._arrays import Values
 from confacq_stream.books.settings import ScoringSettings
@@ -15,7 +15,7 @@ from confacq_stream.stream.window import Window
 def first_screen(
     settings: ScoringSettings, classifier: Classifier, train: Values, evaluation: Values
 ) -> tuple[Screen, float | None]:
-    """The screen, and E's mean confidence."""
+    """The screen, and the evaluation rows' mean confidence."""
     metric, events = Metric(classifier.space), Events()
     policy = policy_for(settings.objective, settings.policy)(classifier, metric)
     window = Window(policy, TrainingSet(classifier, metric, train, [], []), evaluation, 0, events)

@@ -34,7 +34,7 @@ class History(Part):
         self.moments = np.empty((0, 4))
         self.offered, self.stride = 0, 1
         # A uniform sample of the whole stream: those whose draw is under `share`.
-        self.samples = np.empty((0, 6))  # draw, x, y, predicted class, worth, F's estimate
+        self.samples = np.empty((0, 6))  # draw, x, y, predicted class, worth, its estimate
         self.share = 1.0
 
     @property

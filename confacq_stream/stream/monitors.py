@@ -35,7 +35,7 @@ class DriftMonitor(Part):
     def start(self) -> None:
         self._axes = np.ascontiguousarray(self._training.axes[:_AXES_WATCHED])
         rows = self._training.reference
-        reference = self._measure(rows if len(rows) else self._axes)  # which nothing is held to
+        reference = self._measure(rows if len(rows) else self._axes)  # any placeholder will do
         self._centre, self._spread = reference.mean(axis=0), reference.std(axis=0) + 1e-30
         self._restart(reference[:0].astype(np.float32))
 

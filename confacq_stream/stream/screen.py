@@ -1,4 +1,4 @@
-"""F with its cut-off: what a worker or a data seller needs in order to screen."""
+"""The regressor with its cut-off: what a worker or a data seller needs in order to screen."""
 
 import math
 from base64 import b64decode, b64encode

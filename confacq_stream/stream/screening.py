@@ -1,4 +1,4 @@
-"""The screen step: F rates every sample, and only the promising ones go on to an exact score."""
+"""The screen step: the regressor rates every sample, and the promising ones get an exact score."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,14 +23,14 @@ _MOST_VERIFIED = 0.5  # of the stream
 _RANDOM_PER_BEST = 0.4  # a tenth of the rest beside the best quarter
 
 _RETRAINS_PER_REGROW = 8
-_MOVED_PER_REGROW = 0.1  # of E
+_MOVED_PER_REGROW = 0.1  # of the evaluation rows
 _RECENT_ESTIMATES = 8192
 _PASSES_REMEMBERED = 50  # the cut-off looks back far enough to see this many samples pass
 _ERROR_ROWS = 256
 
 
 class Screening(Part):
-    """With no F, every sample is listed and there is nothing to keep up."""
+    """With no regressor, every sample is listed and there is nothing to keep up."""
 
     regressor: Regressor | None = None
     retrains = regrows = 0
@@ -56,7 +56,7 @@ class Screening(Part):
 
 
 class RegressorScreening(Screening):
-    """Keeps F up to date, and with it the cut-off that lets the best share of samples through."""
+    """Keeps the regressor up to date, and the cut-off that lets the best samples through."""
 
     STORED = {
         "recent": "_recent",
@@ -81,7 +81,7 @@ class RegressorScreening(Screening):
         self._written = self._bought_since = self._entries_at_growth = 0
 
     def start_again(self) -> None:
-        """Grow F, and rank by what it says of E until there are samples to go by."""
+        """Grow the regressor. Its estimates of the evaluation rows set the first cut-off."""
         self._written = 0
         self.retrain(regrow=True)
         estimates = self.regressor.estimate(self._window.evaluation.points[:_RECENT_ESTIMATES])
@@ -96,7 +96,7 @@ class RegressorScreening(Screening):
         self.regressor = Regressor.from_arrays(stored)
 
     def shortlist(self, block: Block) -> Shortlist:
-        """The best by F, and some others at random so that its mistakes can be found."""
+        """The best by the regressor, and some others at random so that its mistakes are found."""
         seed, scorer = self._settings.seed, self._settings.scorer
         estimates = self.regressor.estimate(block.points)
         nudged = untied(estimates, seed, block.numbers)
@@ -135,7 +135,7 @@ class RegressorScreening(Screening):
 
     @contextmanager
     def after_purchase(self) -> Iterator[None]:
-        """New leaves wait for the purchase's label, as a refit would replace them at once."""
+        """Retrain when it is due, but after the label: a refit would retrain again at once."""
         self._bought_since += 1
         waiting = None
         if self._bought_since >= self._settings.delta_b:

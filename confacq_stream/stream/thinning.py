@@ -1,6 +1,6 @@
 """A fair draw from the stream, for the upkeep between purchases.
 
-Upkeep comes after a number of expected purchases, and the stream is thinned to match, so its cost
+Upkeep comes every so many expected purchases, and the stream is thinned to match. So its cost
 follows the budget rather than the traffic.
 """
 

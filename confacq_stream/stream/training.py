@@ -1,4 +1,4 @@
-"""T: the given rows, then the purchases that have a label or may yet get one."""
+"""The training set: the given rows, then the purchases that have a label or may yet get one."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from confacq_stream.geometry.projection import principal_axes
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.learning.regressor import MAX_AXES
 from confacq_stream.policies.base import Known
-from confacq_stream.records.purchase import Bought
+from confacq_stream.records.purchase import Bought, learnable
 from confacq_stream.records.snapshot import Part, Stored
 
 _FEWEST_REFERENCE_ROWS = 10
@@ -38,8 +38,8 @@ class TrainingSet(Part):
     ) -> None:
         self._classifier, self._given, self._labels = classifier, given, labels
         self._bought, self.metric = bought, metric
-        self._joined = np.empty(0, np.int64)  # the purchases in T, by number
-        self.codes = np.empty(0, np.int32)  # M's predictions
+        self._joined = np.empty(0, np.int64)  # the numbers of the purchases that are in it
+        self.codes = np.empty(0, np.int32)  # the classifier's predictions
         # The purchases that had a label at the last refit, and those labels.
         self._known, self._known_codes = np.empty(0, np.int64), np.empty(0, np.int32)
         self._given_points = self.points = self._storage = metric.points(given)
@@ -57,7 +57,7 @@ class TrainingSet(Part):
         return self._stand_ins if len(self._stand_ins) else self._given_points
 
     def start(self, evaluation: Points) -> None:
-        """Purchases that there already are join, if they have this space's columns."""
+        """Earlier purchases join, if their features are known in this space."""
         waited_for = [p for p in self._bought if p.label is not None or p.state == "pending"]
         self._joined = np.array([p.number for p in waited_for if len(p.values)], np.int64)
         self._hold(self.metric.points(self._values()))
@@ -66,7 +66,7 @@ class TrainingSet(Part):
         self._find_axes(np.concatenate([self._given_points, evaluation]))
 
     def stand_in(self, points: Points) -> bool:
-        """With next to no given rows, the first others that come are the reference."""
+        """With almost no given rows, the first samples stand in for them as the reference."""
         if len(self._stand_ins) or not len(points) or not self._lacks_reference:
             return False
         self._stand_ins = np.concatenate([self._given_points, points[:_MOST_STAND_INS]])
@@ -81,7 +81,7 @@ class TrainingSet(Part):
 
     def take_labels(self) -> Known:
         """Note which purchases have a label by now, so that a restart knows the same ones."""
-        labelled = [p for p in self._bought if p.label is not None and len(p.values)]
+        labelled = learnable(self._bought)
         self._known = np.array([purchase.number for purchase in labelled], np.int64)
         self._known_codes = np.array([self._classifier.code(p.label) for p in labelled], np.int32)
         return self.known()

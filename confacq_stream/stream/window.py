@@ -1,4 +1,4 @@
-"""E: the given evaluation rows, if any, followed by a window over the stream."""
+"""The evaluation set: the given rows, if any, followed by a window over the stream."""
 
 from typing import Self
 
@@ -22,7 +22,7 @@ _RADII = ("labels", "same_radius", "other_radius")
 
 
 class Window(Part):
-    """Every change to T goes through here, so that E's radii follow it."""
+    """Every change to the training set goes through here, so that the rows' radii follow it."""
 
     STORED = {
         "rows": "_rows",
@@ -42,11 +42,11 @@ class Window(Part):
         self.training, self._given, self._most, self._events = training, given, most, events
         self._points, self._predict = policy.metric.points, policy.classifier.predict
         self._rows = self._room = np.empty((0, given.shape[1]))
-        self._entered = np.empty(0, np.int64)  # for each row of the window, its turn to enter
+        self._entered = np.empty(0, np.int64)  # rows are numbered as they enter the window
         self.entries = self._entries_at_drift = 0
         self._outgrown = False
-        self._priced_against = 0  # rows of T
-        # For each row of E, where the policy rates and weighs them.
+        self._priced_against = 0  # training rows
+        # For each evaluation row, where the policy rates and weighs them.
         self._doubts, self._weights = np.empty(0), np.empty(0)
         self.evaluation: EvaluationSet
         self.pricing: Pricing
@@ -86,7 +86,7 @@ class Window(Part):
         self._reprice(self._priced_against)
 
     def confidence(self) -> float | None:
-        """The mean, without rows so far out that a few of them would own it."""
+        """The mean, leaving out rows so far away that a few of them would dominate it."""
         if not len(self.evaluation):
             return None
         farthest = np.maximum(self.evaluation.same_radius, self.evaluation.other_radius)
@@ -116,7 +116,7 @@ class Window(Part):
         self._reprice()
 
     def rate_again(self) -> None:
-        """M has been refitted, or the labels that it is judged against have grown."""
+        """The classifier has been refitted, or the labels that it is judged against have grown."""
         training, codes_before = self.training, self.training.codes
         training.predict_again()
         self.policy.know(training.take_labels)
@@ -141,7 +141,7 @@ class Window(Part):
             self._events.tell("window_full", *self.warnings())
 
     def take_reference(self, points: Points) -> bool:
-        """Whether these rows now set the radii's cap, as T was too small to."""
+        """Whether these rows now set the radii's cap, as the training set was too small to."""
         if taken := self.training.stand_in(points):
             self.evaluation.cap = self.training.cap
             self.leave([])
@@ -163,7 +163,7 @@ class Window(Part):
         if added:
             self._lengthen(len(self._rows) + added)
             self._entered = np.concatenate([self._entered, np.full(added, -1)])
-        # Turns are consecutive, so the oldest rows are those under a line.
+        # The rows with the lowest numbers are the oldest, and make way for the new.
         slots = np.flatnonzero(self._entered < self.entries + len(values) - len(self._rows))
         self._rows[slots] = values
         self._entered[slots] = np.arange(self.entries, self.entries + len(values))
@@ -186,7 +186,7 @@ class Window(Part):
         self._rows = self._room[:size]
 
     def _is_tame(self, distances: Floats) -> Mask:
-        """Beside the median, so that a stream that moves far as a whole is still followed."""
+        """Far is judged by the median too, so a stream that moves as a whole is followed."""
         usual = self.training.cap / 2
         if distances.max() > _WILD * usual:
             usual = max(usual, float(np.median(distances)))

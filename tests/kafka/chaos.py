@@ -170,6 +170,7 @@ async def chaos(kafka, stream, folder, budget, kills, restarts):
     pace = {"budget": budget, "horizon": len(stream.y)}
     changed = {"partitions": 3, "refit_every": max(budget // 20, 10), "budget": budget * 6 // 5}
     frozen = {"partitions": 1, "refit_every": 0, "eval": stream.evaluation}
+    frozen["objective"] = "confidence"  # under accuracy, when a label comes changes what is bought
     victims = {}
     for seed, (name, kind) in enumerate({CHANGED: changed, FROZEN: frozen}.items()):
         setup = Setup(stream, kafka.address, f"chaos{seed}", folder / f"state{seed}", pace | kind)
