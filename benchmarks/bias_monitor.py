@@ -22,7 +22,7 @@ from confacq_stream.bias import ShiftMonitor
 ALPHA, PURCHASES = 0.05, 200
 NARROW = ("har70", "letter", "pendigits")
 STREAMS = (*TIME_ORDERED, "trend", *NARROW)
-FAIR_RUNS = {"betting": 125, "repeated": 15}  # on each stream
+FAIR_RUNS = 125  # on each stream
 SKEWED_RUNS, SKEWED_PURCHASES = 20, 500
 
 
@@ -35,7 +35,7 @@ def stream(folder, name):
     return Rows(x + np.linspace(0, 50, len(x))[:, None], x[:, 0] > 0)
 
 
-def fair_alarm(rows, test, seed):
+def fair_alarm(rows, seed):
     """When the alarm came in a run of random buying. Odd seeds use the moving window."""
     train = rows[np.random.default_rng(seed).choice(len(rows), 50)]
     acquirer = Acquirer(
@@ -49,7 +49,6 @@ def fair_alarm(rows, test, seed):
         budget=PURCHASES,
         horizon=len(rows),
         scale="none",
-        shift_test=test,
         shift_alpha=ALPHA,
         seed=seed,
     )
@@ -58,23 +57,19 @@ def fair_alarm(rows, test, seed):
 
 
 def false_alarms(folder):
-    alarms = {test: {} for test in FAIR_RUNS}
+    alarms = []
     for place, name in enumerate(STREAMS):
         rows = stream(folder, name)
-        for test, runs in FAIR_RUNS.items():
-            seeds = range(1000 * place, 1000 * place + runs)
-            alarms[test][name] = np.array([fair_alarm(rows, test, seed) for seed in seeds])
+        alarms += [fair_alarm(rows, 1000 * place + run) for run in range(FAIR_RUNS)]
     return alarms
 
 
 def summarise_false_alarms(alarms):
-    betting, repeated = (np.concatenate(list(by_name.values())) for by_name in alarms.values())
-    rate = binomtest(int(np.isfinite(betting).sum()), len(betting))
+    rate = binomtest(int(np.isfinite(alarms).sum()), len(alarms))
     low, high = rate.proportion_ci()
     return (
-        f"The betting test raised a false alarm in {rate.statistic:.1%} of {len(betting):,} runs "
-        f"(95% interval {low:.1%} to {high:.1%}), and the repeated test in "
-        f"{np.isfinite(repeated).mean():.0%} of {len(repeated):,}."
+        f"The betting test raised a false alarm in {rate.statistic:.1%} of {len(alarms):,} runs "
+        f"(95% interval {low:.1%} to {high:.1%})."
     )
 
 
@@ -134,8 +129,7 @@ def plot(alarms, delays):
         counts = np.arange(last + 1)
         panel.plot(counts, (np.array(times) <= counts[:, None]).mean(axis=1), label=label)
 
-    for test, by_name in alarms.items():
-        curve(left, np.concatenate(list(by_name.values())), PURCHASES, f"{test} test")
+    curve(left, alarms, PURCHASES, "betting test")
     left.axhline(ALPHA, color="grey", linestyle="--", label=f"α = {ALPHA}")
     for cause in delays[NARROW[0]]:
         times = [run["alarmed_at"] or np.inf for name in NARROW for run in delays[name][cause]]

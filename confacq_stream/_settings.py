@@ -23,6 +23,8 @@ from confacq_stream._errors import InputError
 
 # The paper's tools measure its objective, so they imply it unless another is named.
 AS_IN_THE_PAPER = {"objective": "confidence"}
+# Released ledgers and configs may name these settings, which no longer exist.
+RETIRED = {"shift_test"}
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -72,6 +74,11 @@ class BaseSettings(BaseModel):
                 hint = f"; did you mean {close[0]}?" if close else ""
                 raise InputError(f"there is no setting {name}{hint}") from None
             raise InputError(f"{name} cannot be {fault['input']!r}: {cause}") from None
+
+    @classmethod
+    def stored(cls, stored: Mapping[str, Any]) -> Self:
+        """The settings that a ledger holds, whichever release wrote it."""
+        return cls.checked(**{name: stored[name] for name in stored if name not in RETIRED})
 
     @field_validator("classes", mode="before", check_fields=False)
     @classmethod
@@ -125,9 +132,6 @@ class AcquisitionSettings(ObjectiveSettings):
     )
     on_shift: Literal["warn", "stop", "off"] = Field(
         "warn", description="What to do once the purchases are shown to be a skewed sample."
-    )
-    shift_test: Literal["betting", "repeated"] = Field(
-        "betting", description="The test for skew. `repeated` raises more false alarms."
     )
     shift_alpha: float = Field(0.05, gt=0, lt=1, description="The level of the test for skew.")
 

@@ -65,7 +65,6 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         time_limit: float | str | None = None,
         certify: bool = True,
         on_shift: str = "warn",
-        shift_test: str = "betting",
         shift_alpha: float = 0.05,
         seed: int = 0,
         policy: str | None = None,
@@ -94,7 +93,6 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         self.time_limit = time_limit
         self.certify = certify
         self.on_shift = on_shift
-        self.shift_test = shift_test
         self.shift_alpha = shift_alpha
         self.seed = seed
         self.policy = policy

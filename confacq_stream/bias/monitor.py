@@ -1,7 +1,7 @@
 """A running test of whether the purchases are a fair sample of the stream."""
 
-from math import ceil, exp, sqrt, tanh
-from typing import Any, Literal
+from math import exp, sqrt, tanh
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,15 +9,13 @@ from numpy.typing import ArrayLike
 from confacq_stream._arrays import Arrays, Points
 from confacq_stream._compiled import vector_kernel
 from confacq_stream._errors import InputError
-from confacq_stream.bias.mmd import median_distance, shift_test
-from confacq_stream.bias.settings import MOST_PERMUTATIONS
+from confacq_stream.bias.mmd import median_distance
 
 MEMORY = 256  # recent pairs that the witness function is made of
 BANDWIDTH_PAIRS = 32
 STAKES = (0.1, 0.3, 0.6, 0.9)  # shares of its wealth that each of four bettors risks on a pair
 PATIENCE = 10  # half the capital is in play after this many pairs
 MOST_EVIDENCE = 1e100
-REPEAT_EVERY = 10
 _COUNTS = ("_pairs", "_alarmed_at", "_comparisons")
 _AMOUNTS = ("_evidence", "_bandwidth", "_gap_total", "_gap_square")
 
@@ -25,25 +23,16 @@ _AMOUNTS = ("_evidence", "_bandwidth", "_gap_total", "_gap_square")
 class ShiftMonitor:
     """Compares each purchase with a uniform draw from the same stretch of the stream.
 
-    The `betting` test follows Shekhar and Ramdas, "Nonparametric Two-Sample Testing by Betting".
+    The test follows Shekhar and Ramdas, "Nonparametric Two-Sample Testing by Betting".
     Past pairs suggest which of two new rows is the purchase, and the monitor bets on that. If
     buying is fair the two are exchangeable, so the bet is fair too, and the chance that wealth
     ever reaches 1 / alpha is at most alpha, however often one looks.
-
-    The `repeated` test runs a permutation test at level alpha after every ten pairs. Its false
-    alarms add up.
     """
 
-    def __init__(
-        self, alpha: float = 0.05, test: Literal["betting", "repeated"] = "betting", seed: int = 0
-    ) -> None:
+    def __init__(self, alpha: float = 0.05) -> None:
         if not 0 < alpha < 1:
             raise InputError(f"alpha must be between 0 and 1, not {alpha}")
-        if test not in ("betting", "repeated"):
-            raise InputError(f"test must be betting or repeated, not {test!r}")
-        if test == "repeated" and alpha * MOST_PERMUTATIONS < 1:
-            raise InputError(f"the repeated test needs alpha of {1 / MOST_PERMUTATIONS:g} or more")
-        self._alpha, self._test, self._seed = alpha, test, seed
+        self._alpha = alpha
         self._recent: Points = np.zeros((0, 2, 0), np.float32)  # a ring of (bought, reference)
         self._wealth = [0.0] * len(STAKES)
         self._pairs = self._alarmed_at = self._comparisons = 0
@@ -66,10 +55,7 @@ class ShiftMonitor:
             self._comparisons += len(past)
         self._recent[self._pairs % MEMORY] = pair
         self._pairs += 1
-        if self._test == "betting":
-            self._bet(gap / max(len(past), 1))
-        elif self._pairs % REPEAT_EVERY == 0 and self._bandwidth and not self.alarmed:
-            self._permute()
+        self._bet(gap / max(len(past), 1))
         if self._evidence >= 1 / self._alpha and not self.alarmed:
             self._alarmed_at = self._pairs
         if self._pairs.bit_count() == 1 or self._pairs % MEMORY == 0 or not self._bandwidth:
@@ -79,7 +65,7 @@ class ShiftMonitor:
         """The verdict so far, fit for JSON.
 
         `alarmed_at` counts pairs. `mmd2` is the size of the skew, or None before two pairs.
-        `evidence` is the highest wealth yet, or 1 / the smallest p-value of the repeated test.
+        `evidence` is the highest wealth yet.
         """
         mmd2 = self._gap_total / self._comparisons if self._comparisons else None
         return {
@@ -121,7 +107,8 @@ class ShiftMonitor:
         return pair
 
     def _bet(self, gap: float) -> None:
-        # The scale may use this pair's gap as long as it ignores the sign: the payoff stays odd.
+        # The bet stays fair as long as swapping the pair only flips the sign of the payoff.
+        # So the payoff's scale may depend on the size of this very gap.
         self._gap_square += (gap**2 - self._gap_square) * max(2 / (self._pairs + 1), 1 / 32)
         payoff = tanh(1.5 * gap / sqrt(self._gap_square)) if self._gap_square else 0.0
         # Capital enters little by little, so a skew that begins late still finds some to bet.
@@ -132,17 +119,6 @@ class ShiftMonitor:
             for wealth, stake in zip(self._wealth, STAKES, strict=True)
         ]
         self._evidence = max(self._evidence, reserve + sum(self._wealth))
-
-    def _permute(self) -> None:
-        past = self._recent[: self._pairs]
-        result = shift_test(
-            past[:, 0],
-            past[:, 1],
-            bandwidth=self._bandwidth,
-            permutations=min(ceil(10 / self._alpha) - 1, MOST_PERMUTATIONS),
-            seed=self._seed + self._pairs,
-        )
-        self._evidence = max(self._evidence, 1 / result.p_value)
 
     def _measure_bandwidth(self) -> None:
         newest = np.arange(max(self._pairs - BANDWIDTH_PAIRS, 0), self._pairs) % MEMORY

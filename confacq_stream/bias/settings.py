@@ -6,16 +6,12 @@ from pydantic import Field
 
 from confacq_stream._settings import BaseSettings
 
-MOST_PERMUTATIONS = 20_000
-
 
 class ShiftSettings(BaseSettings):
     bandwidth: float | None = Field(
         None, gt=0, description="The kernel's σ. By default, the median distance between rows."
     )
-    permutations: int = Field(
-        999, ge=1, le=MOST_PERMUTATIONS, description="Random splits behind the p-value."
-    )
+    permutations: int = Field(999, ge=1, le=20_000, description="Random splits behind the p-value.")
     seed: int = Field(0, ge=0, description="Fixes every random draw.")
 
 

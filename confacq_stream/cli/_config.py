@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from confacq_stream._errors import InputError
+from confacq_stream._settings import RETIRED
 
 VERSION = 1
 
@@ -55,7 +56,7 @@ def read_config(path: Path, ctx: click.Context) -> dict[str, Any]:
 
 def _refuse_unknown(table: Mapping[str, Any], known: Iterable[str], complaint: str) -> None:
     for key in table:
-        if key.replace("_", "-") not in known:
+        if key.replace("_", "-") not in known and key.replace("-", "_") not in RETIRED:
             close = get_close_matches(key.lower().replace("_", "-"), sorted(known), n=1)
             hint = f"; did you mean {close[0]!r}?" if close else ""
             raise InputError(f"{complaint} {key!r}{hint}")

@@ -202,7 +202,7 @@ class _Buyer:
         self._unwatched: list[int] = []  # rows: each purchase, then its reference
         self.monitor = None
         if settings.on_shift != "off":
-            self.monitor = ShiftMonitor(settings.shift_alpha, settings.shift_test, settings.seed)
+            self.monitor = ShiftMonitor(settings.shift_alpha)
 
     @property
     def rows(self) -> Indices:

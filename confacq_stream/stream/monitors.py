@@ -82,7 +82,7 @@ class SkewMonitor(Part):
         self, settings: Settings, metric: Metric, bought: Sequence[Bought], events: Events
     ) -> None:
         self._settings, self._metric, self._bought, self._events = settings, metric, bought, events
-        self._test = ShiftMonitor(settings.shift_alpha, settings.shift_test, settings.seed)
+        self._test = ShiftMonitor(settings.shift_alpha)
         self._paired = 0  # purchases that have been dealt with
 
     @property

@@ -34,21 +34,19 @@ def test_the_witness_equals_its_definition(width):
     assert _witness_gap(past, pair[::-1].copy(), 4.0) == pytest.approx(-gap, abs=1e-5)
 
 
-def test_fair_buying_under_drift_keeps_to_the_level_where_repeated_tests_do_not():
+def test_fair_buying_under_drift_keeps_to_the_level():
     random = np.random.default_rng(0)
     drift = np.cumsum(random.normal(0, 0.3, (200, 1, 100, 3)), axis=2)
     allowed = binom.ppf(0.999, 200, 0.1)
     runs = random.normal(size=(200, 2, 100, 3))
     assert sum(watch(*run, ShiftMonitor(0.1)).alarmed for run in runs + drift) <= allowed
-    assert sum(watch(*run, ShiftMonitor(0.1, "repeated")).alarmed for run in runs) > allowed
 
 
-@pytest.mark.parametrize("test", ["betting", "repeated"])
 @pytest.mark.parametrize(("mean", "spread"), [(0.7, 1), (0, 0.4)])
-def test_a_skew_raises_the_alarm_and_is_sized(test, mean, spread):
+def test_a_skew_raises_the_alarm_and_is_sized(mean, spread):
     random = np.random.default_rng(0)
     bought, references = random.normal(mean, spread, (600, 4)), random.normal(size=(600, 4))
-    summary = watch(bought, references, ShiftMonitor(test=test)).summary()
+    summary = watch(bought, references).summary()
     assert summary["alarmed_at"] <= 80
     assert summary["evidence"] >= 20
     assert summary["mmd2"] == pytest.approx(shift_test(bought, references).mmd2, rel=0.25)
@@ -60,14 +58,13 @@ def test_a_skew_that_begins_late_is_caught():
     assert 2000 < watch(bought, references).summary()["alarmed_at"] < 2200
 
 
-@pytest.mark.parametrize("test", ["betting", "repeated"])
 @pytest.mark.parametrize("cut", [0, 1, 17, MEMORY + 5])
-def test_a_restart_changes_nothing(test, cut):
+def test_a_restart_changes_nothing(cut):
     bought, references = np.random.default_rng(0).normal(size=(2, 300, 3))
     bought += 0.3
-    whole = watch(bought, references, ShiftMonitor(test=test, seed=3))
-    resumed = ShiftMonitor(test=test, seed=3)
-    resumed.restore(watch(bought[:cut], references[:cut], ShiftMonitor(test=test, seed=3)).state())
+    whole = watch(bought, references)
+    resumed = ShiftMonitor()
+    resumed.restore(watch(bought[:cut], references[:cut]).state())
     watch(bought[cut:], references[cut:], resumed)
     assert resumed.summary() == whole.summary()
     np.testing.assert_equal(resumed.state(), whole.state())
@@ -80,19 +77,17 @@ def test_a_long_plain_skew_neither_overflows_nor_grows_the_state():
     assert all(late.state()[name].shape == array.shape for name, array in early.state().items())
 
 
-@pytest.mark.parametrize("test", ["betting", "repeated"])
-def test_constant_rows_are_no_evidence(test):
-    summary = watch(np.ones((40, 3)), np.ones((40, 3)), ShiftMonitor(test=test)).summary()
+def test_constant_rows_are_no_evidence():
+    summary = watch(np.ones((40, 3)), np.ones((40, 3))).summary()
     assert not summary["alarmed"]
     assert summary["mmd2"] is None
     assert summary["evidence"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize("test", ["betting", "repeated"])
-def test_rows_of_wildly_different_sizes_give_numbers(test):
+def test_rows_of_wildly_different_sizes_give_numbers():
     bought, references = np.random.default_rng(0).normal(0, 1e-6, (2, 60, 2))
     bought[25], references[31] = 1e15, -1e15
-    summary = watch(bought, references, ShiftMonitor(test=test)).summary()
+    summary = watch(bought, references).summary()
     assert np.isfinite([summary["mmd2"], summary["evidence"]]).all()
 
 
@@ -111,7 +106,7 @@ def test_a_bad_pair_is_refused_and_not_counted(pair, message):
     assert monitor.summary()["pairs"] == 1
 
 
-@pytest.mark.parametrize("arguments", [(0,), (1,), (0.05, "other"), (1e-9, "repeated")])
-def test_bad_settings_are_refused(arguments):
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_bad_settings_are_refused(alpha):
     with pytest.raises(InputError):
-        ShiftMonitor(*arguments)
+        ShiftMonitor(alpha)

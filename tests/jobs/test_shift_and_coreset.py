@@ -55,8 +55,7 @@ def test_a_list_of_purchases_is_not_mistaken_for_features(run):
         assert "give their state folder" in confacq(*command, code=2).err
 
 
-@pytest.mark.parametrize("test", ["betting", "repeated"])
-def test_skew_stops_a_replay_at_the_same_purchase_after_a_restart(tmp_path, test):
+def test_skew_stops_a_replay_at_the_same_purchase_after_a_restart(tmp_path):
     x = np.random.default_rng(0).normal(size=(3100, 2))
     frame = pl.DataFrame(x).with_columns(label=(x[:, 0] > 1.5).astype(int))
     frame[:100].write_csv(tmp_path / "train.csv")
@@ -67,7 +66,7 @@ def test_skew_stops_a_replay_at_the_same_purchase_after_a_restart(tmp_path, test
             *("replay", tmp_path / "log.csv", "--train", tmp_path / "train.csv", "--json"),
             *("--state", tmp_path / state, "--budget", 100, "--horizon", 3000, *flags),
             *("--policy", "margin", "--model", "logistic", "--refit-every", 0),
-            *("--on-shift", "stop", "--shift-test", test),
+            *("--on-shift", "stop"),
         ).json
 
     whole = replay("whole", 3100)

@@ -66,6 +66,7 @@ def test_a_replays_ledger_opens_and_resumes(release, name, repeat_the_flags):
     before = settings()
     assert "--objective" in flags or before["objective"] in ("confidence", "margin")
     assert "--model" in flags or before["model"] == "extra-trees"
+    flags = flags.replace("--shift-test repeated", "")  # stored, but no longer a flag
     status = examples.run(f"replay log.csv --state state --resume {flags * repeat_the_flags}")
     assert (status["settings"], status["changes"], status["seen"]) == (before, [], 450)
     now = assert_goes_on_from(result["opened"])

@@ -18,7 +18,7 @@ CHANGES = [
     {"seed": 5, "explore": 0.5},
     {"window": 60},
     {"refit_every": 0},
-    {"shift_test": "repeated"},
+    {"shift_alpha": 0.2},
     {"model": LogisticRegression(), "change": "model"},
     {"change": "geometry"},
 ]

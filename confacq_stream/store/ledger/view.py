@@ -189,7 +189,7 @@ class LedgerView:
 
 def _stage(*stored: Any) -> Stage:
     settings, fixed, sample, purchases, time, change, differences, run = stored
-    chosen = Settings.checked(**json.loads(settings)), json.loads(fixed)
+    chosen = Settings.stored(json.loads(settings)), json.loads(fixed)
     return Stage(*chosen, sample, purchases, time, change, tuple(json.loads(differences)), run)
 
 
