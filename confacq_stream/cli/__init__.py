@@ -4,9 +4,7 @@ Command NAME is the function NAME in the module NAME. Those modules import numpy
 heavier inside the function, so that help and mistakes in flags are answered at once.
 """
 
-import atexit
 import errno
-import gc
 import sys
 import traceback
 from collections.abc import Sequence
@@ -61,11 +59,10 @@ class _Confacq(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def main(self, args: Sequence[str] | None = None, *_: Any, **__: Any) -> NoReturn:
-        atexit.register(gc.freeze)  # a last search for cycles would be most of the exit's time
         try:
             with logs_on_stderr(), rare_collections():
                 code = super().main(args, "confacq", standalone_mode=False)
-        except click.Abort:  # Ctrl-C. A closed pipe ends as quietly, inside click.
+        except click.Abort:  # Ctrl-C. click itself ends quietly on a closed pipe.
             code = 1
         except Exception as error:
             message, code = _explained(error)

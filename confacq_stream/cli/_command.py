@@ -1,9 +1,6 @@
-"""What every command has: `--config`, `CONFACQ_` variables, help with an example."""
+"""What every command has: `--json`, `--config`, `CONFACQ_` variables, help with an example."""
 
-import atexit
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from inspect import cleandoc
 from pathlib import Path
 from typing import Any
@@ -13,7 +10,7 @@ from click.core import ParameterSource
 
 from confacq_stream._errors import InputError
 from confacq_stream.cli._config import options_by_key, read_config
-from confacq_stream.cli._output import with_flags
+from confacq_stream.cli._output import AS_JSON, with_flags
 
 _CONFIG_PATH = "confacq.config"
 # Help lists these first, in this order, for commands that have many more.
@@ -22,7 +19,6 @@ _USUAL = (
     "objective", "model", "accept", "what", "out", "state", "resume",
 )  # fmt: skip
 _FEW_OPTIONS = 12
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class SectionOption(click.Option):
@@ -43,6 +39,7 @@ class Command(click.Command):
     def __init__(self, *args: Any, example: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.example = cleandoc(example)
+        self.params.append(click.Option(["--json"], is_flag=True, help="Print one JSON object."))
         for key, option in options_by_key(self).items():
             option.envvar = "CONFACQ_" + key.upper().replace("-", "_")
         config = click.Option(
@@ -67,9 +64,9 @@ class Command(click.Command):
             raise
 
     def invoke(self, ctx: click.Context) -> Any:
+        ctx.meta[AS_JSON] = ctx.params.pop("json")
         try:
-            with _fewer_collections():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except InputError as error:
             raise InputError(with_flags(str(error))) from None
         except MemoryError as error:
@@ -79,7 +76,7 @@ class Command(click.Command):
             ) from None
 
     def _refuse_repeated_files(self, args: list[str]) -> None:
-        """Otherwise the last would win, and it would look as if all had been read."""
+        """click would keep only the last file, and the user would think that all were read."""
         flags = [argument.partition("=")[0] for argument in args]
         for key, option in options_by_key(self).items():
             is_input = isinstance(option.type, click.Path) and option.type.exists
@@ -111,19 +108,6 @@ class Command(click.Command):
                     formatter.write_dl(records, col_max=26)
 
 
-@contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Scanning the libraries' objects, as they load and at exit, takes a tenth of a short run."""
-    atexit.unregister(gc.freeze)
-    atexit.register(gc.freeze)
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
-
-
 def _as_given(option: click.Option, ctx: click.Context) -> str:
     match ctx.get_parameter_source(str(option.name)):
         case ParameterSource.ENVIRONMENT:
@@ -131,6 +115,11 @@ def _as_given(option: click.Option, ctx: click.Context) -> str:
         case ParameterSource.DEFAULT_MAP:
             return f"{option.opts[0].removeprefix('--')} in {ctx.meta[_CONFIG_PATH]}"
     return option.opts[0]
+
+
+def is_typed(name: str) -> bool:
+    """Whether a parameter is on the command line itself, not in a variable or a config file."""
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 
 
 def command(example: str) -> Callable[[Callable[..., None]], Command]:

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from confacq_stream._errors import InputError
 from confacq_stream._settings import BaseSettings, Duration, first_fault
-from confacq_stream.cli._command import SectionOption
+from confacq_stream.cli._command import SectionOption, is_typed
 
 Model = TypeVar("Model", bound=BaseSettings)
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -59,10 +59,6 @@ def state_option(required: bool = True) -> Decorator:
 
 def out_option(text: str, required: bool = True) -> Decorator:
     return click.option("--out", type=OUT_FILE, required=required, help=text)
-
-
-def json_option() -> Decorator:
-    return click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @dataclass(frozen=True)
@@ -118,7 +114,7 @@ def settings_options(
     without: Collection[str] = (),
     optional: Collection[str] = (),
 ) -> Decorator:
-    """An option for each field of `model`, gathered into the argument `into` as a `Given`.
+    """An option for each field of `model`, gathered into the argument `into` as `Flags`.
 
     `optional` names fields that the model requires but the command can do without.
     """
@@ -146,7 +142,7 @@ def settings_options(
 def _option(name: str, field: FieldInfo, argument: str, section: str, required: bool) -> Decorator:
     flag = "--" + name.rstrip("_").replace("_", "-")  # `from_` is --from
     kind: Any = field.annotation
-    if get_origin(kind) in (Union, UnionType):  # None is said by leaving the flag out
+    if get_origin(kind) in (Union, UnionType):  # the user gives None by leaving the flag out
         kind = reduce(or_, (member for member in get_args(kind) if member is not NoneType))
     multiple = get_origin(kind) in (tuple, list)
     default = None if field.is_required() else field.get_default(call_default_factory=True)
@@ -184,7 +180,11 @@ class _Field(click.ParamType[Any]):
         return _METAVARS.get(self.name) or by_type.get(self.kind, "TEXT")
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        checked = Annotated[self.kind, *self.rules, self.name]  # type: ignore[name-defined]
+        kind, rules = self.kind, self.rules
+        # A choice's rules translate retired names, perhaps to None. Only a config may use those.
+        if get_origin(kind) is Literal and param is not None:
+            kind, rules = kind | None, [] if is_typed(str(param.name)) else rules
+        checked = Annotated[kind, *rules, self.name]  # type: ignore[valid-type]
         adapter: TypeAdapter[Any] = TypeAdapter(checked, config=ConfigDict(allow_inf_nan=False))
         try:
             return adapter.validate_python(value)

@@ -17,6 +17,7 @@ import click
 
 from confacq_stream._progress import Progress, no_progress
 
+AS_JSON = "confacq.json"  # the key of `--json` in click's context
 # Control characters but the line feed, the marks that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -53,11 +54,16 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def emit(result: Mapping[str, Any], as_json: bool, text: str) -> None:
+def emit(result: Mapping[str, Any], text: str) -> None:
     """Print a command's result, once: as one JSON object, or as `text` for people."""
     if "notes" in result:
         result, text = {**result, "notes": list(map(with_flags, result["notes"]))}, with_flags(text)
+    as_json = click.get_current_context().meta[AS_JSON]
     say(json.dumps(_plain(result), allow_nan=False) if as_json else text)
+
+
+def with_notes(text: str, result: Mapping[str, Any]) -> str:
+    return "\n".join([text, "", *map(cell, result["notes"])]).rstrip()
 
 
 def _plain(value: Any) -> Any:

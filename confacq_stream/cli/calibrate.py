@@ -12,14 +12,12 @@ from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Flags,
     eval_option,
-    json_option,
     out_option,
     settings_options,
     train_option,
 )
-from confacq_stream.cli._output import cell, emit, progress, table
+from confacq_stream.cli._output import cell, emit, progress, table, with_notes
 from confacq_stream.cli.compare import JUDGED, classes_text, judged_cells, spread_text, start_text
-from confacq_stream.cli.select import with_notes
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.pool.settings import CalibrationSettings
 
@@ -31,7 +29,6 @@ _USUAL_OUT = Path("confacq.toml")
 @train_option(required=False)
 @eval_option("a window over the stream, or the pool itself")
 @out_option(f"The config file to write.  [default: {_USUAL_OUT}]", required=False)
-@json_option()
 @settings_options(CalibrationSettings, "calibrating", "Calibrating")
 @settings_options(Settings, "settings", "Buying", without=("policy",))
 @settings_options(TableOptions, "reading", "Reading files")
@@ -40,7 +37,6 @@ def calibrate(
     train: tuple[Path, ...] | None,
     evaluation: Path | None,
     out: Path | None,
-    as_json: bool,
     calibrating: Flags[CalibrationSettings],
     settings: Flags[Settings],
     reading: Flags[TableOptions],
@@ -67,12 +63,13 @@ def calibrate(
         refuse_to_replace(out := _USUAL_OUT)
     check_output(out, table=False, inputs=(log, *(train or ()), evaluation))
     with progress("Reading") as advance, using(chosen.threads):
-        how = table_options, chosen.scale
-        given = read_given(train, evaluation, *how, first_rows=log, classes=chosen.classes)
+        given = read_given(
+            train, evaluation, table_options, chosen.scale, first_rows=log, classes=chosen.classes
+        )
         rows = read_usable(log, given, table_options)
         result = calibrate_on(rows, given, values, options, advance)
     write_config(out, VERSION, values | reading.values, result["recommended"])
-    emit(result | {"config": out}, as_json, with_notes(_text(result, out), result))
+    emit(result | {"config": out}, with_notes(_text(result, out), result))
 
 
 def _text(result: Mapping[str, Any], out: Path) -> str:

@@ -11,7 +11,6 @@ from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Flags,
     eval_option,
-    json_option,
     settings_options,
     train_option,
 )
@@ -33,7 +32,6 @@ _MOST_CLASSES = 12
     type=IN_FILE,
     help="Rows to judge the policies on. By default a quarter of LOG, up to 5,000 rows.",
 )
-@json_option()
 @settings_options(CompareOptions, "comparing", "Comparing")
 @settings_options(Settings, "settings", "Buying", without=("policy", "objective"))
 @settings_options(TableOptions, "reading", "Reading files")
@@ -42,7 +40,6 @@ def compare(
     train: tuple[Path, ...] | None,
     evaluation: Path | None,
     held_out: Path | None,
-    as_json: bool,
     comparing: Flags[CompareOptions],
     settings: Flags[Settings],
     reading: Flags[TableOptions],
@@ -65,7 +62,7 @@ def compare(
         result = compare_policies(
             log, given, table_options, settings.values, options, advance, held_out
         )
-    emit(result, as_json, "\n".join([comparison_text(result), *map(cell, result["notes"])]))
+    emit(result, "\n".join([comparison_text(result), *map(cell, result["notes"])]))
 
 
 def comparison_text(result: Mapping[str, Any], by_class: bool = True) -> str:

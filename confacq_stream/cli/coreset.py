@@ -6,16 +6,9 @@ from confacq_stream._errors import InputError
 from confacq_stream._settings import SpaceSettings
 from confacq_stream.bias.settings import CoresetSettings
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import (
-    Flags,
-    json_option,
-    out_option,
-    settings_options,
-    state_option,
-)
-from confacq_stream.cli._output import cell, emit, facts, progress
+from confacq_stream.cli._options import Flags, out_option, settings_options, state_option
+from confacq_stream.cli._output import cell, emit, facts, progress, with_notes
 from confacq_stream.cli.export import spreadsheet_option
-from confacq_stream.cli.select import with_notes
 from confacq_stream.cli.shift import FILE_OR_STATE
 from confacq_stream.formats.tables.options import TableOptions
 
@@ -42,7 +35,6 @@ from confacq_stream.formats.tables.options import TableOptions
     help="What to call the weights in the output.",
 )
 @spreadsheet_option
-@json_option()
 @settings_options(CoresetSettings, "settings", "Choosing")
 @settings_options(SpaceSettings, "scaling", "Choosing")
 @settings_options(TableOptions, "reading", "Reading files")
@@ -53,7 +45,6 @@ def coreset(
     probability: str | None,
     weight_column: str,
     spreadsheet: bool | None,
-    as_json: bool,
     settings: Flags[CoresetSettings],
     scaling: Flags[SpaceSettings],
     reading: Flags[TableOptions],
@@ -87,4 +78,4 @@ def coreset(
         "effective sample size": result["effective_sample_size"],
         "written to": out,
     }
-    emit(result | {"out": out}, as_json, with_notes(facts(lines), result))
+    emit(result | {"out": out}, with_notes(facts(lines), result))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import FOLDER, OUT_FILE, json_option
+from confacq_stream.cli._options import FOLDER, OUT_FILE
 from confacq_stream.cli._output import cell, emit, progress
 from confacq_stream.cli.compare import comparison_text, worth_text
 
@@ -37,8 +37,7 @@ random spends the same budget blindly."""
     show_default=True,
     help="How many seeds each policy runs with.",
 )
-@json_option()
-def demo(files: Path | None, report: Path, seeds: int, as_json: bool) -> None:
+def demo(files: Path | None, report: Path, seeds: int) -> None:
     """Buy labels from a stream of handwritten digits, and compare with buying at random.
 
     It needs no broker and no download. The data is E. Alpaydin and C. Kaynak's Optical Recognition
@@ -48,7 +47,7 @@ def demo(files: Path | None, report: Path, seeds: int, as_json: bool) -> None:
         from confacq_stream.jobs.demo import write_examples
 
         paths = write_examples(files)
-        emit({"files": paths}, as_json, "\n".join(map(cell, paths)))
+        emit({"files": paths}, "\n".join(map(cell, paths)))
         return
     with progress("Starting") as advance, TemporaryDirectory() as folder:
         from confacq_stream.formats.tables.output import check_output
@@ -58,7 +57,7 @@ def demo(files: Path | None, report: Path, seeds: int, as_json: bool) -> None:
         check_output(report, table=False)
         result = run_demo(Path(folder), seeds, advance)
         page_for(Path(folder)).write(report)
-    emit(result | {"report": report}, as_json, _text(result, report))
+    emit(result | {"report": report}, _text(result, report))
 
 
 def _text(result: dict[str, Any], report: Path) -> str:

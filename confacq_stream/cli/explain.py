@@ -3,15 +3,14 @@ from pathlib import Path
 import click
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import json_option, state_option
+from confacq_stream.cli._options import state_option
 from confacq_stream.cli._output import cell, emit
 
 
 @command(example="confacq explain digit-0123 --state state")
 @click.argument("id")
 @state_option()
-@json_option()
-def explain(id: str, state: Path, as_json: bool) -> None:
+def explain(id: str, state: Path) -> None:
     """Say why the sample with this ID was bought."""
     from confacq_stream.jobs.explain import explain as explain_purchase
     from confacq_stream.store.ledger.view import LedgerView
@@ -19,4 +18,4 @@ def explain(id: str, state: Path, as_json: bool) -> None:
 
     with LedgerView.open(state) as ledger:
         result = read_totals(ledger) | explain_purchase(ledger, id)
-    emit(result, as_json, "\n".join(map(cell, result["explanation"])))
+    emit(result, "\n".join(map(cell, result["explanation"])))

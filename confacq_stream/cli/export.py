@@ -11,7 +11,6 @@ from confacq_stream.cli._command import SectionOption, command
 from confacq_stream.cli._options import (
     IN_FILE,
     Flags,
-    json_option,
     out_option,
     settings_options,
     state_option,
@@ -68,7 +67,6 @@ spreadsheet_option = click.option(
     help="The model file that the run started from, if it did. Needed to use that model. "
     "With --train, the classifier to use.",
 )
-@json_option()
 @train_option(required=False, cls=SectionOption, section=_FROM_FILES)
 @_file_option("--eval", "evaluation", help="Rows to be confident about; they need no labels.")
 @_file_option("--bought", multiple=True, help="Rows from confacq screen POOL. May be repeated.")
@@ -81,7 +79,6 @@ def export(
     weights: Any,
     spreadsheet: bool | None,
     model: str | None,
-    as_json: bool,
     train: tuple[Path, ...] | None,
     evaluation: Path | None,
     bought: tuple[Path, ...],
@@ -123,7 +120,7 @@ def export(
     shown = {f"{what} in": out} | {
         name.replace("_", " "): result[name] for name in _SHOWN.split() if name in result
     }
-    emit(result, as_json, "\n".join([facts(shown), *result.get("notes", [])]))
+    emit(result, "\n".join([facts(shown), *result.get("notes", [])]))
 
 
 def _from_state(

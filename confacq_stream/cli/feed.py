@@ -3,13 +3,7 @@ from pathlib import Path
 import click
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import (
-    IN_FILE_OR_STDIN,
-    Flags,
-    json_option,
-    settings_options,
-    train_option,
-)
+from confacq_stream.cli._options import IN_FILE_OR_STDIN, Flags, settings_options, train_option
 from confacq_stream.cli._output import emit, facts, progress
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.kafka.settings import KafkaSettings
@@ -35,7 +29,6 @@ _OTHER_TOPICS = [f"{use}_topic" for use in ("requests", "labels", "dead", "model
     text="Send a list of features in the order of this training file's columns. "
     "Give it with --binary if the two files' orders may differ.",
 )
-@json_option()
 @settings_options(KafkaSettings, "kafka", "Kafka", without=_OTHER_TOPICS)
 @settings_options(TableOptions, "reading", "Reading files")
 def feed(
@@ -43,7 +36,6 @@ def feed(
     rate: float | None,
     binary: bool,
     train: tuple[Path, ...] | None,
-    as_json: bool,
     kafka: Flags[KafkaSettings],
     reading: Flags[TableOptions],
 ) -> None:
@@ -59,4 +51,4 @@ def feed(
         counts = feed_file(file, options, connection, train, binary, rate, advance)
     topic = connection.topics.samples
     result = {"seen": counts["sent"], "spent": 0, "budget": None, "topic": topic, **counts}
-    emit(result, as_json, facts({"topic": topic, **counts}))
+    emit(result, facts({"topic": topic, **counts}))

@@ -1,15 +1,13 @@
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from confacq_stream._text import listed
-from confacq_stream.cli._command import command
+from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Flags,
     fill_from_state,
-    json_option,
     settings_options,
     state_option,
 )
@@ -59,7 +57,6 @@ kafka_options = settings_options(
     "disagree leave the row open.",
 )
 @model_option
-@json_option()
 @settings_options(
     TableOptions,
     "reading",
@@ -73,7 +70,6 @@ def label(
     annotator: str,
     correct: bool,
     model: str | None,
-    as_json: bool,
     reading: Flags[TableOptions],
     kafka: Flags[KafkaSettings],
 ) -> None:
@@ -85,13 +81,8 @@ def label(
     from confacq_stream.jobs.label import hand_in
     from confacq_stream.jobs.queues import open_queue
 
-    # A config file tells how to read the pool, and a sheet of ours is not laid out like the pool.
-    source = click.get_current_context().get_parameter_source
-    typed = {
-        name: value
-        for name, value in reading.values.items()
-        if source(f"reading_{name}") is ParameterSource.COMMANDLINE
-    }
+    # A config file describes the pool, which our sheets do not resemble, so it is tried second.
+    typed = {name: value for name, value in reading.values.items() if is_typed(f"reading_{name}")}
     readings = [TableOptions.checked(**typed), reading.build()]
     if state is not None:  # the file may be a copy of the pool, with its names for id and label
         fill_from_state(state, None, (), reading)
@@ -103,4 +94,4 @@ def label(
     lines = {text: result[name] for name, text in _LINES.items() if result.get(name)}
     if result["corrected_ids"]:
         lines["corrected"] = f"{result['corrected']:,}: {listed(result['corrected_ids'])}"
-    emit(result, as_json, facts({"rows": result["seen"], **lines}))
+    emit(result, facts({"rows": result["seen"], **lines}))

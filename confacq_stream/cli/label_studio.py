@@ -3,7 +3,7 @@ import signal
 from pathlib import Path
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import Flags, json_option, settings_options, state_option
+from confacq_stream.cli._options import Flags, settings_options, state_option
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.label import kafka_options, model_option
 from confacq_stream.kafka.settings import KafkaSettings
@@ -18,13 +18,11 @@ from confacq_stream.labellers.settings import BridgeSettings
 )
 @state_option(required=False)
 @model_option
-@json_option()
 @settings_options(BridgeSettings, "bridging", "Label Studio")
 @kafka_options
 def label_studio(
     state: Path | None,
     model: str | None,
-    as_json: bool,
     bridging: Flags[BridgeSettings],
     kafka: Flags[KafkaSettings],
 ) -> None:
@@ -44,4 +42,4 @@ def label_studio(
     with open_queue(state, model, kafka.values) as queue:
         result = Bridge(queue, settings).run()
     names = {"tasks": "tasks in it", "sent": "tasks sent", "answers": "answers taken"}
-    emit(result, as_json, facts({names.get(name, name): value for name, value in result.items()}))
+    emit(result, facts({names.get(name, name): value for name, value in result.items()}))

@@ -12,7 +12,6 @@ from confacq_stream.cli._options import (
     Flags,
     eval_option,
     fill_from_state,
-    json_option,
     out_option,
     require_budget,
     settings_options,
@@ -51,7 +50,6 @@ test_option = click.option(
 @unset_option
 @out_option("Where to write the purchases, in the format of its extension.", required=False)
 @spreadsheet_option
-@json_option()
 @click.option(
     "--recorded",
     type=FOLDER,
@@ -85,7 +83,6 @@ def replay(
     unset: tuple[str, ...],
     out: Path | None,
     spreadsheet: bool | None,
-    as_json: bool,
     recorded: Path | None,
     recorded_model: tuple[Path, ...],
     replaying: Flags[ReplayOptions],
@@ -136,4 +133,4 @@ def replay(
     more = {"seconds": result["seconds"], "purchases in": out}
     if recorded is not None:
         more["same as recorded"] = result["differs_at"] is None
-    emit(result, as_json, summary(result, more))
+    emit(result, summary(result, more))

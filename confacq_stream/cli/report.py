@@ -2,15 +2,14 @@ from pathlib import Path
 
 from confacq_stream._errors import InputError
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import json_option, out_option, state_option
+from confacq_stream.cli._options import out_option, state_option
 from confacq_stream.cli._output import cell, emit
 
 
 @command(example="confacq report --state state --out report.html")
 @state_option()
 @out_option("Where to write the page.")
-@json_option()
-def report(state: Path, out: Path, as_json: bool) -> None:
+def report(state: Path, out: Path) -> None:
     """Write one HTML page about a replay, a selection or a daemon, which may still be running.
 
     It opens with the labels bought, the accuracy now, the share that can go unchecked, and whether
@@ -28,4 +27,4 @@ def report(state: Path, out: Path, as_json: bool) -> None:
     page.write(out)
     result = {"out": out, "headline": page.headline, "summary": " ".join(page.summary)}
     result["answers"] = [figure._asdict() for figure in page.figures]
-    emit(result, as_json, f"{page.headline}. The report is in {cell(out)}.")
+    emit(result, f"{page.headline}. The report is in {cell(out)}.")

@@ -9,7 +9,6 @@ from confacq_stream.cli._options import (
     Flags,
     eval_option,
     fill_from_state,
-    json_option,
     require_budget,
     settings_options,
     state_option,
@@ -37,7 +36,6 @@ from confacq_stream.kafka.settings import KafkaSettings
 @state_option()
 @carry_over_option
 @unset_option
-@json_option()
 @settings_options(KafkaSettings, "kafka", "Kafka")
 @settings_options(MessageSettings, "messages", "Messages")
 @settings_options(DaemonSettings, "daemon", "Running")
@@ -50,7 +48,6 @@ def run(
     state: Path,
     carry_over: bool,
     unset: tuple[str, ...],
-    as_json: bool,
     kafka: Flags[KafkaSettings],
     messages: Flags[MessageSettings],
     daemon: Flags[DaemonSettings],
@@ -74,4 +71,4 @@ def run(
 
         status = run_daemon(job, stop)
     shown = ("seen", "rejected", "spent", "budget", "pending", "labelled", "unsent")
-    emit(status, as_json, facts({name: status[name] for name in shown}))
+    emit(status, facts({name: status[name] for name in shown}))

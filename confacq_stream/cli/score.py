@@ -6,22 +6,20 @@ import click
 
 from confacq_stream._errors import InputError
 from confacq_stream._settings import ModelSettings
-from confacq_stream.cli._command import command
+from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
     Flags,
     fill_from_state,
-    json_option,
     out_option,
     settings_options,
     state_option,
     train_option,
     unset_option,
 )
-from confacq_stream.cli._output import emit, facts, progress
+from confacq_stream.cli._output import emit, facts, progress, with_notes
 from confacq_stream.cli.export import spreadsheet_option
-from confacq_stream.cli.select import with_notes
 from confacq_stream.estimates.wording import in_full
 from confacq_stream.formats.tables.options import TableOptions
 
@@ -50,7 +48,6 @@ from confacq_stream.formats.tables.options import TableOptions
 )
 @out_option("Where to write the scores, in the format of its extension.")
 @spreadsheet_option
-@json_option()
 @settings_options(ModelSettings, "settings", "Classifying")
 @settings_options(TableOptions, "reading", "Reading files")
 def score(
@@ -62,7 +59,6 @@ def score(
     accept: float | None,
     out: Path,
     spreadsheet: bool | None,
-    as_json: bool,
     settings: Flags[ModelSettings],
     reading: Flags[TableOptions],
 ) -> None:
@@ -71,24 +67,20 @@ def score(
     The classifier is fitted on --train, or is that of --state. Its confidence is half of how much
     nearer a row is to a training row of the predicted class than to one of any other.
     """
-    from confacq_stream.formats.tables.output import check_output, write_table
+    from confacq_stream.formats.tables.output import write_table
     from confacq_stream.jobs.export import check_target
     from confacq_stream.jobs.score import Basis, score_file
     from confacq_stream.store.given import read_given
 
     if accept != accept:
         raise InputError("`accept` must be a number between 0 and 1")
-    # A config file may name both. Then --train wins, as it did before there was --state.
-    source = click.get_current_context().get_parameter_source
-    if state and source("state") is click.core.ParameterSource.COMMANDLINE:
-        if source("train") is click.core.ParameterSource.COMMANDLINE:
-            raise InputError("give `train` or `state`, not both")
-        train = None
-    if state and not train:
+    if is_typed("train") and is_typed("state"):
+        raise InputError("give `train` or `state`, not both")
+    if state and not is_typed("train"):
+        train = None  # a config file may name both, and the state has learnt its training rows
         fill_from_state(state, None, unset, reading)
     chosen, options = settings.build(), reading.build()
-    inputs = [rows, *(train or ()), labelled]
-    check_target(out, state, inputs=inputs) if state else check_output(out, inputs=inputs)
+    check_target(out, state, inputs=[rows, *(train or ()), labelled])
     with progress("Scoring"):
         if train:
             given = read_given(train, None, options, chosen.scale, first_rows=rows)
@@ -110,7 +102,7 @@ def score(
         "nearer to another class": result["negative"],
         "written to": out,
     }
-    emit(result, as_json, with_notes(facts(lines), result))
+    emit(result, with_notes(facts(lines), result))
 
 
 def _accepted(found: Mapping[str, Any]) -> str:

@@ -9,12 +9,12 @@ from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
     Flags,
-    json_option,
     out_option,
     settings_options,
 )
 from confacq_stream.cli._output import emit, facts, note, progress
 from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.kafka.daemon.process import stop_signals
 from confacq_stream.kafka.daemon.settings import DaemonSettings
 from confacq_stream.kafka.registry.settings import RegistrySettings
 from confacq_stream.kafka.settings import KafkaSettings
@@ -41,7 +41,6 @@ from confacq_stream.kafka.settings import KafkaSettings
     metavar="TEXT",
     help="The consumer group that workers share. By default PREFIX.workers.",
 )
-@json_option()
 @settings_options(
     KafkaSettings,
     "kafka",
@@ -59,7 +58,6 @@ def screen(
     out: Path | None,
     sold: tuple[Path, ...],
     worker_group: str | None,
-    as_json: bool,
     kafka: Flags[KafkaSettings],
     running: Flags[DaemonSettings],
     registry: Flags[RegistrySettings],
@@ -74,14 +72,17 @@ def screen(
     if pool is None:
         if regressor or count or sold or "brokers" not in kafka.values:
             raise InputError("give POOL, `regressor`, `count` and `out`; or `brokers` and `prefix`")
-        _work(
-            kafka.build(),
-            worker_group,
-            running.build(),
-            registry.build(),
-            reading.build().embedder,
-            as_json,
-        )
+        connection = kafka.build()
+        with service_log(running.build().log_format), stop_signals() as stop:
+            import asyncio
+
+            from confacq_stream.kafka.registry.client import Registry
+            from confacq_stream.kafka.worker import Tools, run_worker
+
+            group = worker_group or f"{connection.prefix}.workers"
+            tools = Tools(Registry.at(registry.build()), reading.build().embedder)
+            counts = asyncio.run(run_worker(connection, group, stop, tools))
+        emit({**counts, "spent": 0, "budget": None}, facts(counts))
         return
     if regressor is None or count is None or out is None:
         raise InputError("screening POOL needs `regressor`, `count` and `out`")
@@ -92,26 +93,4 @@ def screen(
     if result["spent"] < count:
         note(f"The pool had only {result['spent']:,} of the {count:,} rows asked for.")
     shown = {"seen": result["seen"], "rejected": result["rejected"], "picked": result["spent"]}
-    emit(result, as_json, facts(shown | {"rows in": out}))
-
-
-def _work(
-    kafka: KafkaSettings,
-    group: str | None,
-    running: DaemonSettings,
-    registry: RegistrySettings,
-    embedder: str | None,
-    as_json: bool,
-) -> None:
-    import asyncio
-
-    from confacq_stream.kafka.daemon.process import stop_signals
-
-    with service_log(running.log_format), stop_signals() as stop:
-        from confacq_stream.kafka.registry.client import Registry
-        from confacq_stream.kafka.worker import Tools, run_worker
-
-        group = group or f"{kafka.prefix}.workers"
-        tools = Tools(Registry.at(registry), embedder)
-        counts = asyncio.run(run_worker(kafka, group, stop, tools))
-    emit({**counts, "spent": 0, "budget": None}, as_json, facts(counts))
+    emit(result, facts(shown | {"rows in": out}))

@@ -4,25 +4,23 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from confacq_stream._errors import InputError
 from confacq_stream._settings import AS_IN_THE_PAPER
-from confacq_stream.cli._command import command
+from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE_OR_STDIN,
     Flags,
     eval_option,
     fill_from_state,
-    json_option,
     out_option,
     require_budget,
     settings_options,
     train_option,
     unset_option,
 )
-from confacq_stream.cli._output import cell, emit, facts, progress
+from confacq_stream.cli._output import cell, emit, facts, progress, with_notes
 from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.replay import carry_over_option, test_option
 from confacq_stream.cli.status import shift_text
@@ -66,7 +64,6 @@ from confacq_stream.pool.settings import SelectSettings
     help="A Dask scheduler, whose workers read POOL from the same path and score it.",
 )
 @spreadsheet_option
-@json_option()
 @settings_options(SelectSettings, "settings", "Selecting", optional=["budget"])
 @settings_options(TableOptions, "reading", "Reading files")
 def select(
@@ -82,7 +79,6 @@ def select(
     candidates: bool,
     dask: str | None,
     spreadsheet: bool | None,
-    as_json: bool,
     settings: Flags[SelectSettings],
     reading: Flags[TableOptions],
 ) -> None:
@@ -91,8 +87,7 @@ def select(
     POOL is a file, or - for stdin. It needs no labels. If it has a label column, --refit-every
     refits the classifier on the labels of the rows bought so far.
     """
-    source = click.get_current_context().get_parameter_source
-    typed = [name for name in ("resume", "test") if source(name) is ParameterSource.COMMANDLINE]
+    typed = list(filter(is_typed, ("resume", "test")))
     if typed and (state is None or candidates):
         raise InputError(f"`{typed[0]}` needs `state`, and is not for `candidates`")
     if dask and candidates:
@@ -104,21 +99,29 @@ def select(
     from confacq_stream.jobs.select_rounds import Keeping, select_round
     from confacq_stream.jobs.selection_record import made_by, settings_without_ledger
 
-    if "resume" not in typed and (state is None or made_by(state) not in (None, "select")):
-        resume = False  # a config file's `resume` is meant for the replay that shares it
+    # One config file may serve all commands, so its `state` and `resume` may be a replay's.
+    is_anothers = state is not None and made_by(state) not in (None, "select")
+    resume = resume and (is_typed("resume") or not is_anothers)
     if state and resume:
         fill_from_state(state, "select", unset, settings, reading)
-    elif state and made_by(state) not in (None, "select") and not candidates:
-        if source("state") is ParameterSource.COMMANDLINE:
-            raise InputError(f"the state in {state} was made by confacq {made_by(state)}")
-        state = None  # a config file may name one state for all commands
+    elif is_anothers and not (candidates or is_typed("state")):
+        state = None
     require_budget(settings)
     earlier = settings_without_ledger(state) if state and resume else {}
     chosen = settings.build(**AS_IN_THE_PAPER if candidates else earlier)
     check_target(out, state, inputs=(pool, *(train or ()), evaluation, test))
     with connect(dask) if dask else nullcontext() as cluster, progress("Reading") as advance:
-        files = pool, train or (), evaluation, out, spreadsheet
-        job = SelectJob(*files, chosen, reading.build(), cluster, advance)
+        job = SelectJob(
+            pool,
+            train or (),
+            evaluation,
+            out,
+            spreadsheet,
+            chosen,
+            reading.build(),
+            cluster,
+            advance,
+        )
         if candidates:
             result = write_candidates(job)
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}
@@ -128,11 +131,7 @@ def select(
             lines = _lines(result, chosen)
     lines |= {"seconds": result["seconds"], "written to": out}
     shown = facts({name: value for name, value in lines.items() if value is not None})
-    emit(result, as_json, with_notes(shown, result))
-
-
-def with_notes(text: str, result: Mapping[str, Any]) -> str:
-    return "\n".join([text, "", *map(cell, result["notes"])]).rstrip()
+    emit(result, with_notes(shown, result))
 
 
 def _lines(result: Mapping[str, Any], settings: SelectSettings) -> dict[str, object]:

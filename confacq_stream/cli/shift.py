@@ -5,9 +5,8 @@ import click
 from confacq_stream._settings import SpaceSettings
 from confacq_stream.bias.settings import ShiftSettings
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import Flags, json_option, settings_options
-from confacq_stream.cli._output import emit, facts, progress
-from confacq_stream.cli.select import with_notes
+from confacq_stream.cli._options import Flags, settings_options
+from confacq_stream.cli._output import emit, facts, progress, with_notes
 from confacq_stream.formats.tables.options import TableOptions
 
 FILE_OR_STATE = click.Path(exists=True, path_type=Path)
@@ -21,14 +20,12 @@ FILE_OR_STATE = click.Path(exists=True, path_type=Path)
 )
 @click.argument("first", type=FILE_OR_STATE)
 @click.argument("second", type=FILE_OR_STATE)
-@json_option()
 @settings_options(ShiftSettings, "settings", "Testing")
 @settings_options(SpaceSettings, "scaling", "Testing")
 @settings_options(TableOptions, "reading", "Reading files")
 def shift(
     first: Path,
     second: Path,
-    as_json: bool,
     settings: Flags[ShiftSettings],
     scaling: Flags[SpaceSettings],
     reading: Flags[TableOptions],
@@ -41,9 +38,10 @@ def shift(
     """
     from confacq_stream.jobs.shift import compare_tables
 
-    options = reading.build(), scaling.build(), settings.build()
     with progress("Comparing", total=1) as advance:
-        result = compare_tables(first, second, *options, advance)
+        result = compare_tables(
+            first, second, reading.build(), scaling.build(), settings.build(), advance
+        )
     lines = {
         "rows": " and ".join(f"{count:,}" for count in result["rows"]),
         "features": result["features"],
@@ -52,4 +50,4 @@ def shift(
         "p-value": f"{result['p_value']:.4g} ({result['permutations']:,} permutations)",
         "at the 5% level": "they differ" if result["p_value"] <= 0.05 else "no difference is shown",
     }
-    emit(result, as_json, with_notes(facts(lines), result))
+    emit(result, with_notes(facts(lines), result))

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import json_option, state_option
+from confacq_stream.cli._options import state_option
 from confacq_stream.cli._output import cell, emit, facts, table
 from confacq_stream.estimates import wording
 
@@ -19,8 +19,7 @@ _STATES = {
 
 @command(example="confacq status --state state")
 @state_option()
-@json_option()
-def status(state: Path, as_json: bool) -> None:
+def status(state: Path) -> None:
     """Show where a run stands, and how good its classifier is.
 
     The run may still be going.
@@ -45,7 +44,7 @@ def status(state: Path, as_json: bool) -> None:
         header, *rows = wording.annotators(agreement)
         parts.append(table(header, rows))
     parts += [_changes(result["changes"], moment), _events(result["events"])]
-    emit(result, as_json, "\n\n".join(filter(None, parts)))
+    emit(result, "\n\n".join(filter(None, parts)))
 
 
 def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:

@@ -172,14 +172,11 @@ class PoolFile:
     def write(
         self, selection: Selection, classes: Sequence[str], known: dict[str, set[str]] | None = None
     ) -> None:
-        """`known` has a state's labels. With no state and no kept column, it is a plain list."""
+        """`known` has a state's labels by id. A file that holds only those may be replaced."""
         job, columns = self.job, self.purchases(selection)
         payloads = [self.batch.payload(position) for position in self.offered[selection.rows]]
-        if known is None and not (job.reading.keep or job.reading.embed):
-            del columns["label"]
-            payloads = []
         known = dict(known or {})
-        if "label" in columns and self.batch.has_labels and job.out.exists():
+        if self.batch.has_labels and job.out.exists():
             for position, id in enumerate(self.batch.ids):  # the pool's own labels are safe too
                 known[id] = {*known.get(id, ()), self.batch.label(position) or ""}
         write_sheet(job.out, columns, payloads, known, classes, job.spreadsheet)

@@ -20,7 +20,7 @@ from confacq_stream import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.cli import COMMANDS
 from confacq_stream.cli._command import command
-from confacq_stream.cli._options import json_option, settings_options
+from confacq_stream.cli._options import settings_options
 from confacq_stream.cli._output import emit, facts, progress, say
 from confacq_stream.formats.tables.options import TableOptions
 from tests.cli.invoke import confacq
@@ -36,7 +36,7 @@ def as_replay(monkeypatch):
 
     def install(function):
         function.__name__ = "replay"
-        made = command("confacq replay")(json_option()(function))
+        made = command("confacq replay")(function)
         monkeypatch.setattr(confacq_stream.cli.replay, "replay", made)
 
     return install
@@ -47,9 +47,9 @@ def given(as_replay):
     @as_replay
     @settings_options(Settings, "settings", "Buying")
     @settings_options(TableOptions, "reading", "Reading")
-    def _(settings, reading, as_json):
+    def _(settings, reading):
         settings.build(horizon=100)
-        emit(settings.values | reading.values, as_json, "")
+        emit(settings.values | reading.values, "")
 
     return lambda *arguments, **how: confacq("replay", "--json", *arguments, **how)
 
@@ -71,6 +71,14 @@ def test_a_version_1_config_is_read(given):
         "grow_eval": True,
         "ignore": ["taken at", "operator"],
     }
+
+
+def test_a_retired_choice_opens_in_a_config_or_a_variable_but_is_no_flag(given, tmp_path):
+    (tmp_path / "c.toml").write_text('budget = 5\npolicy = "cip"')
+    assert given("--config", tmp_path / "c.toml").json == {"budget": 5}
+    assert given("--budget", 5, env={"CONFACQ_POLICY": "cip"}).json == {"budget": 5}
+    error = given("--budget", 5, "--policy", "cip", code=2).err
+    assert "--policy: 'cip': it must be 'margin' or 'random'" in error
 
 
 def test_a_config_saved_by_notepad_is_read(given, tmp_path):
@@ -142,7 +150,7 @@ def test_a_mistyped_command_gets_a_suggestion():
 )
 def test_failures_become_exit_codes(as_replay, error, code, shown):
     @as_replay
-    def _(as_json):
+    def _():
         raise error
 
     outcome = confacq("replay", code=code)
@@ -150,14 +158,14 @@ def test_failures_become_exit_codes(as_replay, error, code, shown):
 
 
 def test_a_bug_keeps_its_traceback(as_replay):
-    as_replay(lambda as_json: 1 / 0)
+    as_replay(lambda: 1 / 0)
     assert "ZeroDivisionError" in confacq("replay", code=1).err
 
 
 @pytest.mark.filterwarnings("always")
 def test_only_the_result_is_on_stdout_and_it_is_strict_json(as_replay):
     @as_replay
-    def _(as_json):
+    def _():
         with progress("Working", 2) as advance:
             advance(1)
             for _ in range(2):
@@ -166,7 +174,7 @@ def test_only_the_result_is_on_stdout_and_it_is_strict_json(as_replay):
             chatty = logging.getLogger("chatty")
             chatty.setLevel(logging.INFO)
             chatty.info("connected")
-        emit({"a": np.array([1, np.nan]), "b": {3: np.inf}, "c": np.int64(2)}, as_json, "")
+        emit({"a": np.array([1, np.nan]), "b": {3: np.inf}, "c": np.int64(2)}, "")
 
     outcome = confacq("replay", "--json")
     assert outcome.out == '{"a": [1.0, null], "b": {"3": null}, "c": 2}\n'
@@ -175,7 +183,7 @@ def test_only_the_result_is_on_stdout_and_it_is_strict_json(as_replay):
 
 def test_users_text_stays_text(as_replay):
     text = facts({"id": "[bold]a\x1b]0;b\x07\nspent 0\u202e\x9b é"})
-    as_replay(lambda as_json: emit({}, as_json, text))
+    as_replay(lambda: emit({}, text))
     assert confacq("replay").out == "id  [bold]a\\x1b]0;b\\x07\\nspent 0\\u202e\\x9b é\n"
 
 

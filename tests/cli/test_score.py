@@ -83,6 +83,13 @@ def test_mistakes(wine, flags, message):
     assert message in confacq("score", "pool.csv", "--out", "o.csv", *flags, code=2).err
 
 
+def test_a_config_that_names_both_scores_by_its_state_unless_train_is_typed(wine, tmp_path):
+    (tmp_path / "c.toml").write_text('train = "train.csv"\nstate = "s"')
+    error = confacq("score", "pool.csv", "--out", "o.csv", "--config", "c.toml", code=2).err
+    assert "no ledger in s" in error
+    assert confacq(*SCORE, "--config", "c.toml", "--json").json["seen"] == 100
+
+
 @pytest.mark.usefixtures("digits")
 class TestOnDigits:
     def test_the_training_rows_alone_give_chances_that_find_the_errors(self):

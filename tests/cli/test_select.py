@@ -32,9 +32,10 @@ def test_it_writes_what_the_python_api_picks(wine, method):
     result = select("--method", method, "--eval", "eval.csv", "--json").json
     expected = selector(wine, features(wine["eval"]), method=method).select(features(wine["pool"]))
     out = read("out.csv")
-    assert out.columns == ["id", "predicted", "gain", "row"]
+    assert out.columns == ["id", "predicted", "gain", "row", "label"]
     assert out["row"].to_list() == expected.rows.tolist()
     assert out["id"].to_list() == wine["pool"]["id"][expected.rows].to_list()
+    assert out["label"].to_list() == wine["pool"]["label"][expected.rows].to_list()
     assert out["predicted"].to_list() == expected.predicted
     assert out["gain"].to_list() == pytest.approx(expected.gains)
     assert [result[name] for name in ("seen", "budget", "rejected")] == [100, 6, 0]
@@ -57,7 +58,8 @@ def test_the_label_column_is_optional_and_only_rounds_use_it(wine):
     select()
     labelled = read("out.csv")
     select(pool="-", stdin=wine["pool"].drop("label").write_csv())
-    assert read("out.csv").equals(labelled)
+    assert read("out.csv").drop("label").equals(labelled.drop("label"))
+    assert read("out.csv")["label"].is_null().all()
 
     assert "taking mean confidence" not in select("--refit-every", 2).out
     pool = wine["pool"]
@@ -96,7 +98,7 @@ def test_the_candidates_are_a_pool_without_labels_that_gives_the_same_picks(wine
     assert "label" not in shown.columns
     assert (result["candidates"], result["spent"]) == (len(rows), 0)
     select("--eval", "eval.csv", "--method", "sa", pool="shown.csv")
-    assert read("out.csv").drop("row").equals(direct.drop("row"))
+    assert read("out.csv").drop("row", "label").equals(direct.drop("row", "label"))
 
 
 @pytest.mark.parametrize(
