@@ -480,6 +480,12 @@ def test_a_stray_cell_in_a_workbooks_last_corner_costs_nothing(tmp_path):
     assert "not read, as in row 1048576" in read.notes[-1]
 
 
+def test_a_workbook_of_scattered_cells_is_refused_before_it_fills_the_memory(tmp_path):
+    book = edited(SHEET, lambda sheet: [sheet.write(at, at, 1) for at in range(10, 9000)])
+    with pytest.raises(InputError, match="scattered too widely"):
+        training(tmp_path, book, "t.xlsx")
+
+
 @pytest.mark.parametrize(
     ("start", "junk"),
     [

@@ -1,16 +1,16 @@
 """Excel workbooks. A formula counts as the value that was saved with it."""
 
 import re
-import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from datetime import datetime, time
+from collections.abc import Sequence
+from io import BytesIO
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from xlsxwriter.utility import xl_col_to_name
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed, shown
@@ -23,9 +23,11 @@ from confacq_stream.formats.tables.sources.untidy.numbers import beyond_doubt
 Rows = dict[int, Sequence[Any]]  # those with content, by their number; an empty cell is ""
 
 MAX_UNPACKED = 1_000_000_000  # bytes
-_SMALL_GRID = 2_000_000  # cells
-_ERROR_CELL = re.compile(rb"""\st=["']e["']""")
-_COLUMN, _ROW = re.compile(rb' r="([A-Z]{1,3})[0-9]'), re.compile(rb' r="[A-Z]*([0-9]{1,7})')
+_SMALL_GRID, _LARGEST_GRID = 2_000_000, 50_000_000  # cells; calamine takes 32 bytes for each
+_SHEET_FILE = re.compile(r"xl/worksheets/[^/]+\.xml")
+_ERROR_TYPE = re.compile(rb"""\st=["']e["']""")
+_ADDRESS = re.compile(rb' r="([A-Z]{0,3})([0-9]{1,7})"')  # a row's has no letters
+_COLUMN = re.compile(rb' r="([A-Z]{1,3})[0-9]')
 
 
 def open_workbook(path: Path, request: Wanted) -> Table:
@@ -63,23 +65,21 @@ def _header(rows: Rows, request: Wanted) -> Header:
 
 def _sheets(path: Path, wanted: str | None) -> tuple[dict[str, Rows], set[str]]:
     """The sheets that may hold the table, and the names of those that are hidden."""
-    by_rows = is_zipfile(path) and _needs_reading_by_rows(path)
+    file, lines = _prepared(path)
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with file, CalamineWorkbook.from_filelike(file) as book:
             names = book.sheet_names
-            shown_ = SheetVisibleEnum.Visible
-            hidden = {sheet.name for sheet in book.sheets_metadata if sheet.visible != shown_}
+            visible = SheetVisibleEnum.Visible
+            hidden = {sheet.name for sheet in book.sheets_metadata if sheet.visible != visible}
             if wanted is not None and len(names) > 1:
                 (place,) = locate([wanted], names)
                 if place is None:
                     raise InputError(f"there is no sheet {shown(wanted)}; it has {listed(names)}")
                 names = [names[place]]
-            if by_rows:
-                sheets = _by_rows(path, names)
-            else:
-                sheets = {
-                    name: _rows(book.get_sheet_by_name(name).to_python(False)) for name in names
-                }
+            sheets = {}
+            for name in names:
+                rows = zip(lines, book.get_sheet_by_name(name).to_python(False), strict=False)
+                sheets[name] = {line: row for line, row in rows if _filled(row)}
     except CalamineError as error:
         raise InputError(f"it is not a workbook that can be opened: {error}") from None
     sheets = {name: rows for name, rows in sheets.items() if rows and min(rows) <= HEAD_LINES}
@@ -88,54 +88,60 @@ def _sheets(path: Path, wanted: str | None) -> tuple[dict[str, Rows], set[str]]:
     return sheets, hidden
 
 
-def _needs_reading_by_rows(path: Path) -> bool:
-    """Calamine is ten times as fast as openpyxl, but it makes a gap of an error such as #DIV/0!,
-    and it fills the whole rectangle out to the farthest cell."""
+def _prepared(path: Path) -> tuple[IO[bytes], Sequence[int]]:
+    """The workbook for calamine to read, and the number that the user sees for each of its rows.
+
+    Calamine reads an error such as #DIV/0! as an empty cell, and fills the whole rectangle out to
+    the farthest cell. Where either matters, it gets a copy in which errors are text and the unused
+    rows and columns are closed up.
+    """
+    lines: Sequence[int] = range(1, 2**31)
+    if not is_zipfile(path):
+        return path.open("rb"), lines
     with ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
             raise InputError(f"it unpacks to over {MAX_UNPACKED // 10**9} GB; save it as CSV")
-        for name in archive.namelist():
-            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
-                xml = archive.read(name)
-                letters = max(set(_COLUMN.findall(xml)), key=lambda s: (len(s), s), default=b"")
-                width = sum((letter - 64) * 26**at for at, letter in enumerate(letters[::-1]))
-                last = _ROW.match(xml, max(xml.rfind(b' r="', 0, xml.rfind(b"sheetData>")), 0))
-                grid = width * int(last[1]) if last else 0
-                if _ERROR_CELL.search(xml) or grid > max(_SMALL_GRID, len(xml)):
-                    return True
-    return False
+        sheets = {it: archive.read(it) for it in archive.namelist() if _SHEET_FILE.fullmatch(it)}
+        if any(_is_mostly_empty(xml, _SMALL_GRID) for xml in sheets.values()):
+            sheets, lines = _closed_up(sheets)
+            if any(_is_mostly_empty(xml, _LARGEST_GRID) for xml in sheets.values()):
+                raise InputError("its cells are scattered too widely to read; save it as CSV")
+        elif not any(map(_ERROR_TYPE.search, sheets.values())):
+            return path.open("rb"), lines
+        with ZipFile(content := BytesIO(), "w") as copy:
+            for name in dict.fromkeys(archive.namelist()):
+                xml = sheets.get(name)
+                copy.writestr(
+                    name, _ERROR_TYPE.sub(b' t="str"', xml) if xml else archive.read(name)
+                )
+    content.seek(0)
+    return content, lines
 
 
-def _by_rows(path: Path, names: list[str]) -> dict[str, Rows]:
-    from openpyxl import load_workbook
-
-    sheets = {}
-    try:
-        # It warns of every feature that it would lose if it were to save the file.
-        with (
-            path.open("rb") as file,
-            warnings.catch_warnings(action="ignore"),
-            closing(load_workbook(file, read_only=True, data_only=True)) as book,
-        ):
-            for sheet in (sheet for sheet in book.worksheets if sheet.title in names):
-                sheet.reset_dimensions()
-                rows = sheet.iter_rows(values_only=True)
-                sheets[sheet.title] = _rows(list(map(_as_calamine, row)) for row in rows)
-    except MemoryError:
-        raise
-    except Exception as error:  # it has no error of its own for a bad file
-        raise InputError(f"it is not a workbook that can be opened: {error}") from None
-    return sheets
+def _is_mostly_empty(xml: bytes, cells: int) -> bool:
+    """Whether the rectangle around a sheet has over so many cells, and more than it has bytes."""
+    letters = max(set(_COLUMN.findall(xml)), key=_column_order, default=b"")
+    width = sum((letter - 64) * 26**at for at, letter in enumerate(letters[::-1]))
+    last = _ADDRESS.match(xml, max(xml.rfind(b' r="', 0, xml.rfind(b"sheetData>")), 0))
+    return last is not None and width * int(last[2]) > max(cells, len(xml))
 
 
-def _as_calamine(cell: Any) -> Any:
-    if isinstance(cell, datetime) and cell.time() == time():
-        return cell.date()
-    return "" if cell is None else cell
+def _closed_up(sheets: dict[str, bytes]) -> tuple[dict[str, bytes], list[int]]:
+    """Without the rows and columns that no sheet uses, and with the numbers of the rows left."""
+    used = [address for xml in sheets.values() for address in _ADDRESS.findall(xml)]
+    lines = sorted({int(line) for _, line in used})
+    letters = sorted({column for column, _ in used if column}, key=_column_order)
+    rows = dict(zip(lines, count(1)))
+    columns = {column: xl_col_to_name(at).encode() for at, column in enumerate(letters)}
+
+    def moved(cell: re.Match[bytes]) -> bytes:
+        return b' r="%s%d"' % (columns.get(cell[1], b""), rows[int(cell[2])])
+
+    return {name: _ADDRESS.sub(moved, xml) for name, xml in sheets.items()}, lines
 
 
-def _rows(grid: Iterable[Sequence[Any]]) -> Rows:
-    return {line: row for line, row in enumerate(grid, start=1) if row and _filled(row)}
+def _column_order(letters: bytes) -> tuple[int, bytes]:
+    return len(letters), letters
 
 
 def _filled(row: Sequence[Any]) -> bool:
