@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -16,14 +15,13 @@ from pydantic import (
     FiniteFloat,
     StrictBool,
     ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
 )
 from pydantic_core import from_json, to_json
 
 from confacq_stream._errors import InputError, PeerError
 from confacq_stream._settings import first_fault
+from confacq_stream.features.columns import number
 from confacq_stream.features.labels import as_text
 from confacq_stream.formats.shapes import Features as Features
 from confacq_stream.records.purchase import Bought
@@ -73,19 +71,16 @@ def _class_name(value: object) -> object:
     return as_text(value) if type(value) is bool else _text(value)
 
 
-def _annotator(value: object) -> str:
-    """Labellers sent fields of this name before it meant anything, so none is refused."""
-    return "" if value is None else as_text(value)[:MAX_ID_LENGTH]
+def _annotator(value: object) -> object:
+    return "" if value is None else _text(value)
 
 
-def _time(value: object, read: ValidatorFunctionWrapHandler) -> float | None:
-    """Seconds, or a date and time in ISO form. For the same reason, anything else is no time."""
-    with suppress(ValueError):
-        return None if value is None else float(read(value))
-    with suppress(ValueError, TypeError, OverflowError):
-        moment = datetime.fromisoformat(value)  # type: ignore[arg-type]
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return None
+def _seconds(value: object) -> object:
+    """A date and time in ISO form, as seconds. With no zone it is UTC."""
+    if not isinstance(value, str | datetime) or number(value) is not None:
+        return value
+    moment = datetime.fromisoformat(str(value))
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 _SHORT = Field(min_length=1, max_length=MAX_ID_LENGTH)
@@ -128,9 +123,11 @@ class Label(BaseModel):
     label: ClassName | None = Field(None, description="Compared as text.")
     skip: StrictBool = Field(False, description="True if the sample cannot be labelled.")
     annotator: Annotator = Field(
-        "", description="Who answered. Among several, the majority decides."
+        "",
+        max_length=MAX_ID_LENGTH,
+        description="Who answered. Among several, the majority decides.",
     )
-    answered_at: Annotated[FiniteFloat | None, WrapValidator(_time)] = Field(
+    answered_at: Annotated[FiniteFloat | None, BeforeValidator(_seconds)] = Field(
         None,
         description="Seconds since 1970 UTC. An annotator's older answer never replaces a newer.",
     )

@@ -1,4 +1,4 @@
-"""F as it leaves the buyer: versioned JSON that holds the feature space and the trees."""
+"""The exported regressor: versioned JSON that holds the feature space and the trees."""
 
 from pathlib import Path
 from typing import Any, NamedTuple

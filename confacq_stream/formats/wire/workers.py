@@ -27,18 +27,18 @@ from confacq_stream.formats.wire.samples import HEADERS_READ, Layout
 from confacq_stream.stream.screen import Screen
 
 MAX_BATCH_RECORDS = 20_000
-_CONFIG_KEYS = {1: "orders", 2: "config-2"}  # by version
+_CONFIG, _CONFIG_OF_VERSION_1 = "config-2", "orders"  # its key in the regressor's document
 
 Offset = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class WorkerConfig(Layout):
-    """What the decider tells its workers, beside F. The latest message says everything."""
+    """What the decider tells its workers, beside the regressor. Each replaces all before it."""
 
     topic: str
     framed: bool = Field(False, description="Samples are read through a schema registry.")
     covered: dict[int, Offset] = Field(description="By partition, the next offset it needs.")
-    lead: int = Field(ge=1, description="How far past that a worker may go on this F.")
+    lead: int = Field(ge=1, description="How far past that a worker may go with this regressor.")
     epoch: str = Field(description="When this changes, workers go back to `covered`.")
 
     @property
@@ -46,15 +46,13 @@ class WorkerConfig(Layout):
         return Layout(**self.model_dump(include=set(Layout.model_fields)))
 
     def message(self, topic: str, space: FeatureSpace, screen: Screen) -> Message:
-        # A worker of version 1 would refuse every sample of another layout. Instead, it waits.
-        key = _CONFIG_KEYS[1 if self.is_plain and not self.framed else 2]
-        document = regressor_file.to_document(space, screen) | {key: self}
+        document = regressor_file.to_document(space, screen) | {_CONFIG: self}
         return Message(topic, b"regressor", to_json(document))
 
 
 def read_config(value: bytes | None) -> tuple[Exported, WorkerConfig]:
     document = regressor_file.parse_document(value or b"")
-    config: Any = next((document[key] for key in _CONFIG_KEYS.values() if key in document), {})
+    config = document.get(_CONFIG, document.get(_CONFIG_OF_VERSION_1, {}))
     return regressor_file.from_document(document), validated(WorkerConfig, config)
 
 
@@ -65,11 +63,13 @@ class ForwardedRow(BaseModel):
 
     offset: Offset
     timestamp: int = Field(ge=-(2**63), lt=2**63)
-    candidate: bool = Field(description="F put it above the cut-off, so its chance was 1.")
+    candidate: bool = Field(description="It scored above the cut-off, so its chance was 1.")
     uniform: bool = Field(description="It was drawn at random, with the chance `uniform_share`.")
-    key: bytes | None = Field(description="If it holds the id. With no `headers`, it is binary.")
+    key: bytes | None = Field(
+        description="Sent if it holds the id. A key with no `headers` marks a float32 sample."
+    )
     value: bytes
-    headers: dict[str, bytes] | None = Field(None, description="Those that are read. Version 2.")
+    headers: dict[str, bytes] | None = Field(None, description="Only those that decoding reads.")
 
     @classmethod
     def of(cls, record: KafkaRecord, keyed: bool, candidate: bool, uniform: bool) -> Self:
@@ -92,12 +92,12 @@ class CandidateBatch(BaseModel):
     Everything is named by offset, so any part of a batch can be counted without the rest.
     """
 
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2] = 2
     topic: str
     partition: int = Field(ge=0, lt=2**31)
     start: Offset
     stop: Offset
-    regressor: int = Field(description="The version of F that screened it.")
+    regressor: int = Field(description="The version of the regressor that screened it.")
     uniform_share: float = Field(gt=0, le=1)
     samples: list[tuple[Offset, Offset]] = Field([], description="Runs of offsets: [first, stop).")
     forwarded: list[ForwardedRow] = []
@@ -122,8 +122,8 @@ class CandidateBatch(BaseModel):
 
     @classmethod
     def of(cls, topic: str, partition: int, start: int, stop: int, by: Screen, **rest: Any) -> Self:
-        span: dict[str, Any] = {"topic": topic, "partition": partition, "start": start}
-        return cls(**span, stop=stop, regressor=by.version, uniform_share=by.uniform_share, **rest)
+        rest |= {"regressor": by.version, "uniform_share": by.uniform_share}
+        return cls(topic=topic, partition=partition, start=start, stop=stop, **rest)
 
     def samples_before(self, offsets: Indices) -> Indices:
         """Worked out from the runs, so that a sample that is not forwarded costs nothing."""
@@ -135,8 +135,9 @@ class CandidateBatch(BaseModel):
     def record(self, row: ForwardedRow) -> KafkaRecord:
         binary = row.headers is None and row.key is not None
         headers = (FLOAT32,) if binary else tuple((row.headers or {}).items())
-        place = (self.topic, self.partition, row.offset)
-        return KafkaRecord(*place, row.timestamp, row.key, row.value, headers)
+        return KafkaRecord(
+            self.topic, self.partition, row.offset, row.timestamp, row.key, row.value, headers
+        )
 
     def message(self, topic: str) -> Message:
         return Message(topic, str(self.partition).encode(), self.model_dump_json().encode())
@@ -167,12 +168,18 @@ def screen_records(
     reasons = zip(picked.positions, picked.candidate.tolist(), picked.uniform.tolist(), strict=True)
     runs = np.split(offsets, np.flatnonzero(np.diff(offsets) > 1) + 1) if len(offsets) else []
     keyed = decoder.layout.id_from_key
-    rows = [ForwardedRow.of(decoded.records[at], keyed, *reason) for at, *reason in reasons]
+    rows = [
+        ForwardedRow.of(decoded.records[at], keyed, candidate, uniform)
+        for at, candidate, uniform in reasons
+    ]
     batch = CandidateBatch.of(
-        *(records[0].topic, records[0].partition, start, records[-1].offset + 1, screen),
+        records[0].topic,
+        records[0].partition,
+        start,
+        stop=records[-1].offset + 1,
+        by=screen,
         samples=[(int(run[0]), int(run[-1]) + 1) for run in runs],
         forwarded=rows,
-        version=1 if all(row.headers is None for row in rows) else 2,
         refused=[record.offset for record, _ in decoded.refused],
         cause=decoded.refused[-1][1][:300] if decoded.refused else None,
     )

@@ -39,12 +39,19 @@ def test_ids_and_labels_are_read_as_text(value, expected):
         ({}, "", None),
         ({"annotator": "ann", "answered_at": 5}, "ann", 5),
         ({"annotator": 7, "answered_at": "1970-01-01T01:01:00+01:00"}, "7", 60),
-        ({"annotator": None, "answered_at": "yesterday"}, "", None),
+        ({"annotator": None, "answered_at": None}, "", None),
+        ({"answered_at": "1700000000"}, "", 1.7e9),
     ],
 )
 def test_a_label_may_say_who_gave_it_and_when(more, annotator, answered_at):
     answer = read_label(json.dumps({"id": 1, "label": "a"} | more).encode())
     assert (answer.annotator, answer.answered_at) == (annotator, answered_at)
+
+
+@pytest.mark.parametrize(("name", "value"), [("answered_at", "yesterday"), ("annotator", {"a": 1})])
+def test_a_time_or_an_annotator_that_cannot_be_read_is_named(name, value):
+    with pytest.raises(InputError, match=f"bad {name}"):
+        read_label(json.dumps({"id": 1, "label": "a", name: value}).encode())
 
 
 @pytest.mark.parametrize(
