@@ -14,7 +14,7 @@ import numpy as np
 
 from confacq_stream._arrays import Mask, Values
 from confacq_stream._errors import InputError
-from confacq_stream._text import folded, listed, sentence, shown  # noqa: F401
+from confacq_stream._text import folded, listed, shown
 from confacq_stream.features import labels
 
 MAX_WIDTH = 10_000

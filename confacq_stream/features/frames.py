@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +15,9 @@ from confacq_stream.features.columns import RowError, check_width, is_missing, l
 MAX_DENSE_CELLS = 500_000_000
 PROBABILITIES = "probabilities"  # the field that holds a remote model's, as an object by class
 _NESTS = dict, list, tuple, np.ndarray
+_NUMBERS = frozenset({float, int, type(None)})
+_SINGLE_VALUES = _NUMBERS | {str, bool}
+_LONGEST_NAME = 256  # or a long name over many cells would swell a small record to gigabytes
 Read = TypeVar("Read")
 
 
@@ -166,18 +169,40 @@ def _series(frame: Any, place: int) -> Any:
     return frame.iloc[:, place] if hasattr(frame, "iloc") else frame.to_series(place)
 
 
-def flattened(row: Mapping[Any, Any], depth: int = 16) -> dict[Any, Any]:
-    """A row, and beside it what its lists and dicts hold, named as their columns are."""
-    flat = dict(row)
-    for name, cell in row.items():
-        if depth and isinstance(cell, _NESTS):
-            inner = cell.items() if isinstance(cell, dict) else enumerate(cell)
-            flat = flattened({f"{name}.{key}": part for key, part in inner}, depth - 1) | flat
+def dotted(
+    fields: dict[Any, Any], whole: Container[str] = (), any_list: bool = False
+) -> dict[Any, Any]:
+    """A nested record made flat: `geo.lat` for an object's field, `vector.0` for a list's number.
+
+    Names in `whole` are not taken apart, nor are lists of more than numbers unless `any_list`.
+    A name that is spelled with dots wins over a nested one.
+    """
+    if _SINGLE_VALUES.issuperset(map(type, fields.values())):
+        return fields
+    flat: dict[Any, Any] = {}
+
+    def add(name: Any, cell: Any) -> None:
+        divisible = (
+            isinstance(cell, _NESTS) and name not in whole and len(str(name)) < _LONGEST_NAME
+        )
+        if divisible and isinstance(cell, dict):
+            for key, inner in cell.items():
+                add(f"{name}.{key}", inner)
+        elif divisible and len(cell) and _NUMBERS.issuperset(map(type, cell)):
+            for place, number in enumerate(cell):
+                flat.setdefault(f"{name}.{place}", number)
+        elif divisible and any_list:
+            add(name, dict(enumerate(cell)))
+        else:
+            flat[name] = fields.get(name, cell)
+
+    for name, cell in fields.items():
+        add(name, cell)
     return flat
 
 
 def _parts(column: NamedCells) -> list[NamedCells]:
-    """Dicts and lists of numbers as columns such as geo.lat and vector.0, as a file's are."""
+    """What `dotted` does to a record, for a whole column at once."""
     name, cells = column.name, column.cells
     if cells.dtype != object or name == PROBABILITIES:
         return [column]

@@ -28,6 +28,10 @@ from confacq_stream.features.labels import as_text
 from confacq_stream.features.spellings import described, respellings
 
 MAX_CATEGORIES = 256
+# With no training rows, a pipe or a topic takes its columns from this many samples.
+FIRST_ROWS = 1000
+# Among those, what is seen in a smaller share of the rows is taken for a sender's mistake.
+STRAY_SHARE = 0.02
 _SPARE_CATEGORIES = 16  # two late categories then share a coordinate one time in 16
 
 # A number with a currency, a unit or grouped digits: not readable, but no category either.

@@ -14,7 +14,6 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import listed, shown
 from confacq_stream.features import frames
 from confacq_stream.features.columns import (
-    MAX_WIDTH,
     Column,
     RowError,
     check_width,
@@ -27,7 +26,6 @@ from confacq_stream.features.encoding import Encoding, for_kernel
 from confacq_stream.features.inference import Hints, fit_columns, read_cells
 from confacq_stream.features.probabilities import Probabilities, probability_columns
 
-__all__ = ["MAX_WIDTH", "FeatureSpace", "Row", "check_width"]
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 
 
@@ -67,7 +65,8 @@ class FeatureSpace:
         self.remote_classes = self._remote.classes
         self._features = self.columns[: len(self.plain) + len(self.embedded)]
         self._names = frozenset(self.columns)
-        self._has_paths = any("." in name for name in self.columns)
+        self.is_nested = any("." in name for name in self.columns)
+        self._whole = self._names | {frames.PROBABILITIES} if self.remote_classes else self._names
         vector_width = len(self.embedded) * embedder.width if embedder else 0
         self.vectors = slice(len(self.plain), len(self.plain) + vector_width)
         self.value_width = self.vectors.stop + len(self.remote_classes)
@@ -174,6 +173,10 @@ class FeatureSpace:
         if self.remote_classes and self._faults(read.numbers[None])[0]:
             raise InputError(self.fault(read.numbers))
         return read
+
+    def flattened(self, row: dict[Any, Any]) -> dict[Any, Any]:
+        """A nested sample under the columns' names. A word in a vector is left for its column."""
+        return frames.dotted(row, self._whole, any_list=True)
 
     def from_rows(self, rows: Sequence[Row]) -> Values:
         return self.assemble(*self._stacked(rows))
@@ -339,7 +342,12 @@ class FeatureSpace:
         self._check_length(len(row), len(self._features))
         return row + [None] * len(self.remote_classes)
 
-    def _loosely_named(self, row: Mapping[Any, Any]) -> list[Any]:
+    def _loosely_named(self, row: dict[Any, Any]) -> list[Any]:
+        """The cells of a row that is nested, lacks some columns, or spells them otherwise."""
+        if self.is_nested:
+            row = self.flattened(row)
+            with suppress(KeyError):
+                return [row[name] for name in self.columns]
         names, cells = list(row), list(row.values())
         if self._names.issuperset(names) and any(name in row for name in self._features):
             return list(map(row.get, self.columns))
@@ -347,9 +355,6 @@ class FeatureSpace:
             names == made_up_names(len(names))
         ):  # from a file with no header, so in order
             return cells + [None] * (len(self.columns) - len(cells))
-        if self._has_paths:
-            flat = frames.flattened(row)
-            names, cells = list(flat), list(flat.values())
         places = locate(self.columns, names)
         if all(place is None for place in places[: len(self._features)]):
             raise InputError(f"none of the features is there; expected {listed(self._features)}")

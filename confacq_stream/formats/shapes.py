@@ -9,9 +9,6 @@ from confacq_stream._text import listed, shown
 Features = list[Any] | dict[str, Any]
 
 FLAT = "."  # as `features_at`: the record itself, even if it has a field `features`
-_LONGEST_NAME = 256  # or a long name over many cells would swell a small record to gigabytes
-_IN_VECTORS = frozenset({float, int, type(None)})
-_NESTED = frozenset({list, dict})
 
 
 def at(record: Any, path: str) -> Any:
@@ -75,30 +72,3 @@ def payload_of(record: dict[str, Any], features_at: str | None = None) -> Any:
     inner = at(at(record, features_at), "payload")
     is_envelope = features_at.partition(".")[0] == "payload"
     return record.get("payload") if inner is None and not is_envelope else inner
-
-
-def dotted(fields: dict[str, Any], whole: Container[str] = ()) -> dict[str, Any]:
-    """With `geo.lat` for a nested object's field, and `vector.0` for a list's number.
-
-    Names in `whole` are not taken apart. A name that is spelled with dots wins over a nested one.
-    """
-    if _NESTED.isdisjoint(map(type, fields.values())):
-        return fields
-    flat: dict[str, Any] = {}
-
-    def add(name: str, cell: Any) -> None:
-        divisible = type(cell) in _NESTED and name not in whole and len(name) < _LONGEST_NAME
-        if divisible and isinstance(cell, dict):
-            for key, inner in cell.items():
-                add(f"{name}.{key}", inner)
-        elif divisible and cell and _IN_VECTORS.issuperset(map(type, cell)):
-            for place, number in enumerate(cell):
-                flat.setdefault(f"{name}.{place}", number)
-        elif name in fields:
-            flat[name] = fields[name]
-        else:
-            flat[name] = cell
-
-    for name, cell in fields.items():
-        add(name, cell)
-    return flat

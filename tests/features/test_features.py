@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 
 from confacq_stream import InputError
+from confacq_stream.features.columns import MAX_WIDTH
 from confacq_stream.features.inference import MAX_CATEGORIES
-from confacq_stream.features.space import MAX_WIDTH, FeatureSpace
+from confacq_stream.features.space import FeatureSpace
 
 ROWS = [
     {"size": 1.0, "colour": "red", "ripe": True},

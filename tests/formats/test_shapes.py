@@ -3,7 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from confacq_stream import InputError
-from confacq_stream.formats.shapes import at, dotted, features_of, id_of, payload_of
+from confacq_stream.features.frames import dotted
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.formats.shapes import at, features_of, id_of, payload_of
 
 RECORD = {"a": {"b": [5, {"c": 6}], "x.y": {"z": 7}}, "a.k": 8}
 
@@ -22,6 +24,13 @@ def test_nested_cells_get_dotted_names():
     flat = {"a": 1, "geo.lat": 2, "geo.lon": 3, "v.0": 4, "v.1": None}
     assert dotted(fields, whole={"note"}) == flat | {"tags": ["x"], "note": {"k": 5}}
     assert dotted({"g.x": 1, "g": {"x": 2}}) == dotted({"g": {"x": 2}, "g.x": 1}) == {"g.x": 1}
+
+
+def test_a_word_in_a_vector_reaches_its_column():
+    space = FeatureSpace.fit([{"v": [1.5, 2.5]}, {"v": [0.5, 4.5]}])
+    assert space.row_values({"v": (1, "3"), "note": ["x"]}).tolist() == [1, 3]
+    with pytest.raises(InputError, match=r"'v\.1': 'x' is not a number"):
+        space.row_values({"v": [1, "x"]})
 
 
 def test_a_long_name_over_many_cells_does_not_swell():

@@ -7,8 +7,7 @@ from difflib import get_close_matches
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, keyword, sentence, shown
-from confacq_stream.features.columns import locate, made_up_names, require
-from confacq_stream.features.space import check_width
+from confacq_stream.features.columns import check_width, locate, made_up_names, require
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sources.table import Table, Wanted
 

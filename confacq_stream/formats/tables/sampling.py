@@ -7,12 +7,11 @@ import polars as pl
 
 from confacq_stream._arrays import Indices, Mask
 from confacq_stream.features.columns import is_missing, number
-from confacq_stream.features.inference import MAX_CATEGORIES
+from confacq_stream.features.inference import MAX_CATEGORIES, STRAY_SHARE
 from confacq_stream.formats.tables.cells import as_numbers, as_texts
 
 _ROWS_HELD, _CELLS_HELD = 50_000, 4_000_000  # past either, rows are thinned to bound the memory
-_STRAY_SHARE = 0.02  # of a column's numbers; more words than that mean it is misunderstood
-_WILD = 1000  # times the range of nearly all the numbers
+_WILD = 1000  # a number this many times the usual range away would spoil the column's scale
 
 
 def telling_rows(columns: Sequence[pl.Series], good: Indices, rows_before: int) -> Indices:
@@ -48,6 +47,6 @@ def stray_rows(parts: Sequence[pl.Series], marks: Sequence[str]) -> Mask:
         unread = texts.filter(np.isnan(values)).unique()
         words = [cell for cell in unread if not is_missing(cell, gaps) and number(cell) is None]
         are_words = texts.is_in(words).fill_null(False).to_numpy()
-        if are_words.sum() <= _STRAY_SHARE * len(known):
+        if are_words.sum() <= STRAY_SHARE * len(known):
             strays |= are_words
     return strays

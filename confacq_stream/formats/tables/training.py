@@ -13,7 +13,7 @@ from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, keyword, listed, shown
 from confacq_stream.features.columns import RowError, is_missing, locate, require
-from confacq_stream.features.inference import Hints
+from confacq_stream.features.inference import FIRST_ROWS, Hints
 from confacq_stream.features.labels import RefusedLabel, single
 from confacq_stream.features.probabilities import refuse_unpaired
 from confacq_stream.features.space import FeatureSpace
@@ -36,10 +36,8 @@ from confacq_stream.formats.tables.sources.table import Table, Wanted
 Files = str | Path | Sequence[str | Path]
 Scale = Literal["standard", "none"]
 
-FIRST_ROWS = 1000  # of a pipe
-_MOST_PASSED_OVER = (
-    20  # rows that fail the fit one by one; more mean that a column is misunderstood
-)
+# If more rows than this fail a cold start's fit, a column is misunderstood and the user is told.
+_MOST_PASSED_OVER = 20
 _FAR_TIME = r"^-?\d{5,}-\d\d-\d\dT"
 
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
-from confacq_stream.features.frames import PROBABILITIES
-from confacq_stream.features.space import FeatureSpace, Row
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats import shapes
 from confacq_stream.formats.wire import messages
 from confacq_stream.formats.wire.messages import KafkaRecord, Sample
@@ -61,8 +60,6 @@ class SampleDecoder:
         self.space, self.layout = space, layout or Layout()
         self._reader = SampleReader(self.layout, space, schemas)
         self._width = len(space.columns)
-        self._nested = any("." in name for name in space.columns)
-        self._whole = {*space.columns, PROBABILITIES} if space.remote_classes else {*space.columns}
         most = max(1, _CELLS_AT_ONCE // self._width)
         sizes = sorted({min(size, most) for size in _GROUP_SIZES}, reverse=True)
         self._group_sizes = sizes if all(each.kind == "number" for each in space.fitted) else []
@@ -86,16 +83,9 @@ class SampleDecoder:
         """Of a record that has been through `decode`."""
         return self._reader.sample(record)
 
-    def row(self, features: shapes.Features, probabilities: Any = None) -> Row:
-        return self.space.read_row(self._by_column(features), probabilities)
-
     @cached_property
     def _typed(self) -> TypedJson:
         return TypedJson(self.space.columns, self.layout.id_column)
-
-    def _by_column(self, features: shapes.Features) -> Any:
-        nested = self._nested and isinstance(features, dict)
-        return shapes.dotted(features, self._whole) if nested else features  # type: ignore[arg-type]
 
     def _groups(
         self, records: Sequence[KafkaRecord], sizes: list[int], refused: Refusals
@@ -115,7 +105,7 @@ class SampleDecoder:
         for record in records:
             try:
                 sample = self.sample(record)
-                rows.append(self.row(sample.features, sample.probabilities))
+                rows.append(self.space.read_row(sample.features, sample.probabilities))
             except InputError as error:
                 refused.append((record, str(error)))
             else:
@@ -180,11 +170,12 @@ class SampleDecoder:
         if form is list:
             _expect(set(map(len, rows)) == {self._width})
         else:
-            rows = list(map(self._by_column, rows)) if self._nested else rows
+            _expect(form is dict)
+            rows = list(map(self.space.flattened, rows)) if self.space.is_nested else rows
             rows = list(map(itemgetter(*self.space.columns), rows))
         # For one column, `itemgetter` gives a number and not a tuple.
         cells = rows if self._width == 1 and form is dict else list(chain.from_iterable(rows))
-        _expect(form in (list, dict) and set(map(type, cells)) <= {float, int, type(None)})
+        _expect(set(map(type, cells)) <= {float, int, type(None)})
         if self.layout.is_plain:
             ids = list(map(itemgetter("id" if wrapped else self.layout.id_column), parsed))
         else:

@@ -11,19 +11,16 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import folded
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.columns import LARGEST, is_missing, made_up_names, number
-from confacq_stream.features.frames import PROBABILITIES
-from confacq_stream.features.inference import Hints
+from confacq_stream.features.frames import PROBABILITIES, dotted
+from confacq_stream.features.inference import STRAY_SHARE, Hints
 from confacq_stream.features.space import FeatureSpace
-from confacq_stream.formats import shapes
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.formats.wire.samples import SampleReader
 from confacq_stream.kafka.registry.message_format import MessageFormat
 from confacq_stream.store.ledger.records import Given
 
-FIRST_ROWS = 1000
 _FEWEST_ROWS = 20
-_STRAY = 0.02  # a field that is in fewer of the rows makes no column, even if it is null
 
 Cells = dict[str, Any]
 
@@ -31,7 +28,10 @@ Cells = dict[str, Any]
 def given_from_messages(
     records: Sequence[KafkaRecord], form: MessageFormat, reading: TableOptions, settings: Settings
 ) -> Given | None:
-    """None while too few can be used. Whatever is unlike most of them is left out of the fit."""
+    """The space that these messages show, or None while too few of them are usable samples.
+
+    A sample whose form or length differs from that of most is left out of the fit.
+    """
     reader = SampleReader(form.layout, None, form.registry, reading.probabilities)
     reader.prepare(records)
     samples = []
@@ -73,7 +73,7 @@ def _cells(features: Any, probabilities: Any, reading: TableOptions, id_at: str 
     aside = {*reading.ignore, *reading.keep, reading.label, reading.id or "id", id_at or "id"}
     if id_at and reading.features_at:
         aside.add(id_at.removeprefix(f"{reading.features_at}."))
-    cells = shapes.dotted(features, {*aside, *reading.embed, PROBABILITIES})
+    cells = dotted(features, {*aside, *reading.embed, PROBABILITIES})
     left_out = set(map(folded, aside)) - set(map(folded, reading.embed))
     cells = {name: cell for name, cell in cells.items() if folded(name) not in left_out}
     return cells if probabilities is None or not cells else cells | {PROBABILITIES: probabilities}
@@ -87,7 +87,8 @@ def _without_strays(rows: list[Cells], reading: TableOptions) -> list[Cells]:
         named.update(row.keys())
         present.update(given)
         numeric.update(name for name in given if number(row[name]) is not None)
-    fewest = max(1, _STRAY * len(rows))
+    fewest = max(1, STRAY_SHARE * len(rows))
+    # A field that hardly any row names makes no column.
     columns = {name for name, count in named.items() if count > fewest}
     # A field that is nearly always null is a column whose kind the later samples must show.
     blank = {name: None for name in columns if present[name] <= fewest}

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from confacq_stream.features.inference import FIRST_ROWS
 from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.connections import consumer, ensure_topics, reconnecting
-from confacq_stream.kafka.daemon.intake import FIRST_ROWS
 from confacq_stream.kafka.loops import Every, until_stopped
 from confacq_stream.kafka.reader import Reader, holdings
 from confacq_stream.kafka.settings import KafkaSettings, Partition

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
+from confacq_stream.features.inference import FIRST_ROWS
 from confacq_stream.formats.shapes import Features
 from confacq_stream.formats.wire.decoding import Decoded, SampleDecoder
 from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.daemon.candidates import Candidates, Report
-from confacq_stream.kafka.daemon.cold_start import FIRST_ROWS, given_from_messages
+from confacq_stream.kafka.daemon.cold_start import given_from_messages
 from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.daemon.shape_guard import ShapeGuard
 from confacq_stream.kafka.registry.message_format import MessageFormat
@@ -67,7 +68,7 @@ class Intake:
     def values_of(self, features: Features | None) -> Values | None:
         """Of a request's features, if they are all that the feature space needs."""
         try:
-            row = self.decoder.row(features or [])
+            row = self.decoder.space.read_row(features or [])
         except InputError:
             return None
         values: Values = self.decoder.space.from_rows([row])[0]
@@ -76,5 +77,6 @@ class Intake:
     def _source(self, records: Sequence[KafkaRecord], position: int) -> Source:
         record = records[position]
         sample = self.decoder.sample(record)
-        place = (record.topic, record.partition, record.offset)
-        return Source(None, *place, sample.features, sample.payload)
+        return Source(
+            None, record.topic, record.partition, record.offset, sample.features, sample.payload
+        )

@@ -18,7 +18,7 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed
-from confacq_stream.features.space import MAX_WIDTH, check_width
+from confacq_stream.features.columns import MAX_WIDTH, check_width
 from confacq_stream.formats.tables.sources.arff import open_arff
 from confacq_stream.formats.tables.sources.arrays import open_numpy
 from confacq_stream.formats.tables.sources.folder import open_folder, parts_of

@@ -13,8 +13,7 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
-from confacq_stream.features.columns import MISSING, TRUTH
-from confacq_stream.features.space import check_width
+from confacq_stream.features.columns import MISSING, TRUTH, check_width
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted, chunk_rows
 
 _QUOTED = r"""(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""

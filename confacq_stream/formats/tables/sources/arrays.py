@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, shown
-from confacq_stream.features.columns import made_up_names
-from confacq_stream.features.space import check_width
+from confacq_stream.features.columns import check_width, made_up_names
 from confacq_stream.formats.tables.sources.parquet import plain_times
 from confacq_stream.formats.tables.sources.table import Table, Wanted, chunk_rows, numbered
 

@@ -12,8 +12,7 @@ import polars as pl
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
-from confacq_stream.features.columns import number
-from confacq_stream.features.space import check_width
+from confacq_stream.features.columns import check_width, number
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted, chunk_rows
 
 _PAIR = r"(\d+|qid):[^\s:,;]+"

@@ -12,9 +12,9 @@ from pydantic_core import from_json
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, keyword, listed, shown
-from confacq_stream.features.columns import locate, made_up_names
-from confacq_stream.features.space import MAX_WIDTH, check_width
-from confacq_stream.formats.shapes import FLAT, at, body_of, dotted, features_of, id_of, payload_of
+from confacq_stream.features.columns import MAX_WIDTH, check_width, locate, made_up_names
+from confacq_stream.features.frames import dotted
+from confacq_stream.formats.shapes import FLAT, at, body_of, features_of, id_of, payload_of
 from confacq_stream.formats.tables.sources.table import Chunk, Wanted, frame_of
 
 Record = dict[str, Any]
