@@ -1,4 +1,8 @@
-"""An exported model rebuilt from scikit-learn's and NumPy's own parts, to be served without us."""
+"""An exported model rebuilt from scikit-learn's and NumPy's own parts, to be served without us.
+
+It cannot replace `PortableModel`: it takes only tidy frames and arrays, and not every model has
+this form.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -35,6 +39,8 @@ def plain_pipeline(model: Any) -> Any:
         raise InputError("an XGBoost model needs confacq to give its classes their names")
     if not isinstance(model, PortableModel):
         return model
+    if type(inner).__module__.startswith("confacq_stream."):
+        raise InputError("this model is confacq's own and needs it installed; export it as `model`")
     if hasattr(inner, "learn_one"):
         raise InputError("a river model cannot be a step of a scikit-learn pipeline")
     space = FeatureSpace.from_plain(model.space)
@@ -95,7 +101,7 @@ def _words(columns: Sequence[Column]) -> Any:
     encoder = OneHotEncoder(categories=[spellings], handle_unknown="ignore", sparse_output=False)
     known = make_pipeline(_call(np.asarray, dtype="object"), encoder)
     if column.spare:
-        # Every word is hashed to a spare coordinate, and a known word takes that back again.
+        # The hasher sets a spare coordinate for every word, so known words subtract theirs.
         hasher = FeatureHasher(column.spare, input_type="string", alternate_sign=False)
         late = np.eye(len(column.categories))[-column.spare :]
         hashed = hasher.transform([[word.lower()] for word in spellings])
