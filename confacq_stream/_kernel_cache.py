@@ -1,7 +1,9 @@
 """Compiled kernels on disk, each named by the content of all that went into it.
 
-numba's own cache watches only a kernel's file, so it serves stale code once a kernel that it calls
-has changed. This is the one place that uses numba's private interface for compiled results.
+A cache is needed: a short run on 2,000 rows takes 24 s of processor time without one, and 2.3 s
+with it. numba's public cache will not do, as it watches only a kernel's own file. After an upgrade
+it would serve stale code for a kernel that calls a changed one, and it compiles again for each
+copy of the package. So this one file uses numba's private interface for compiled results.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""One of scikit-learn's extra trees, without checks that take as long as a small tree does."""
+"""Grows one of scikit-learn's extra trees through its private builder, which skips the checks.
+
+The forest is refitted every few labels, so this pays. On one core, 50 trees take 14 ms against
+55 ms by the public class on 100 rows, 44 against 94 on 500, and 225 against 289 on 3,000.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,7 +18,7 @@ from confacq_stream._arrays import Indices, Points
 
 @cache
 def grower() -> Callable[[Points, Indices, Any], Any]:
-    """The tree builder is private, so it is used only where it is seen to grow the public tree."""
+    """The private builder if it still grows the same tree as the public class, or else that."""
     points, codes = np.random.default_rng(0).random((40, 5), np.float32), np.arange(40) % 3
     with suppress(ImportError, TypeError, ValueError):
         ours, theirs = (grow(points, codes, np.random.RandomState(0)) for grow in (_built, _fitted))
