@@ -1,6 +1,6 @@
 """The file that `classes` may name: a class on each line, or a table with descriptions.
 
-Settings are checked beneath the package that reads tables, in Python too, so this stands alone.
+The settings call this, and the table readers import the settings, so it cannot use those readers.
 """
 
 import csv
@@ -53,7 +53,7 @@ def read_classes(path: Path) -> dict[str, str]:
 
 
 def _is_file(given: object, alone: bool) -> bool:
-    """One class is no choice, so a lone name is likely a file. Among others, it may be a class."""
+    """Nobody classifies into one class, so a lone name needs fewer signs of being a file."""
     if not isinstance(given, str):
         return isinstance(given, PathLike)
     is_there = False

@@ -11,6 +11,7 @@ def shown(value: object) -> str:
 
 
 def folded(name: object) -> str:
+    """The form in which names are compared: without case or spare spaces."""
     return " ".join(normalize("NFC", str(name)).split()).casefold()
 
 

@@ -67,7 +67,7 @@ def each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The same items, each made while the one before is in use. None may be None."""
+    """The same items, each made while the one before is in use. No item may be None."""
     if count() == 1:
         yield from items
         return
@@ -81,7 +81,7 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 
 class _BlasLimit:
-    """The limit is the whole process's, so the first to enter sets it and the last restores it."""
+    """Holds BLAS to one thread. That is process-wide, so only the last to leave undoes it."""
 
     def __init__(self) -> None:
         self._lock, self._holders, self._undo = Lock(), 0, ExitStack()

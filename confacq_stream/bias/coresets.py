@@ -152,7 +152,7 @@ def _draw(
     """
     falling = np.sort(importance)[::-1]
     scales = (size - np.arange(size)) / np.cumsum(falling[::-1])[::-1][:size]
-    # The right scale is the first under which the rows not yet kept all have a chance of at most 1.
+    # Keep the most important rows for certain, one by one, until no other chance would pass 1.
     chances = np.minimum(importance * scales[np.argmax(scales * falling[:size] <= 1 + 1e-12)], 1)
     ends = np.cumsum(chances[order])
     marks = (random.random() + np.arange(size)) * ends[-1] / size

@@ -54,8 +54,8 @@ class Column:
     gap_numbers: tuple[float, ...] = ()  # the user's marks for a gap that are numbers, as -999 is
     spellings: tuple[tuple[str, str], ...] = ()  # other ways in which training wrote a category
     unused: bool = False  # an id, a counter or a time: it is read, but adds nothing to a point
-    spare: int = 0  # so many of the last categories have no word, and take in those that come late
-    is_open: bool = False  # it had no value to tell its kind by, so it takes numbers and words
+    spare: int = 0  # this many last categories are slots for words that first appear later
+    is_open: bool = False  # it was empty in the first rows, so it takes numbers and words alike
 
     @property
     def is_sound(self) -> bool:
@@ -103,7 +103,7 @@ class Column:
         raise InputError(f"column {shown(self.name)}: {shown(cell)} is {fault}")
 
     def lost_words(self, values: Values) -> Mask:
-        """The values of words that were not there at the start, and cannot be had back."""
+        """Which values stand for a word that the first rows lacked, whose text is not kept."""
         if self.kind == "text":
             return np.asarray((values == UNSEEN) | (values >= len(self.categories) - self.spare))
         return np.isin(values, _STAND_INS) & self.is_open

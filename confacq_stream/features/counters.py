@@ -11,7 +11,8 @@ import numpy as np
 from confacq_stream._arrays import Floats
 
 ENOUGH_TO_JUDGE = 20  # with fewer rows, an ordinary column may well never repeat
-# Whole numbers spread over their range would repeat this often. None does once in e^14 columns.
+# If chance would give this many repeats and there is none, the numbers were handed out as ids.
+# A column of measurements does that once in e^14.
 _EXPECTED_REPEATS = 14
 _EPOCH_SECONDS = 6e8, 2.5e9  # 1989 to 2049
 

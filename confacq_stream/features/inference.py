@@ -111,9 +111,9 @@ def fit_columns(
     if refusals:
         at_once = f". To leave them all out, add {keyword('ignore', list(refusals))}"
         raise InputError("; ".join(list(refusals.values())[:10]) + at_once * (len(refusals) > 1))
-    if len(roles) == len(fitted):  # there is nothing else to go by
+    if len(roles) == len(fitted):  # keep them all, or no feature would be left
         roles = {}
-    # The scale only sets which values are too large, and none is in a column that is not used.
+    # The largest scale makes sure that no row is refused for a value in an unused column.
     fitted = [replace(c, unused=True, scale=LARGEST) if c.name in roles else c for c in fitted]
     left_out = [
         f"column {shown(name)} looks like {role}, so it is left out, except from a model of your "
@@ -129,7 +129,7 @@ def _with_room(column: Column) -> Column:
 
 
 def _check_reach(column: Column, values: Floats) -> None:
-    """One huge cell drags the centre away from all the others, and it alone is to blame."""
+    """Refuse values too far out. A huge cell moves the centre, so blame it and not the rest."""
     low, high = column.bounds
     if ((values < low) | (values > high)).any():
         row = int(np.nanargmax(np.abs(values)))
@@ -140,7 +140,8 @@ def _check_reach(column: Column, values: Floats) -> None:
 def _fit_column(
     column: Column, cells: NDArray[Any], standardise: bool, ids: bool, stored: Column | None
 ) -> tuple[Column, Floats]:
-    """A column fitted to its training cells, and their values. Only `text` is taken on trust."""
+    """A column fitted to its training cells, and their values. The cells decide its kind,
+    unless it comes as `text`."""
     if column.kind == "text" or cells.dtype.kind not in "fiu":
         column = _classify(column, cells, ids, stored)
     marks: list[float] = []
@@ -148,7 +149,7 @@ def _fit_column(
         marks = [mark for mark in map(number, column.missing) if mark is not None and mark == mark]
         words = tuple(mark for mark in column.missing if number(mark) not in marks)
         column = replace(column, missing=words)
-    # There is no spread yet to say how far is too far.
+    # The scale is not known yet, so read the cells without a limit on their size.
     unbounded = replace(column, scale=LARGEST)
     values = read_cells(unbounded, cells)
     for row in np.flatnonzero(np.abs(values) > LARGEST)[:1]:
@@ -179,7 +180,7 @@ def _fit_column(
 
 
 def _gap_numbers(marks: list[float], values: Floats) -> tuple[float, ...]:
-    """A mark lies outside a column's real values. Amid them, -1 is a measurement like any other."""
+    """The marks that mean a gap here. One with real values on both sides is a real value too."""
     real = values[~np.isin(values, marks)]
     return tuple(mark for mark in marks if not ((real < mark).any() and (real > mark).any()))
 
@@ -226,7 +227,7 @@ def _check_categorical(
         )
     if mostly(_TIMESTAMP.fullmatch):
         raise NotAFeature(f"column {shown(name)} looks like a timestamp: {ignore} {encode}")
-    # None is a gap among numbers, but says nothing about the words beside it.
+    # "None" reads as a missing number, but must not make a column of words look numeric.
     if mostly(lambda word: word != "None" and _is_numeric(word)):
         row = next(
             row

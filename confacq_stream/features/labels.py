@@ -16,7 +16,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, shown
 from confacq_stream.features.spellings import plain_spelling
 
-_SLIPS = 2  # wrong letters; long names of different classes often share most of theirs
+_SLIPS = 2  # wrong letters in a typing mistake; with more, long names of other classes match
 MAX_NEW_CLASSES = 250
 _TRUTH = {"true": 1, "yes": 1, 1: 1, "false": 0, "no": 0, 0: 0}
 _DECIMAL = re.compile(r"[-+]?\d{1,40}(\.\d{0,40})?")
@@ -92,8 +92,8 @@ class Classes:
 
     A label is the class of that very name, or else the only class that it is another spelling
     of: by `plain_spelling`, as a number, or as true or false. Otherwise it is new.
-    `known` labels that are spelled alike stay apart, but for True and true: those that are one
-    class have been given one spelling already.
+    The `known` labels have had their spellings merged already, so those that still look alike
+    stay apart. Only True and true are always one class.
     """
 
     def __init__(self, known: Iterable[Any] = (), allowed: Iterable[Any] = ()) -> None:

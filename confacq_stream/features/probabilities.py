@@ -73,7 +73,7 @@ def unpaired(
 def refuse_unpaired(
     classes: Sequence[str], values: Values, labels: Sequence[Any], named: Collection[str]
 ) -> None:
-    """Of rows that end in the probabilities of `classes`, if there are any. None is no label."""
+    """Raise what `unpaired` finds. Each row of `values` ends in the classes' probabilities."""
     rows = [row for row, label in enumerate(labels) if label is not None]
     if classes and rows:
         predicted = [classes[at] for at in values[rows, -len(classes) :].argmax(axis=1)]
@@ -107,7 +107,7 @@ class Probabilities:
         return row
 
     def certain_of(self, label: Any) -> Floats:
-        """As from a model that is right, or that has no view if it lacks the class."""
+        """Probability 1 for this label, or equal shares if the model lacks its class."""
         place, row = self._place(label), np.zeros(len(self.classes))
         row[slice(None) if place is None else place] = 1
         return row / float(row.sum())

@@ -95,7 +95,7 @@ class FeatureSpace:
 
         Columns in `text` are categories even if numeric. `missing` adds to the marks for a gap.
         `labels` name a remote model's classes if the rows lack its probabilities. Only Python's
-        callers give `ignore`: a file's reader has left such columns out, and knows of ids too.
+        callers give `ignore`, since a file's reader has left such columns out already.
         """
         columns, named = frames.named_cells(data)
         if columns and not len(columns[0].cells):
@@ -145,7 +145,7 @@ class FeatureSpace:
         return self.assemble(numbers, texts)
 
     def assemble(self, numbers: Values, texts: Mapping[str, Sequence[str | None]]) -> Values:
-        """From the numbers of the other columns, and the texts of the embedded ones."""
+        """Embed the texts, and put their vectors in place among the other columns' numbers."""
         if self.embedder is None:
             return numbers
         vectors = [self.embedder.embed(texts[name]) for name in self.embedded]
@@ -215,7 +215,7 @@ class FeatureSpace:
         return {name: cell if cell == cell else None for name, cell in cells.items()}
 
     def carried(self, old: "FeatureSpace", values: Values) -> Values | None:
-        """Rows of another space as values of this one, if that has all that this one needs."""
+        """Convert values of the `old` space to this one. None if they lack what this one needs."""
         same_vectors = self.embedder is None or (
             old.embedded == self.embedded
             and old.embedder is not None
@@ -369,7 +369,7 @@ class FeatureSpace:
         return np.asarray((plain < self._low) | (plain > self._high))
 
     def _faults(self, values: Values) -> Mask:
-        """Of values, with or without their vectors."""
+        """Like `faults`, but the rows need not have their embedded vectors yet."""
         outside = self._outside(values)
         faults = np.asarray(outside.any(axis=1)) if outside.any() else np.zeros(len(values), bool)
         if self.remote_classes:

@@ -66,7 +66,8 @@ def id_of(
 
 
 def payload_of(record: dict[str, Any], features_at: str | None = None) -> Any:
-    """Kafka Connect calls its whole envelope `payload`, which is not meant for a labeller."""
+    """What a record has for the labeller. Kafka Connect's envelope is also named `payload`, but
+    is not passed on, as it may show the label."""
     if features_at is None:
         return record.get("payload")
     inner = at(at(record, features_at), "payload")

@@ -27,7 +27,7 @@ from confacq_stream.geometry.lanes import (
 
 @kernel
 def measure_radii(balls: Balls, train: Points, train_labels: Codes) -> None:
-    """Set each radius to the distance of the nearest row of T, or to infinity if it has none."""
+    """Set each radius to the distance of the nearest training row, or to infinity if none."""
     centres, centre_labels, same_radius, other_radius = balls
     columns, far = np.zeros((centres.shape[1], LANES)), spread(np.inf)
     for first in range(0, len(centres), LANES):

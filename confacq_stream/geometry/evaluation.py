@@ -10,17 +10,18 @@ from confacq_stream.geometry.distance import Balls
 from confacq_stream.geometry.influence import Gatherer, InfluenceTable
 from confacq_stream.geometry.search import Search, Total, checked
 
-# Taken at a time, so that T is never held whole in float64.
+# Taken at a time, so that the training set is never held whole in float64.
 _CAP_ROWS = 512
-# If a refit changes more than this share of T's labels, most radii rest on one of those rows.
+# If a refit changes more than this share of the training labels, most radii end at one of those
+# rows, so all are measured afresh.
 _MOST_MOVED = 0.15
 
 
 def radius_cap(train: Points) -> float:
-    """The radius used where T has no row of the needed label.
+    """The radius used where no training row has the needed label.
 
-    It is twice the distance from T's mean to its farthest row, so no two rows of T are farther
-    apart; or 1, if T has no spread.
+    It is twice the distance from their mean to the farthest of them, so no two are farther apart;
+    or 1, if they have no spread.
     """
     if not len(train):
         return 1.0
@@ -34,7 +35,7 @@ def radius_cap(train: Points) -> float:
 def radii(
     points: Points, labels: Codes, train: Points, train_labels: Codes, cap: float
 ) -> tuple[Floats, Floats]:
-    """Equation 2: G and Ḡ for each point, or the cap where T has no row of the needed label."""
+    """Equation 2: G and Ḡ for each point, or the cap where no training row has the label."""
     found = np.empty((2, len(points)))
     balls = Balls(*checked(points, labels, points.shape[1]), *found)
     Search(balls).find_radii(*checked(train, train_labels, points.shape[1]))
@@ -43,10 +44,11 @@ def radii(
 
 
 class EvaluationSet:
-    """E, with each row's distance to the nearest row of T with its label (G) and without (Ḡ).
+    """The evaluation rows, each with its distance to the nearest training row that has its label
+    (`same_radius`, the paper's G) and to the nearest that has another (`other_radius`, Ḡ).
 
     Every result is exact, and the same to the bit however rows are batched or searched. `own[i]`
-    names the row of E that sample i is, or -1: a row never shrinks its own radius. Callers may
+    is the evaluation row that sample i is, or -1: a row never shrinks its own radius. Callers may
     shrink the radii in place, but never widen them. The given points can be large, so they are
     not copied until `put` needs to write: the caller must leave them as they are.
     """
@@ -125,7 +127,7 @@ class EvaluationSet:
         return gatherer.table()
 
     def cips(self, points: Points, labels: Codes, own: Indices | None = None) -> Floats:
-        """The change in confidence if each sample alone joined T, in bounded memory."""
+        """The change in confidence if each sample alone were bought, in bounded memory."""
         return self._search.cips(points, labels, own)
 
     def sums(self, points: Points, labels: Codes, own: Indices | None, total: Total) -> Floats:
@@ -133,7 +135,7 @@ class EvaluationSet:
         return self._search.sums(points, labels, own, total)
 
     def add(self, point: Points, label: int, own: int = -1) -> None:
-        """The sample joins T. Radii only shrink, so one at the cap ignores a sample beyond it."""
+        """Add a training row. Radii only shrink, so one at the cap ignores a row beyond it."""
         table = self.influence(point.reshape(1, -1), np.array([label], np.int32), np.array([own]))
         table.shrink(self)
         self._search.refresh(table.members)
@@ -156,7 +158,7 @@ class EvaluationSet:
         self._search.move(Balls._make(stored[:size] for stored in self._store), slots)
 
     def reset(self, labels: Codes, train: Points, train_labels: Codes) -> None:
-        """Take the radii afresh, after the classifier was refitted or T lost a row."""
+        """Take the radii afresh, after the classifier was refitted or a training row left."""
         train, train_labels = checked(train, train_labels, self.points.shape[1])
         self.labels[:] = labels
         self._search.find_radii(train, train_labels)
@@ -165,7 +167,7 @@ class EvaluationSet:
         self._search.refresh()
 
     def relabel(self, labels: Codes, train: Points, train_labels: Codes, before: Codes) -> None:
-        """What `reset` gives, where the radii are those of this same T under the labels `before`.
+        """A faster `reset`, for when the same training rows had the labels `before`.
 
         A refit changes few predictions, so only the rows that those touch are measured again.
         """
@@ -175,7 +177,8 @@ class EvaluationSet:
             return
         balls, points, cap = self.balls, train[moved], self.cap
         stale = (labels != balls.labels) | (self.same_radius == cap) | (self.other_radius == cap)
-        # One bit wider, a radius holds the rows of T that it rests on.
+        # A radius ends exactly at its nearest training row. Widen it by the least step, so that a
+        # search finds the radii that end at a row whose label has changed.
         for radius in self.same_radius, self.other_radius:
             np.nextafter(radius, np.inf, out=radius)
         self._search.refresh()

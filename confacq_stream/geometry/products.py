@@ -1,4 +1,4 @@
-"""Radii of wide points, from their products with T, or from those of their sketches.
+"""Radii of wide points, from their or their sketches' dot products with the training rows.
 
 The test is that of `sketches`, so it too only rules pairs out.
 """
@@ -31,7 +31,7 @@ class _Train(NamedTuple):
 
 
 def close_in_by_products(balls: Balls, train: Points, train_labels: Codes) -> None:
-    """Shrink each radius to the distance of the nearest row of T."""
+    """Shrink each radius to the distance of the nearest training row."""
     sketch = Sketcher(train)
     if (
         min(len(balls.points), len(train)) >= FEWEST_PROJECTED
@@ -59,7 +59,7 @@ def _close_in(balls: Balls, sketch: Sketcher, points: Points, labels: Codes) -> 
 
     count = len(balls.points)
     share = threads.spans(count, _LEAST_WORK // points.size)[0].stop + 1
-    # BLAS copies T for each product, which a few rows would not repay.
+    # BLAS copies the training rows for each product, which a few rows would not repay.
     step = min(max(_TILE // len(points), 256), share)
     return sum(threads.each(work, [slice(at, at + step) for at in range(0, count, step)]))
 

@@ -1,4 +1,8 @@
-"""Which samples fall inside which balls: the one question that radii, CIPs and neighbours ask."""
+"""Finds which samples fall inside which balls, for radii, CIPs and nearest neighbours alike.
+
+A ball is a labelled point with its radii. Cheap filters rule out most pairs of a sample and a
+ball, and `distance` measures the rest exactly.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -30,8 +34,8 @@ _LEAST_WORK, _LEAST_DIRECT_WORK = 2**26, 2**22
 _FIRST_ROUND_WORK = 2**15
 # Narrow radii are measured directly while either set has fewer rows than this.
 FEWEST_TO_CLOSE_IN = 4096
-# A pair that passes a filter costs as much as this many columns summed directly, and a sample's
-# way through the filter as much as this many such pairs.
+# Costs for choosing between filtering and measuring every pair. Checking a pair that passed the
+# filter takes as long as summing 250 columns, and filtering a sample as long as 4 such checks.
 _PAIR_COST, _PAIRS_A_ROW_COSTS = 250, 4
 _PROBE_ROWS = 32
 
@@ -138,17 +142,17 @@ class Search:
     def _too_dense_to_filter(self, points: Points, labels: Codes) -> bool:
         if points.shape[1] > NARROW or len(points) < _BLOCK_ROWS:
             return False
-        even = self.balls.points.size / _PAIR_COST - _PAIRS_A_ROW_COSTS
-        if even < 0:
+        break_even = self.balls.points.size / _PAIR_COST - _PAIRS_A_ROW_COSTS
+        if break_even < 0:
             return True
         probe, pairs = slice(None, None, len(points) // _PROBE_ROWS), []
         self.scan(points[probe], labels[probe], None, lambda _, t: pairs.append(len(t.members)))
-        return sum(pairs) > even * len(labels[probe])
+        return sum(pairs) > break_even * len(labels[probe])
 
     def find_radii(self, train: Points, train_labels: Codes) -> None:
-        """Set each radius to the distance of the nearest row of T, or infinity if it has none.
+        """Set each radius to the distance of the nearest training row, or to infinity if none.
 
-        T must have been `checked`.
+        The training rows must have been `checked`.
         """
         balls = self.balls
         count, width = balls.points.shape
@@ -157,7 +161,7 @@ class Search:
             close_in_by_products(balls, train, train_labels)
             return
         few = min(count, len(train)) < FEWEST_TO_CLOSE_IN
-        # The first rounds have few points and as many pairs as any, so they are not worth a filter.
+        # While the radii are still wide a filter rules out little, so the first rows go without.
         first = slice(None) if few else _shuffled(len(train))[: FEWEST_TO_CLOSE_IN // 4]
         some = train[first], train_labels[first]
         spans = threads.spans(count, _LEAST_DIRECT_WORK // (some[0].size + 1))

@@ -1,4 +1,4 @@
-"""From the rows, labels and model that Python gives to a classifier that has started."""
+"""Builds the first classifier from the rows, labels and model that a Python caller gives."""
 
 import logging
 import re
@@ -59,7 +59,7 @@ def started(
     known = [*classes, *map(as_text, getattr(model, "classes_", ()))]
     labels, label_notes = settled_labels(labels, known, "`classes` with every class")
     names = [column.name for column in frames.named_cells(X)[0]]
-    needed = set(getattr(model, "feature_names_in_", ()))  # a fitted model has the last word
+    needed = set(getattr(model, "feature_names_in_", ()))  # a fitted model keeps its columns
     unnamed = [name for name in names if _UNNAMED.fullmatch(name) and name not in needed]
     ids = [names[at] for at in locate(["id"], names) if at is not None and names[at] not in needed]
     text, feature = _named(text, names), _named(feature, names)
@@ -100,7 +100,7 @@ def started(
 
 
 def _labelled_rows(X: Any, labels: list[Any], marks: list[str]) -> tuple[Any, list[Any], list[str]]:
-    """Without the rows whose label is a mark for none. If that is all, they give the columns."""
+    """Drop rows whose label is in `missing`. If all are, keep the rows to take columns from."""
     marked = {label for label in set(labels) if is_marked(label, marks)}
     if not marked:
         return X, labels, []

@@ -77,7 +77,7 @@ def read_answers(
         found, doubtful = _rows_of(table, request)
     written = {row.id for row, *_ in found}
     ids = Spellings(written if known_ids is None else known_ids)
-    # One id that a spreadsheet would have respelled shows that none has been.
+    # If an id such as 007 came back unchanged, no spreadsheet has rewritten the ids.
     intact = not table.handwritten or any(id in ids.known and _is_fragile(id) for id in written)
     names, marks = Spellings(classes), tuple(map(folded, request.options.missing))
     answers: dict[tuple[str, str], list[tuple[SheetRow, Rejected]]] = defaultdict(list)

@@ -56,7 +56,7 @@ class Batch:
     kept: dict[str, pl.Series]  # the embedded and kept columns, as text
     own_payload: Callable[[int], Any]  # a JSON record's
     _labels: pl.Series
-    _words: dict[str, pl.Series]  # the text columns, whose values keep no unseen category
+    _words: dict[str, pl.Series]  # the text columns as written, since values lose unseen words
     _space: FeatureSpace
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ class Batch:
         return features
 
     def doubts(self, told: set[object]) -> Iterator[str]:
-        """What was read without fault but may not be as meant. `told` keeps each to once."""
+        """Warnings about cells that may not be as meant. `told` records those already given."""
         gaps, words = [], []
         has_gaps = np.asarray(np.isnan(self.values).any(axis=0))
         for place, name in enumerate(column.name for column in self._space.plain):

@@ -95,9 +95,7 @@ def as_written(cells: pl.Series, is_text: bool) -> list[Any]:
     Numbers go as numbers, unless that would change how they read as text, as it would for 007.
     """
     numbers = as_numbers(cells)
-    if cells.dtype == pl.Boolean:
-        return cells.to_list()
-    if cells.dtype == pl.Enum:  # its words are declared, so none marks a gap
+    if cells.dtype in (pl.Boolean, pl.Enum):  # an Enum's words are declared, so none marks a gap
         return cells.to_list()
     if cells.dtype == pl.String:
         is_text = is_text or bool(cells.str.contains(r"^[-+]?0[0-9]|^[-+]?[0-9]{16,}$").any())

@@ -25,7 +25,7 @@ from confacq_stream.formats.tables.sources.table import Chunk, Table
 from confacq_stream.formats.tables.sources.untidy.numbers import Spelling
 from confacq_stream.formats.tables.sources.untidy.rows import tidied
 
-MAX_BAD_ROWS = 100_000  # in a run
+MAX_BAD_ROWS = 100_000  # one after another
 # More lines than a spreadsheet can save as empty rows.
 _MAX_EMPTY_CHUNKS = 12
 
@@ -98,7 +98,7 @@ class NumberedChunk:
         return [Rejected(row, line, cause, self.unit) for row, line, cause in sorted(found)]
 
     def left_out(self) -> list[Rejected]:
-        """For a file that may have no bad row. Totals and remarks are no rows, so they may go."""
+        """The totals and remarks that were skipped. Any other bad row raises an error."""
         harmless, rejected = self.chunk.lines[list(self.chunk.not_samples)], self.rejected()
         for fault in rejected:
             if fault.line not in harmless:
@@ -154,7 +154,7 @@ class NumberedChunk:
 def read_chunks(
     table: Table, roles: Roles, numeric: list[int], options: TableOptions, keep_text: bool = False
 ) -> Iterator[NumberedChunk]:
-    """It stops at a long stretch with no good row, since junk may unpack to any length."""
+    """Numbered chunks. A long run of bad rows is an error, as compressed junk can be endless."""
     if table.handwritten:
         chunks = tidied(table, numeric, Spelling(options.decimal), keep_text, roles.kept.values())
     else:

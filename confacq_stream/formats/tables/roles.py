@@ -26,7 +26,8 @@ class Roles:
 def find_roles(table: Table, request: Wanted) -> Roles:
     options, names = request.options, table.names
     if not table.named and names == made_up_names(len(request.features)):
-        # Just the features. The label's made-up name, if it had one, now belongs to one of them.
+        # A file with no header and exactly as many columns as there are features has no label,
+        # even if `label` is a made-up name such as x0.
         return Roles(None, None, None, list(range(len(names))))
     label, id_ = locate([options.label, request.id], names)
     kept = {
@@ -46,7 +47,7 @@ def find_roles(table: Table, request: Wanted) -> Roles:
 
 
 def own_features(table: Table, roles: Roles, options: TableOptions) -> tuple[list[str], set[str]]:
-    """Where no training file says what they are: the features' names, and those that are text."""
+    """The features' names and which are text, for a table that defines its own columns."""
     check_width(len(roles.others))
     refuse_repeats(table.names, roles.others)
     places = locate([*options.text, *options.embed], table.names)

@@ -15,7 +15,7 @@ _WILD = 1000  # a number this many times the usual range away would spoil the co
 
 
 def telling_rows(columns: Sequence[pl.Series], good: Indices, rows_before: int) -> Indices:
-    """A chunk's `good` rows, ever fewer as the file goes on, but with each category among them."""
+    """Thin a chunk's `good` rows, more so later in the file, but keep one of each category."""
     step = 1 + rows_before // min(_ROWS_HELD, _CELLS_HELD // len(columns))
     if step == 1:
         return good

@@ -126,8 +126,8 @@ def read_columns(
 ) -> Training:
     """A cold start: the space of a whole file, or of a pipe's `first` rows, and no training row.
 
-    Bad rows are passed over, as they will be rejected when the file is read. That may follow even
-    if it is a pipe.
+    Bad rows are passed over here, and reported when the file is read again for its samples. A
+    pipe keeps the bytes that were read, for that second reading.
     """
     first = None if files_of(Path(path)) else first
     request = Wanted(options, time=time_column, again=True)
@@ -174,7 +174,8 @@ class _Rows:
         labelled: bool,
         first: float | None = None,
     ) -> None:
-        """With `first`, bad rows are skipped, a long file is thinned, and so many rows suffice."""
+        """Add a file's rows. At a cold start, `first` is how many are enough: bad rows are then
+        skipped, and a long file is thinned."""
         notes = [*table.notes, *refuse_typos(table, roles, request)]
         names, text = own_features(table, roles, self._options)
         if not self.names:
@@ -319,7 +320,7 @@ def _remote_classes(files: Sequence[Path | None], request: Wanted) -> list[str]:
 
 
 def _refuse_lost_label(table: Table, roles: Roles, options: TableOptions, may_lack: bool) -> None:
-    """A file with no label column starts cold, but not if that seems to be a slip."""
+    """A file may lack the label column, unless it has one whose name is nearly the same."""
     names = [folded(table.names[place]) for place in roles.others]
     if not may_lack or get_close_matches(folded(options.label), names, cutoff=0.7):
         insist(table, options.label, "label")
@@ -334,7 +335,7 @@ def _refuse_several_labels(labels: list[str]) -> None:
 
 
 def _refuse_kind(name: str, cells: pl.Series) -> None:
-    """Types that would pass for categories or ids once they were text."""
+    """Refuse lists, bytes and far dates, which as text would pass for categories or ids."""
     kind = None
     if cells.dtype.is_nested():
         kind = "holds lists or maps that are not all numbers of one length"

@@ -21,7 +21,8 @@ from confacq_stream.formats.wire.samples import Layout, SampleReader
 from confacq_stream.formats.wire.typed_json import TypedJson
 from confacq_stream.records.block import Samples
 
-# Records are read so many at once. Around an unusual one, the next size is tried, then one by one.
+# Records are decoded in groups of the first size. A group that holds an unusual record is split
+# into groups of the next size, and at last read one by one.
 _GROUP_SIZES = (512, 16)
 _CELLS_AT_ONCE = 2**15  # as Python objects, these still fit in the processor's cache
 
@@ -35,7 +36,7 @@ class Decoded(NamedTuple):
     gaps: Mask  # for each sample, the plain and then the embedded columns that it lacks
 
     def from_offset(self, offset: int) -> "Decoded":
-        """Of records that are all from one partition."""
+        """The part from this offset on. The records must all be from one partition."""
         first = bisect_left(self.records, offset, key=attrgetter("offset"))
         rest = slice(first, None)
         whole: Any = self.samples
@@ -80,7 +81,7 @@ class SampleDecoder:
         return Decoded(Samples(values, ids, times), kept, refused, gaps)
 
     def sample(self, record: KafkaRecord) -> Sample:
-        """Of a record that has been through `decode`."""
+        """A record as it was sent. It must have been through `decode`, which fetches schemas."""
         return self._reader.sample(record)
 
     @cached_property
@@ -111,12 +112,12 @@ class SampleDecoder:
             else:
                 kept.append(record)
                 ids.append(sample.id)
-        # Texts are embedded together, and a fault in that is no sample's.
+        # Embedding is outside the loop: it is faster in bulk, and its errors must refuse no sample.
         blank = [[not text for text in row.texts] for row in rows]
         return _Group(kept, ids, self.space.from_rows(rows), blank)
 
     def _at_once(self, records: Sequence[KafkaRecord]) -> _Group | None:
-        """The fast path, for records that are all sound and all in one form. It gives no cause."""
+        """The fast path. None unless the records are all sound and all in one form."""
         reader = self._reader
         # Whatever is not as expected fails in one of these ways, and is left to the slow path.
         with suppress(ValueError, TypeError, KeyError, OverflowError):

@@ -44,7 +44,7 @@ class Layout(BaseModel):
 
 
 class SampleReader:
-    """At a cold start there is no `space` yet, and so only the `prefix` of any probabilities."""
+    """Reads one message. At a cold start `space` is None, and `prefix` finds the probabilities."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class SampleReader:
         self._codecs: list[Codec] = [self.binary, self.framed]
 
     def prepare(self, records: Sequence[KafkaRecord]) -> None:
-        """Before any of these is read. It may wait for a registry, or raise its outage."""
+        """Fetch the schemas that these records need. It raises if the registry is down."""
         self.framed.prepare(records)
 
     def codec(self, record: KafkaRecord) -> Codec | None:
@@ -134,7 +134,7 @@ class SampleReader:
         return kept | (payload or {}) if kept else payload
 
     def _probabilities(self, places: list[Any], features: shapes.Features) -> Any:
-        """Those that stand beside the features. The feature space finds any among them."""
+        """Probabilities sent beside the features. The feature space reads any sent among them."""
         if not (self._sent or self._prefix) or any(shapes.at(features, n) for n in self._sent):
             return None
         if (sent := _first(places, PROBABILITIES)) is not None:

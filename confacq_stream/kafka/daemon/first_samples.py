@@ -33,7 +33,7 @@ async def first_samples(
     fit: Callable[[Sequence[KafkaRecord]], Given | None],
     stop: threading.Event,
 ) -> FirstSamples | None:
-    """Nothing is consumed: these samples are then decided on like any others. None if stopped."""
+    """Read ahead without committing, so the samples are still decided on later. None if stopped."""
     starts: dict[Partition, int] = {}
     found: list[Given] = []
 

@@ -29,7 +29,7 @@ class Arrivals(NamedTuple):
 
 
 class Intake:
-    """Two steps, so that the first can run beside the engine and fail without harm."""
+    """`decode` changes no state, so it can run beside the engine and be retried. `admit` does."""
 
     def __init__(self, progress: Uncommitted, form: MessageFormat, workers: bool = False) -> None:
         self._topics, self._workers = progress.topics, workers
@@ -53,7 +53,7 @@ class Intake:
         return self.decoder.decode(records)
 
     def admit(self, decoded: Decoded | list[Report]) -> Iterator[Arrivals]:
-        """Each must be offered to the engine before the next is asked for."""
+        """Batches for the engine. Offer each before asking for the next."""
         for part in [decoded] if isinstance(decoded, Decoded) else self._candidates.admit(decoded):
             samples = part.samples
             if self._guard:
@@ -66,7 +66,7 @@ class Intake:
             self._candidates.publish()
 
     def values_of(self, features: Features | None) -> Values | None:
-        """Of a request's features, if they are all that the feature space needs."""
+        """A sent request's features as values, or None if they do not fit the feature space."""
         try:
             row = self.decoder.space.read_row(features or [])
         except InputError:

@@ -1,4 +1,7 @@
-"""An exported model for raw text, given back as the model. It reads our vectors, not the text."""
+"""An exported model for raw text that the user gives back as `model`.
+
+The run has embedded the text already, so the model inside is fed those vectors.
+"""
 
 from typing import Any
 

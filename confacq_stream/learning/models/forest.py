@@ -18,7 +18,7 @@ from confacq_stream.learning.models.growing import grower
 from confacq_stream.learning.models.scikit import quietly
 from confacq_stream.learning.models.trees import CompiledForest, Tree, compile_tree
 
-_GROWING_BYTES = 200_000_000  # of scikit-learn's trees at any one time, unless one takes more
+_GROWING_BYTES = 200_000_000  # the most held in scikit-learn's bulky trees before compacting
 _MOST_EXPORTED_BYTES = 3_000_000_000
 _SEEDS = np.iinfo(np.int32).max
 
@@ -83,7 +83,7 @@ class ForestModel(Model):
         self._forest = CompiledForest(trees, len(classes))
 
     def _extra_trees(self, codes: Any, draws: Any, count: int) -> Iterator[Any]:
-        """Without the forest around them, which costs as much as growing small trees does."""
+        """The trees that `ExtraTreesClassifier` would grow, without its overhead."""
         for seed in draws.randint(_SEEDS, size=count):
             draws.seed(seed)
             yield grower()(self._points, codes, draws)

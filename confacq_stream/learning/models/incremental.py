@@ -26,13 +26,13 @@ class RiverModel(Model):
     def __init__(self, estimator: Any, space: FeatureSpace, as_given: bool, seed: int) -> None:
         self.estimator = self._origin = estimator
         self._space, self.as_given, self._seed = space, as_given, seed
-        self._taught: dict[Any, Any] = {}  # gives 1 for a binary model's True, if 1 was the label
+        self._taught: dict[Any, Any] = {}  # labels as given, since river answers True for 1
         self._came_fitted = False
 
     def is_fitted(self, example: Values) -> bool:
         given, fresh = self.estimator, self.estimator.clone()
         if joblib.hash(fresh) != joblib.hash(given.clone()):
-            # It has no seed, so it would differ from a fresh one, and again after a restart.
+            # Two clones differ, so it is unseeded. Seed it, or a restart would change it.
             given, fresh = _seeded(given, self._seed), _seeded(fresh, self._seed)
             self._origin = given
         if joblib.hash(given) != joblib.hash(fresh):

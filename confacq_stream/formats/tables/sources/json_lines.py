@@ -116,7 +116,10 @@ def _at_once(block: bytes, shape: Shape, numeric: Collection[int]) -> pl.DataFra
 
 
 def _schema(shape: Shape, numeric: Collection[int]) -> dict[str, Any]:
-    """The types of the fields that make columns, found by reading a record of serial numbers."""
+    """The Polars type of each field that makes a column.
+
+    Each field of an example record gets a serial number, and `shape.cells` shows where it lands.
+    """
     serials = iter(range(2**62))
 
     def numbered(cell: Any) -> Any:

@@ -109,7 +109,7 @@ def _load(
 
 
 def _indices(used: Any, features: Sequence[str]) -> tuple[list[int], list[str]]:
-    """An index is a name, so they are the training file's if its columns have such names."""
+    """The indices that become columns: the training file's, if it names its columns x1, x2..."""
     known = list(map(_COLUMN.fullmatch, features))
     if known and all(known):
         indices = [int(match[1]) for match in known if match]

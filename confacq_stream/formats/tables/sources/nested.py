@@ -103,7 +103,7 @@ class Shape:
         self._unnested = [*self._features, *(place for place in roles_found if place is not None)]
 
     def __contains__(self, name: object) -> bool:
-        """Whether a name is that of one column, whatever its cell holds."""
+        """The names that `dotted` must leave whole, even if a cell holds a list or an object."""
         return name in self._single or self._is_role(name)
 
     def chunk(self, records: Iterable[tuple[int, object]], numeric: Collection[int]) -> Chunk:
@@ -123,7 +123,8 @@ class Shape:
     def at_once(self, frame: pl.DataFrame, gaps: bool) -> pl.DataFrame | None:
         """A frame's records all at once, or None if some may need to be judged one by one.
 
-        It reads one record whose cells are the numbers of the frame's innermost columns.
+        To avoid a second set of rules, it passes `cells` one stand-in record that holds the index
+        of each innermost column in place of a value. The indexes that come back are the columns.
         """
         leaves: list[pl.Series] = []
         try:
@@ -216,7 +217,7 @@ class Shape:
         return flat
 
     def _vote(self, records: list[Record]) -> None:
-        """Settle what is a list of which length, so that an odd first record wrongs no other."""
+        """Let the majority decide each field's kind and length, as the first record may be bad."""
         widths: Counter[int] = Counter()
         kinds: dict[str, Counter[int | None]] = {}  # lengths; 0 for an object, None for one value
         beside: dict[str, None] = {}
@@ -281,6 +282,7 @@ def _length_needed(name: str, usual: int, features: Sequence[str], alone: bool) 
 
 
 def _numbered(cells: pl.Series, leaves: list[pl.Series]) -> Any:
+    """Add the innermost columns to `leaves`, and give their indexes, nested as the cells are."""
     if cells.dtype == pl.Struct:
         return {field.name: _numbered(field, leaves) for field in cells.struct.unnest()}
     if isinstance(cells.dtype, pl.List | pl.Array):

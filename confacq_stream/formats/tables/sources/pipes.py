@@ -11,7 +11,7 @@ STDIN = Path("-")
 
 
 class _Pipe(RawIOBase):
-    """Gives what an `earlier` reader took before it goes on."""
+    """Replays the bytes that an `earlier` reader took from the pipe, and then reads on."""
 
     def __init__(self, source: Any, earlier: bytes = b"", remember: bool = False) -> None:
         self.source, self._earlier = source, BytesIO(earlier)

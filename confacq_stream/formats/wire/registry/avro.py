@@ -40,7 +40,7 @@ def _whole(schema: Any, body: bytes) -> Any:
 
 
 def _many(array: Any, bodies: list[bytes]) -> list[Any]:
-    """As one array, which spares a third of the time.
+    """Decode many bodies as one Avro array, which saves a third of the time.
 
     A damaged body could shift the rest, so each ends in a random mark that must be found in place.
     """

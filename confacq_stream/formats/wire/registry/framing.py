@@ -26,15 +26,14 @@ class Schemas(Protocol):
 
 
 class Framed:
-    """The codec. With no registry it knows framed messages only to refuse them by name."""
+    """The codec for framed messages. With no registry, it refuses them and says what is needed."""
 
     def __init__(
         self, schemas: Schemas | None, numbers: Container[str] = (), keys: bool = False
     ) -> None:
         self._schemas, self._numbers, self._keys = schemas, numbers, keys
-        self._readers: dict[
-            bytes, SchemaReader | str
-        ] = {}  # by the start; text is the schema's fault
+        # By a message's start: its reader, or the reason why its schema cannot be used.
+        self._readers: dict[bytes, SchemaReader | str] = {}
         self._absent: dict[bytes, str] = {}  # for this batch only: it may yet be registered
 
     def prepare(self, records: Sequence[KafkaRecord]) -> None:
@@ -65,7 +64,7 @@ class Framed:
         return fields
 
     def read_all(self, records: Sequence[KafkaRecord], values: list[bytes]) -> list[Any]:
-        """`read`, faster where the records share a schema. It gives no cause."""
+        """`read` for many records, faster if they share a schema. Its errors name no cause."""
         start = values[0][:5]
         read = self._readers.get(start, "")
         same = all(map(bytes.startswith, values, repeat(start))) and not _in_header(records)

@@ -46,7 +46,7 @@ def find_header(head: Sequence[Sequence[str]], request: Wanted) -> Header:
     elif chosen == 0:
         line = next(filter(fits, rows))
     else:
-        # One match alone may be a word in a title or a note, so the width counts for as much.
+        # One matching name may be a word in a title, so filling the width counts for more.
         line = max(rows, key=lambda line: (matches[line] + 1.5 * fits(line), -line))
         later = [cells for other, cells in rows.items() if other > line]
         if not matches[line] and _is_data(rows[line], later):

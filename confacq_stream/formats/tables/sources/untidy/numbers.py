@@ -35,15 +35,15 @@ def looks_numeric(cell: str) -> bool:
 
 
 def beyond_doubt(cell: object) -> object:
-    """A stored number such as 1.234 as text that cannot be taken for thousands."""
+    """Write a workbook's number 1.234 as 1.2340, so that it is not later taken for 1,234."""
     return f"{cell}0" if isinstance(cell, float) and re.match(_OPEN_POINT, str(cell)) else cell
 
 
 class Spelling:
     """One file's decimal mark, settled by the first cells that leave no doubt of it.
 
-    A mark that is `given` holds for all of a command's files, so it yields in a file that never
-    uses it and plainly uses the other.
+    A `given` mark applies to all of a command's files, which may differ. So it is overruled in
+    a file that never uses it and plainly uses the other.
     """
 
     def __init__(self, given: Literal["point", "comma"] | None) -> None:

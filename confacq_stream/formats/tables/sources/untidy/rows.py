@@ -38,7 +38,7 @@ def tidied(
 
 
 def _not_samples(names: Sequence[str], columns: list[pl.Series], prose: Collection[int]) -> Causes:
-    """Totals, remarks and the header again. A word that other rows start with too is data."""
+    """Find totals, remarks and repeated headers. A first cell that recurs is taken as data."""
     named = [(name, cells) for name, cells in zip(names, columns, strict=True) if name]
     if len(named) < 2 or named[0][1].dtype != pl.String:
         return {}
