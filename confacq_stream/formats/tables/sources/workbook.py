@@ -76,7 +76,7 @@ def _sheets(path: Path, wanted: str | None) -> tuple[dict[str, Rows], set[str]]:
                 if place is None:
                     raise InputError(f"there is no sheet {shown(wanted)}; it has {listed(names)}")
                 names = [names[place]]
-            sheets = {}
+            sheets: dict[str, Rows] = {}
             for name in names:
                 rows = zip(lines, book.get_sheet_by_name(name).to_python(False), strict=False)
                 sheets[name] = {line: row for line, row in rows if _filled(row)}
