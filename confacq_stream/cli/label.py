@@ -78,8 +78,9 @@ def label(
     An empty cell stays pending, /skip gives a row up, and a changed cell corrects its label.
     The same file can be handed in as often as you like.
     """
-    from confacq_stream.jobs.label import hand_in
     from confacq_stream.jobs.queues import open_queue
+    from confacq_stream.labellers.labeller import serve
+    from confacq_stream.labellers.sheet import FilledSheet
 
     # A config file describes the pool, which our sheets do not resemble, so it is tried second.
     typed = {name: value for name, value in reading.values.items() if is_typed(f"reading_{name}")}
@@ -89,8 +90,9 @@ def label(
         names = reading.build().model_dump(include={"id", "label"})
         readings.append(readings[1].model_copy(update=names))
     with open_queue(state, model, kafka.values) as queue:
-        result = hand_in(file, list(dict.fromkeys(readings)), annotator.strip(), queue, correct)
-        result = queue.totals() | result
+        sheet = FilledSheet(queue, file, list(dict.fromkeys(readings)), annotator.strip(), correct)
+        serve(queue, sheet)
+        result = queue.totals() | sheet.result
     lines = {text: result[name] for name, text in _LINES.items() if result.get(name)}
     if result["corrected_ids"]:
         lines["corrected"] = f"{result['corrected']:,}: {listed(result['corrected_ids'])}"

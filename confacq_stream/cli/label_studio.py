@@ -7,7 +7,7 @@ from confacq_stream.cli._options import Flags, settings_options, state_option
 from confacq_stream.cli._output import emit, facts
 from confacq_stream.cli.label import kafka_options, model_option
 from confacq_stream.kafka.settings import KafkaSettings
-from confacq_stream.labellers.settings import BridgeSettings
+from confacq_stream.labellers.studio.settings import BridgeSettings
 
 
 @command(
@@ -34,9 +34,9 @@ def label_studio(
     settings.token()
 
     from confacq_stream.jobs.queues import open_queue
-    from confacq_stream.labellers.bridge import Bridge, log
+    from confacq_stream.labellers.studio.bridge import Bridge
 
-    log.setLevel(logging.INFO)
+    logging.getLogger("confacq_stream.labellers").setLevel(logging.INFO)
     if not settings.once:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_queue(state, model, kafka.values) as queue:

@@ -16,7 +16,8 @@ from confacq_stream.books.restarts import Resume
 from confacq_stream.features.columns import Column, locate
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.output import atomic_path, check_output, write_table
-from confacq_stream.jobs.sheets import SKIP, known_labels, write_for
+from confacq_stream.jobs.sheets import known_labels, write_for
+from confacq_stream.labellers.queue import SKIP
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store.given import start_books, stored_books, stored_settings
 from confacq_stream.store.ledger import schema as ledger_schema

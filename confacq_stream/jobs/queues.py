@@ -5,7 +5,7 @@ import json
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +23,7 @@ from confacq_stream.labellers.queue import Question, Queue, Receipt, Reply
 from confacq_stream.store.carrying import cells_of
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.lock import is_locked
-from confacq_stream.store.ledger.records import Checkpoint, Source
+from confacq_stream.store.ledger.records import Checkpoint
 from confacq_stream.store.ledger.view import LedgerView
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def open_queue(folder: Path | None, model: str | None, kafka: dict[str, Any]) ->
 
 
 def wait_for(folder: Path) -> None:
-    """Outwait a process that has the state for a moment, as the bridge does to store answers."""
+    """Wait for a process that holds the state briefly, as the bridge does to store answers."""
     deadline = time.monotonic() + _PATIENCE
     if is_locked(folder):
         log.warning("Waiting for another confacq process to let go of %s.", folder)
@@ -76,7 +76,7 @@ class StateQueue:
                 )
 
     def key(self) -> str | None:
-        """From the first purchase, so that it outlasts a move of the folder but not a new start."""
+        """A hash of the first purchase, which a moved folder keeps and a new start does not."""
         with LedgerView.open(self._folder) as ledger:
             ids = ledger.purchase_columns("id")["id"]
             found = ledger.find(ids[0]) if ids else None
@@ -87,10 +87,6 @@ class StateQueue:
     def classes(self) -> list[str]:
         with LedgerView.open(self._folder) as ledger:
             return known_classes(ledger)
-
-    def ids(self) -> Collection[str]:
-        with LedgerView.open(self._folder) as ledger:
-            return ledger.purchase_columns("id")["id"]
 
     def totals(self) -> dict[str, Any]:
         with LedgerView.open(self._folder) as ledger:
@@ -107,8 +103,7 @@ class StateQueue:
             ]
 
     def sent(self, id: str) -> Mapping[str, Any]:
-        features, payload = map(json.loads, self._received[id])
-        return cells_of(Source(features=features, payload=payload))
+        return cells_of(*map(json.loads, self._received[id]))
 
     @cached_property
     def _received(self) -> dict[str, list[str]]:
@@ -116,12 +111,12 @@ class StateQueue:
             columns = ledger.purchase_columns("id", "features", "payload").values()
         return {id: texts for id, *texts in zip(*columns, strict=True)}
 
-    def ballots(self, but_from: str | None) -> Mapping[str, Ballot]:
+    def ballots(self, but_from: str | None = None) -> Mapping[str, Ballot]:
         with LedgerView.open(self._folder) as ledger:
             ids, cast = ledger.purchase_columns("id")["id"], ballots(ledger.answers())
             sheets = ledger.facts().get("sheets", {})
         own = {id for id, sheet in sheets.items() if but_from and sheet == _digest(but_from)}
-        return {ids[number]: ballot for number, ballot in cast.items() if ids[number] not in own}
+        return {id: cast[number] for number, id in enumerate(ids) if id not in own}
 
     def answer(self, replies: Sequence[Reply], sheet: str | None = None) -> Receipt:
         wait_for(self._folder)
@@ -132,7 +127,7 @@ class StateQueue:
                     _take(state, progress, reply, receipt)
             if not receipt.outcomes:
                 return receipt
-            # Which sheet gave each nameless label, as a change to that sheet is a correction.
+            # Record the sheet behind each nameless label: a change to that sheet is a correction.
             nameless = (a for a in progress.answers if a.annotator == NAMELESS and a.label)
             if ids := [state.books.purchases[answer.purchase].id for answer in nameless]:
                 origins = dict.fromkeys(ids, sheet and _digest(sheet))
@@ -176,9 +171,6 @@ class KafkaQueue:
     def classes(self) -> list[str]:
         return []
 
-    def ids(self) -> Collection[str]:
-        return self.client.requested_ids()
-
     def totals(self) -> dict[str, Any]:
         return {"spent": None, "budget": None}
 
@@ -195,12 +187,11 @@ class KafkaQueue:
     @cached_property
     def _open(self) -> dict[str, dict[str, Any]]:
         """The client keeps only the requests that are still open."""
-        sources = {q.id: Source(features=q.features, payload=q.payload) for q in self.questions(())}
-        return {id: cells_of(source) for id, source in sources.items()}
+        return {each.id: cells_of(each.features, each.payload) for each in self.questions(())}
 
-    def ballots(self, but_from: str | None) -> Mapping[str, Ballot]:
+    def ballots(self, but_from: str | None = None) -> Mapping[str, Ballot]:
         """A label message does not say which sheet it came from."""
-        return self.client._ballots
+        return self.client.ballots()
 
     def answer(self, replies: Sequence[Reply], sheet: str | None = None) -> Receipt:
         labels, refused = [], {}

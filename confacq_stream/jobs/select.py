@@ -133,7 +133,7 @@ class PoolFile:
         places, known, reused = self.places(list(names)), {}, []
         rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()
         for (id, at), values in zip(places.items(), rows, strict=True):
-            cells = cells_of(self.source(at, values))
+            cells = cells_of(*self.source(at, values)[-2:])
             if same := [name for name in names[id] if same_features(bought[name], cells)]:
                 known[at] = same[0]
             elif id in bought:

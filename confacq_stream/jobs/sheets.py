@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from confacq_stream.formats.tables.output import write_table
+from confacq_stream.labellers.queue import SKIP
 from confacq_stream.store.ledger.view import LedgerView
 
-SKIP = "/skip"  # in a label cell
 _MOST_KEPT = 100  # columns; the payloads of a topic may each have fields of their own
 
 

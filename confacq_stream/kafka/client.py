@@ -127,7 +127,7 @@ class Client:
     def requests(self, follow: bool = False) -> Iterator[Request]:
         """The requests that nobody has answered, each id once. With `follow`, wait for more.
 
-        A request that is sent again after its answer gets that answer again, unseen.
+        If an answered request is sent again, its answer is sent again, and it is not yielded.
         """
         shown: set[str] = set()
         seen: list[tuple[Request, float]] = []
@@ -155,8 +155,7 @@ class Client:
 
     def answers(self) -> dict[str, str | None]:
         """The label that the answers on the topic give each id, unless they tie. None is a skip."""
-        self._persist(self._catch_up)
-        return {id: ballot.label for id, ballot in self._ballots.items() if ballot.closed}
+        return {id: ballot.label for id, ballot in self.ballots().items() if ballot.closed}
 
     def answer(
         self, id: str, label: object, annotator: str = "", answered_at: float | None = None
@@ -186,10 +185,10 @@ class Client:
         self._send_labels(news)
         return len(news)
 
-    def requested_ids(self) -> set[str]:
-        """Every id on the requests or the labels topic."""
+    def ballots(self) -> dict[str, Ballot]:
+        """The answers so far, for every id on the requests or the labels topic."""
         self._persist(self._catch_up)
-        return set(self._ballots)
+        return dict(self._ballots)
 
     def _send_labels(self, answers: list[Label]) -> None:
         topic = self._topics.labels

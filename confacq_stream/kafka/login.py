@@ -12,6 +12,7 @@ from typing import Any
 from aiokafka.abc import AbstractTokenProvider
 
 from confacq_stream._errors import InputError
+from confacq_stream._secrets import read_secret
 from confacq_stream.kafka.settings import KafkaSettings
 
 _TOKEN_SECONDS = 20  # a start opens several connections, and one run of the command serves them
@@ -78,13 +79,7 @@ def _secret(kafka: KafkaSettings) -> str:
     if kafka.sasl_token_command:
         turn = int(time.monotonic() / _TOKEN_SECONDS)
         return _printed_token(kafka.sasl_token_command, kafka.request_timeout, turn)
-    secret = os.environ.get("CONFACQ_SASL_PASSWORD", "")
-    if kafka.sasl_password_file:
-        try:
-            secret = kafka.sasl_password_file.read_text("utf-8-sig").rstrip("\r\n")
-        except (OSError, UnicodeError):
-            # The path is not repeated, in case the password itself was given by mistake.
-            raise InputError("`sasl_password_file` cannot be read as a text file") from None
+    secret = read_secret(kafka.sasl_password_file, "sasl_password_file", "CONFACQ_SASL_PASSWORD")
     if not secret:
         also = ", or `sasl_token_command`" if kafka.sasl_mechanism == "OAUTHBEARER" else ""
         raise InputError(f"SASL needs CONFACQ_SASL_PASSWORD or `sasl_password_file`{also}")

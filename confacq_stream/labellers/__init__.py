@@ -1,1 +1,1 @@
-"""People's answers: the rule that turns them into labels, and the tools they come from."""
+"""Whatever answers requests: a sheet, or Label Studio."""

@@ -1,15 +1,17 @@
-"""The seam between those who answer requests and the place where the requests wait."""
+"""The place where requests wait for a labeller, and what passes between the two."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from confacq_stream.books.answers import Ballot
 
+SKIP = "/skip"  # what a label cell holds to skip its row
+
 
 class Question(NamedTuple):
-    """What a person sees of an open request."""
+    """What a labeller sees of an open request."""
 
     id: str
     predicted: str | None
@@ -41,13 +43,10 @@ class Queue(Protocol):
     name: str  # for people
 
     def key(self) -> str | None:
-        """What tells this queue from any other, once that is known."""
+        """A name that no other queue has. A state has none before its first purchase."""
 
     def classes(self) -> list[str]:
-        """Those that are known here."""
-
-    def ids(self) -> Collection[str]:
-        """Of every request, open or not."""
+        """The classes to choose among, as far as they are known here."""
 
     def totals(self) -> dict[str, Any]:
         """What is spent, labelled and pending, as far as it is known here."""
@@ -57,8 +56,8 @@ class Queue(Protocol):
     def sent(self, id: str) -> Mapping[str, Any]:
         """A request's features and payload by name, as far as they are known here."""
 
-    def ballots(self, but_from: str | None) -> Mapping[str, Ballot]:
-        """The answers so far by id, but for ids whose nameless label came from this sheet."""
+    def ballots(self, but_from: str | None = None) -> Mapping[str, Ballot]:
+        """The answers to each request, by id. It omits those labelled by the sheet `but_from`."""
 
     def answer(self, replies: Sequence[Reply], sheet: str | None = None) -> Receipt:
         """Returns once the replies are stored. Giving one again changes nothing."""

@@ -45,7 +45,7 @@ def reread(
         mark.rejected += sum(rejection.row <= last_row for rejection in batch.rejected)
         for place, row in enumerate(batch.rows[: rows.stop].tolist()):
             if row in ids and ids[row] == batch.ids[place]:
-                cells[ids[row]] = cells_of(source_of(batch, place))
+                cells[ids[row]] = cells_of(batch.features(place), batch.payload(place))
     logs = {key: each for key, each in stored.items() if key != name}
     return Rereading({"logs": logs | {new.name(first): asdict(mark)}}, cells)
 

@@ -14,7 +14,6 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_batches
 from confacq_stream.formats.tables.sameness import same_features
 from confacq_stream.replay.bookmarks import Bookmarks, with_first_row
-from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.carrying import cells_of, features_of
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
 
@@ -36,7 +35,7 @@ def refuse_reused_ids(
             for batch in batches:
                 for at in np.flatnonzero(batch.ids.cells.is_in(wanted).to_numpy()).tolist():
                     met.add(id := batch.ids[at])
-                    cells = cells_of(source_of(batch, at))
+                    cells = cells_of(batch.features(at), batch.payload(at))
                     if same_features(features_of(bought[id], space), cells):
                         matched.add(id)
         except InputError:

@@ -29,7 +29,11 @@ def carry(
     space, received, values = new.space, dict[int, Row](), dict[int, Values]()
     # Cells come first, as values have lost the text of unseen categories.
     for purchase, source in zip(purchases, sources, strict=True):
-        if (row := _row(space, read_again.get(purchase.id) or cells_of(source))) is not None:
+        if (
+            row := _row(
+                space, read_again.get(purchase.id) or cells_of(source.features, source.payload)
+            )
+        ) is not None:
             received[purchase.number] = row
     if received:
         values.update(zip(received, space.from_rows(list(received.values())), strict=True))
@@ -50,15 +54,16 @@ def carry(
     return [remark for remark, count in remarks.items() if count]
 
 
-def cells_of(source: Source) -> dict[str, Any]:
+def cells_of(features: Any, payload: Any) -> dict[str, Any]:
     """A row by name. Embedded text travels as payload."""
-    parts = [part for part in (source.payload, source.features) if isinstance(part, dict)]
+    parts = [part for part in (payload, features) if isinstance(part, dict)]
     return {name: cell for part in parts for name, cell in part.items()}
 
 
 def features_of(source: Source, space: FeatureSpace) -> dict[str, Any]:
     """The cells that make a row what it is. A kept remark, or a model's output, may change."""
-    cells, names = cells_of(source), [*(column.name for column in space.plain), *space.embedded]
+    cells = cells_of(source.features, source.payload)
+    names = [*(column.name for column in space.plain), *space.embedded]
     if isinstance(source.features, list):
         cells |= zip(names, source.features, strict=False)
     return {name: cells[name] for name in names if name in cells}

@@ -128,7 +128,7 @@ def test_a_round_keeps_the_last_ones_aim_until_it_is_given_another():
     select("--resume")
     assert status()["settings"]["policy"] == "margin"
     select("--resume", "--objective", "accuracy")
-    assert [status()["settings"][name] for name in ("policy", "objective")] == ["cip", "accuracy"]
+    assert [status()["settings"][name] for name in ("policy", "objective")] == [None, "accuracy"]
 
 
 def test_the_other_commands_tell_of_every_round(truth):

@@ -115,6 +115,19 @@ def test_credentials_come_from_the_environment_or_a_file(server, monkeypatch, tm
     assert "secret" not in str(refusal.value)
 
 
+def test_no_call_is_logged(server, caplog):
+    caplog.set_level("DEBUG")
+    assert server.client().fetch(Counter([1])) == {1: FOUND}
+    assert caplog.records == []
+
+
+@pytest.mark.parametrize("answer", [(200, {"schema": "x" * 2**24}), (302, "/schemas/ids/1")])
+def test_an_endless_answer_is_an_outage(server, answer):
+    server.answers["/schemas/ids/1"] = answer
+    with pytest.raises(Outage, match=server.url):
+        server.client().fetch(Counter([1]))
+
+
 def test_a_private_authority_must_be_named(server, tmp_path):
     files = ("-keyout", tmp_path / "key", "-out", tmp_path / "ca")
     names = ("-subj", "/CN=registry", "-addext", f"subjectAltName=IP:{HOST}")

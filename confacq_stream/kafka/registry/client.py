@@ -1,29 +1,26 @@
 """Schemas by id from a registry with Confluent's API, each asked for once."""
 
 import json
-import ssl
 import time
 from collections import Counter
 from collections.abc import Iterator
-from http.client import HTTPException
 from importlib.util import find_spec
 from itertools import chain
 from typing import Any, Self
-from urllib.error import HTTPError
 from urllib.parse import quote
-from urllib.request import Request, urlopen
 from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
 
 from confacq_stream._errors import InputError
+from confacq_stream._http import JsonService
 from confacq_stream.formats.wire.registry import Schema
 from confacq_stream.formats.wire.registry.framing import SchemaId
 from confacq_stream.kafka.connections import Outage
 from confacq_stream.kafka.registry.settings import RegistrySettings
 
 CALL_SECONDS = 5.0
-# Ids that the registry lacks are rationed, so that a flood of junk does not become one of calls.
+# Calls about ids that the registry lacks are rationed, so that junk messages cannot flood it.
 MISSES_PER_BATCH = 4
 MISSES_PER_SECOND = 10
 _ABSENT_SECONDS = 5.0  # short, since an id that is junk now may be the next one registered
@@ -48,7 +45,10 @@ class _Absent(Exception):
 
 
 class Registry:
-    """Only the registry's own word costs a sample. Any other failure is an `Outage`."""
+    """A sample is refused only if the registry says that its schema does not exist.
+
+    Any other failure is an `Outage`, so the sample waits.
+    """
 
     def __init__(self, settings: RegistrySettings) -> None:
         if not all(map(find_spec, ("fastavro", "grpc_tools"))):
@@ -57,8 +57,10 @@ class Registry:
                 'pip install ".[registry]"'
             )
         settings.authorization()  # a missing password should not wait for the first sample
-        self._settings, self._tls = settings, settings.tls_context()
-        self._url = (settings.schema_registry or "").rstrip("/")
+        self._settings, self._url = settings, (settings.schema_registry or "").rstrip("/")
+        self._service = JsonService(
+            self._url, settings.tls_context(), CALL_SECONDS, _MOST_BYTES, redirects=10
+        )
         self._known: dict[str, Schema] = {}  # by path
         self._highest = 0  # of the ids found
         self._absent: dict[SchemaId, tuple[float, str]] = {}  # until when, and the cause
@@ -126,21 +128,17 @@ class Registry:
         return self._known[path]
 
     def _get(self, path: str) -> Any:
-        request = Request(f"{self._url}/{path}", headers={"Accept": "application/json"})
-        if authorization := self._settings.authorization():  # read anew, as tokens are rotated
-            request.add_unredirected_header("Authorization", authorization)
-        try:
-            try:
-                with urlopen(request, timeout=CALL_SECONDS, context=self._tls) as response:
-                    return _parsed(response.read(_MOST_BYTES))
-            except HTTPError as error:
-                with error:
-                    status, answer = error.code, _parsed(error.read(_MOST_BYTES))
-        except (OSError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            if isinstance(cause, ssl.SSLCertVerificationError):
+        try:  # the password is read anew each time, as tokens are rotated
+            status, _, content = self._service.call(
+                "GET", f"/{path}", self._settings.authorization()
+            )
+        except ConnectionError as cause:
+            if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                 raise InputError(f"cannot trust {self._url}; give `registry_ca`: {cause}") from None
             raise Outage(f"cannot reach the schema registry at {self._url}: {cause}") from None
+        answer = _parsed(content)
+        if status < 300:
+            return answer
         if status in (401, 403):
             raise InputError(
                 f"the schema registry at {self._url} refused access ({status}): check "

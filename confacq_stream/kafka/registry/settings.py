@@ -1,6 +1,5 @@
 """How sample messages are read, beyond what files share with them. Light to import."""
 
-import os
 import re
 import ssl
 from base64 import b64encode
@@ -10,6 +9,7 @@ from typing import Self
 from pydantic import Field, FilePath, model_validator
 
 from confacq_stream._errors import InputError
+from confacq_stream._secrets import read_secret
 from confacq_stream._settings import BaseSettings
 
 _URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?(?:/[\w.~%/-]*)?", re.A)
@@ -48,12 +48,9 @@ class RegistrySettings(BaseSettings):
 
     def authorization(self) -> str | None:
         """The header's value, which holds the password: never log it."""
-        password = os.environ.get("CONFACQ_REGISTRY_PASSWORD", "")
-        if self.registry_password_file:
-            try:
-                password = self.registry_password_file.read_text("utf-8-sig").rstrip("\r\n")
-            except (OSError, UnicodeError):
-                raise InputError("`registry_password_file` cannot be read as a text file") from None
+        password = read_secret(
+            self.registry_password_file, "registry_password_file", "CONFACQ_REGISTRY_PASSWORD"
+        )
         if self.registry_username is None:
             if not re.fullmatch(r"[!-~]*", password):
                 raise InputError("the registry's password is not a token: give `registry_username`")

@@ -14,7 +14,7 @@ from pydantic import AwareDatetime, BaseModel
 from confacq_stream._errors import InputError
 from confacq_stream.books.answers import NAMELESS
 from confacq_stream.labellers.queue import Question, Reply
-from confacq_stream.labellers.server import Server
+from confacq_stream.labellers.studio.server import Server
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Project:
 
     @classmethod
     def find(cls, server: Server, source: str) -> Self | None:
-        """The project made for this source. People rename projects, so its description tells."""
+        """The project made for this source, found by its description, as titles get changed."""
         numbers, seen = [], 0
         for page in count(1):
             listed = server.call("GET", "/api/projects/", page=page, page_size=PAGE, ordering="id")
@@ -107,7 +107,7 @@ class Project:
             page = self._server.call("GET", "/api/tasks/", query=json.dumps(query), **options)
             for task in map(Task.model_validate, page["tasks"]):
                 last = task.id
-                # A task with no source came through the file bridge.
+                # A task with no source was imported from a file, and its answers count too.
                 if ID in task.data and task.data.get(SOURCE, self.source) == self.source:
                     yield task
             if len(page["tasks"]) >= page["total"] or not page["tasks"]:

@@ -1,17 +1,18 @@
 """Calls to Label Studio's REST API, logged in with either kind of token."""
 
 import json
+import ssl
+from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from http.client import HTTPException
+from http.client import responses
 from typing import Any
-from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from confacq_stream._errors import InputError
-from confacq_stream.labellers.settings import BridgeSettings
+from confacq_stream._http import HttpReply, JsonService
+from confacq_stream.labellers.studio.settings import BridgeSettings
 
 _TIMEOUT = 120  # seconds
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
@@ -26,11 +27,7 @@ class Refusal(InputError):
         self.status = status
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would carry the token to another address, and turn a POST into a GET."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
+class _Unauthorized(Refusal): ...
 
 
 class Server:
@@ -40,23 +37,19 @@ class Server:
         self.url = settings.url
         self.time = datetime.now(UTC)  # by the server's clock, at its last reply
         self._token = settings.token
-        self._opener = build_opener(_NoRedirects)
+        # It follows no redirect, which would turn a POST into a GET.
+        self._service = JsonService(self.url, ssl.create_default_context(), _TIMEOUT)
         self._authorization: str | None = None
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         path += f"?{urlencode(query)}" if query else ""
         if self._authorization is not None:
-            try:
+            with suppress(_Unauthorized):  # an access token has expired
                 return self._send(method, path, body)
-            except Refusal as refusal:
-                if refusal.status != HTTPStatus.UNAUTHORIZED:
-                    raise
         try:
             self._log_in()
             return self._send(method, path, body)
-        except Refusal as refusal:
-            if refusal.status != HTTPStatus.UNAUTHORIZED:
-                raise
+        except _Unauthorized as refusal:
             raise InputError(f"the token is wrong, expired or revoked: {refusal}") from None
 
     def _log_in(self) -> None:
@@ -69,37 +62,32 @@ class Server:
         self._authorization = f"Bearer {reply['access']}"
 
     def _send(self, method: str, path: str, body: Any) -> Any:
-        headers = {"Content-Type": "application/json", "Accept": "application/json"}
-        if self._authorization is not None:
-            headers["Authorization"] = self._authorization
-        data = None if body is None else json.dumps(body).encode()
-        request = Request(self.url + path, data, headers, method=method)
+        text = None if body is None else json.dumps(body)
         try:
-            with self._opener.open(request, timeout=_TIMEOUT) as reply:
-                content, date = reply.read(), reply.headers["Date"]
-        except HTTPError as error:
-            with error:
-                raise self._failure(error, f"{method} {path.partition('?')[0]}") from None
-        except (OSError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
+            reply = self._service.call(method, path, self._authorization, text)
+        except ConnectionError as cause:
             raise ConnectionError(f"cannot reach Label Studio at {self.url}: {cause}") from None
+        if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise self._failure(reply, f"{method} {path.partition('?')[0]}")
+        date = reply.headers.get("Date")
         self.time = parsedate_to_datetime(date) if date else datetime.now(UTC)
         try:
-            return json.loads(content or "null")
+            return json.loads(reply.content or "null")
         except ValueError:
             raise InputError(
                 f"{self.url} does not answer as Label Studio does: check `url`"
             ) from None
 
-    def _failure(self, error: HTTPError, call: str) -> Exception:
-        message = f"{self.url} answered {call} with {error.code} {error.reason}"
-        if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _PASSING:
+    def _failure(self, reply: HttpReply, call: str) -> Exception:
+        status = reply.status
+        message = f"{self.url} answered {call} with {status} {responses.get(status, '')}"
+        if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING:
             return ConnectionError(message)
-        if location := error.headers["Location"]:
+        if location := reply.headers.get("Location"):
             return InputError(f"{message}, to {location}: check `url`")
-        try:
-            fields = json.loads(error.read())
-            cause = fields.get("validation_errors") or fields["detail"]
-        except (OSError, HTTPException, ValueError, AttributeError, KeyError):
-            return Refusal(error.code, f"{message}: check `url`")
-        return Refusal(error.code, f"{message}: {str(cause)[:_MOST_QUOTED]}")
+        cause = "check `url`"
+        with suppress(ValueError, AttributeError, KeyError):
+            fields = json.loads(reply.content)
+            cause = str(fields.get("validation_errors") or fields["detail"])[:_MOST_QUOTED]
+        kind = _Unauthorized if status == HTTPStatus.UNAUTHORIZED else Refusal
+        return kind(status, f"{message}: {cause}")

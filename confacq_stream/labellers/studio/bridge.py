@@ -7,36 +7,40 @@ that is given twice changes nothing, so the bridge can be killed at any moment.
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any
 
 from confacq_stream._errors import InputError
-from confacq_stream.labellers.project import ID, PAGE, SOURCE, Project, Task
-from confacq_stream.labellers.queue import Question, Queue, Reply
-from confacq_stream.labellers.server import Refusal, Server
-from confacq_stream.labellers.settings import BridgeSettings
-from confacq_stream.store.ledger.lock import Busy
+from confacq_stream.labellers.labeller import keep_serving, serve
+from confacq_stream.labellers.queue import Question, Queue, Receipt, Reply
+from confacq_stream.labellers.studio.project import ID, PAGE, SOURCE, Project, Task
+from confacq_stream.labellers.studio.server import Refusal, Server
+from confacq_stream.labellers.studio.settings import BridgeSettings
 
 log = logging.getLogger(__name__)
 
 _OVERLAP = timedelta(seconds=60)  # a change shows a while after the time that it is stamped with
 _SETTLING = 2.0  # seconds for the server to finish an import whose sender has died
-_HOPELESS = 10  # tasks refused before any is taken
+_HOPELESS = 10  # give up if this many tasks are refused before any is accepted
 
 
 class Bridge:
+    """A `Labeller`."""
+
+    origin: str | None = None
+
     def __init__(self, queue: Queue, settings: BridgeSettings) -> None:
         self._queue, self._settings = queue, settings
         self._server = Server(settings)
         self._project: Project | None = None
         self._tasks: dict[str, int] = {}  # Label Studio's number for each request
-        self._asked: set[str] = set()
+        self.asked: set[str] = set()
         self._delivered: set[Reply] = set()
         self._read_at: datetime | None = None
-        self._settled = False
+        self._settled = False  # whether no earlier import can still be adding tasks
         self._counts = Counter[str]()
 
     def run(self) -> dict[str, Any]:
@@ -44,48 +48,49 @@ class Bridge:
         self._server.call("GET", "/api/current-user/whoami")
         with suppress(KeyboardInterrupt):
             if self._settings.once:
-                self.step()
+                serve(self._queue, self)
             else:
-                self._follow()
+                keep_serving(self._queue, self, self._settings.every)
         totals = {name: self._counts[name] for name in ("sent", "answers", "refused")}
         project = self._project
         return {"project": project and project.url, "tasks": len(self._tasks), **totals}
 
-    def step(self) -> None:
+    def ask(self, questions: Sequence[Question]) -> None:
+        if (project := self._project) is None:  # the first purchase has only just been made
+            return
+        while not self._settled:
+            known = len(self._tasks)
+            time.sleep(_SETTLING)
+            self._changed_tasks(project)
+            self._settled = len(self._tasks) == known
+        if questions := [each for each in questions if each.id not in self.asked]:
+            before, self._settled = self._counts["sent"], False  # a failed call may yet take effect
+            for start in range(0, len(questions), PAGE):
+                self._add(project, questions[start : start + PAGE])
+            self._settled = True
+            log.info("Sent %d tasks to %s.", self._counts["sent"] - before, project.url)
+
+    def replies(self) -> Iterator[Sequence[Reply]]:
         project = self._project = self._open_project()
         if project is None:
             return
-        self._take_answers(project)
-        questions = self._queue.questions(self._asked)
-        while questions and not self._settled:
-            known = len(self._tasks)
-            time.sleep(_SETTLING)
-            self._take_answers(project)
-            self._settled = len(self._tasks) == known
-        if questions := [each for each in questions if each.id not in self._asked]:
-            before = self._counts["sent"]
-            for start in range(0, len(questions), PAGE):
-                self._ask(project, questions[start : start + PAGE])
-            log.info("Sent %d tasks to %s.", self._counts["sent"] - before, project.url)
-            self._take_answers(project)
+        started = self._server.time
+        found = {reply for task in self._changed_tasks(project) for reply in project.replies(task)}
+        if news := found - self._delivered:
+            yield sorted(news, key=lambda reply: (reply.answered_at, reply.id, reply.annotator))
+        self._delivered |= news
+        self._read_at = started
 
-    def _follow(self) -> None:
-        trouble = None
-        while True:
-            try:
-                self.step()
-                if trouble:
-                    log.info("The bridge is working again.")
-                trouble = None
-            except (ConnectionError, Busy) as error:
-                self._settled = False  # the call that failed may yet take effect
-                if str(error) != trouble:
-                    log.warning("Waiting: %s", error)
-                trouble = str(error)
-            time.sleep(self._settings.every)
+    def hear(self, receipt: Receipt) -> None:
+        for reply, cause in receipt.refused.items():
+            log.warning("Task %d stays open: %s", self._tasks[reply.id], cause)
+        outcomes = receipt.outcomes
+        if news := outcomes.total() - outcomes["repeated"] - outcomes["stale"]:
+            log.info("Took %d answers.", news)
+        self._counts.update(answers=news, refused=len(receipt.refused))
 
     def _open_project(self) -> Project | None:
-        """Read at each step, since people may add a class to its setup."""
+        """Read anew each time, since people may add a class to its setup."""
         server, queue, settings = self._server, self._queue, self._settings
         if (source := queue.key()) is None:
             return None
@@ -103,36 +108,20 @@ class Bridge:
         log.info("The project is at %s.", project.url)
         return project
 
-    def _take_answers(self, project: Project) -> None:
-        started = self._server.time
+    def _changed_tasks(self, project: Project) -> list[Task]:
+        """Those that have changed since replies were last stored. They now count as asked."""
         tasks = list(project.tasks(self._read_at and self._read_at - _OVERLAP))
         for task in tasks:
-            self._note(project, task)
-        replies = {reply for task in tasks for reply in project.replies(task)} - self._delivered
-        if replies:
-            receipt = self._queue.answer(sorted(replies, key=_in_order))
-            for reply, cause in receipt.refused.items():
-                log.warning("Task %d stays open: %s", self._tasks[reply.id], cause)
-            for warning in receipt.warnings:
-                log.warning("Warning: %s", warning)
-            outcomes = receipt.outcomes
-            if news := outcomes.total() - outcomes["repeated"] - outcomes["stale"]:
-                log.info("Took %d answers.", news)
-            self._counts.update(answers=news, refused=len(receipt.refused))
-            self._delivered |= replies
-        self._read_at = started
+            self.asked.add(id := str(task.data[ID]))
+            first = self._tasks[id] = min(task.id, self._tasks.get(id, task.id))
+            # An import cannot be made conditional, so two bridges at once can each add a task.
+            if task.id != first and SOURCE in task.data and not (task.annotations or task.drafts):
+                log.warning("Deleting task %d, an untouched copy of task %d.", task.id, first)
+                with suppress(Refusal):  # the other bridge was quicker
+                    project.delete(task)
+        return tasks
 
-    def _note(self, project: Project, task: Task) -> None:
-        id = str(task.data[ID])
-        self._asked.add(id)
-        first = self._tasks[id] = min(task.id, self._tasks.get(id, task.id))
-        # An import cannot be made conditional, so two bridges at once can each add a task.
-        if task.id != first and SOURCE in task.data and not (task.annotations or task.drafts):
-            log.warning("Deleting task %d, an untouched copy of task %d.", task.id, first)
-            with suppress(Refusal):  # the other bridge was quicker
-                project.delete(task)
-
-    def _ask(self, project: Project, questions: Sequence[Question]) -> None:
+    def _add(self, project: Project, questions: Sequence[Question]) -> None:
         try:
             project.add(questions)
             self._counts["sent"] += len(questions)
@@ -140,8 +129,8 @@ class Bridge:
             if refusal.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
                 raise
             if len(questions) > 1:  # none was added, and one bad task must not hold up the rest
-                self._ask(project, questions[: len(questions) // 2])
-                self._ask(project, questions[len(questions) // 2 :])
+                self._add(project, questions[: len(questions) // 2])
+                self._add(project, questions[len(questions) // 2 :])
                 return
             self._counts["refused"] += 1
             log.warning("No task could be made for %r: %s", questions[0].id, refusal)
@@ -150,8 +139,4 @@ class Bridge:
                     f"{project.url} takes none of these tasks. Its labelling setup may name only "
                     "$confacq_text, $features and the columns that were named with --keep"
                 ) from None
-        self._asked.update(question.id for question in questions)
-
-
-def _in_order(reply: Reply) -> tuple[float, str, str]:
-    return reply.answered_at, reply.id, reply.annotator
+        self.asked.update(question.id for question in questions)

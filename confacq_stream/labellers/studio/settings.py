@@ -1,6 +1,5 @@
 """Where Label Studio is, and which project is ours. Light to import."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from confacq_stream._errors import InputError
+from confacq_stream._secrets import read_secret
 from confacq_stream._settings import BaseSettings, Duration
 
 TOKEN_VARIABLES = ("CONFACQ_LABEL_STUDIO_TOKEN", "LABEL_STUDIO_API_KEY")
@@ -48,13 +48,7 @@ class BridgeSettings(BaseSettings):
 
     def token(self) -> str:
         """Read at each login, so that a token in a file can be replaced while the bridge runs."""
-        token = next(filter(None, map(os.environ.get, TOKEN_VARIABLES)), "")
-        if self.token_file:
-            try:
-                token = self.token_file.read_text("utf-8-sig")
-            except (OSError, UnicodeError):
-                # The path is not repeated, in case the token itself was given by mistake.
-                raise InputError("`token_file` cannot be read as a text file") from None
+        token = read_secret(self.token_file, "token_file", *TOKEN_VARIABLES)
         if not re.fullmatch(r"\s*[!-~]+\s*", token):
             raise InputError(
                 f"put a token, and nothing else, in {TOKEN_VARIABLES[0]} or in `token_file`. "

@@ -1,0 +1,17 @@
+"""Passwords and tokens. They come from a variable or a file, since flags show in `ps`."""
+
+import os
+from pathlib import Path
+
+from confacq_stream._errors import InputError
+
+
+def read_secret(file: Path | None, setting: str, *variables: str) -> str:
+    """From `file`, which `setting` names, or else the first variable that is set, or else ""."""
+    if file is None:
+        return next(filter(None, map(os.environ.get, variables)), "")
+    try:
+        return file.read_text("utf-8-sig").rstrip("\r\n")
+    except (OSError, UnicodeError):
+        # The path is not repeated, in case the secret itself was given by mistake.
+        raise InputError(f"`{setting}` cannot be read as a text file") from None
