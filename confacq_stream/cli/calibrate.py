@@ -54,7 +54,7 @@ def calibrate(
     from confacq_stream.jobs.calibrate import refuse_to_replace, write_config
     from confacq_stream.jobs.select import read_usable
     from confacq_stream.replay.log import paced
-    from confacq_stream.store.given import read_given
+    from confacq_stream.store.given import Files
 
     options, table_options = calibrating.build(), reading.build()
     values = AS_IN_THE_PAPER | settings.values
@@ -63,9 +63,7 @@ def calibrate(
         refuse_to_replace(out := _USUAL_OUT)
     check_output(out, table=False, inputs=(log, *(train or ()), evaluation))
     with progress("Reading") as advance, using(chosen.threads):
-        given = read_given(
-            train, evaluation, table_options, chosen.scale, first_rows=log, classes=chosen.classes
-        )
+        given = Files(train, evaluation, None, table_options).read(chosen, log)
         rows = read_usable(log, given, table_options)
         result = calibrate_on(rows, given, values, options, advance)
     write_config(out, VERSION, values | reading.values, result["recommended"])

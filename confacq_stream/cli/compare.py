@@ -52,13 +52,12 @@ def compare(
     from confacq_stream._threads import using
     from confacq_stream.jobs.compare import compare as compare_policies
     from confacq_stream.replay.log import paced
-    from confacq_stream.store.given import read_given
+    from confacq_stream.store.given import Files
 
     options, table_options = comparing.build(), reading.build()
     chosen = paced(settings.values, 1)
     with progress("Comparing") as advance, using(chosen.threads):
-        how = table_options, chosen.scale, options.time
-        given = read_given(train, evaluation, *how, first_rows=log, classes=chosen.classes)
+        given = Files(train, evaluation, None, table_options).read(chosen, log, options.time)
         result = compare_policies(
             log, given, table_options, settings.values, options, advance, held_out
         )

@@ -112,21 +112,34 @@ def replay(
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
 
     from confacq_stream.jobs.export import check_target, export_purchases
-    from confacq_stream.jobs.replay import Files, replay_afresh
+    from confacq_stream.replay.log import ReplayJob
+    from confacq_stream.replay.log import replay as replay_log
+    from confacq_stream.store.given import Files
     from confacq_stream.store.ledger.view import LedgerView
 
     if out is not None:
         check_target(out, state, inputs=(log, *(train or ()), evaluation, test))
     with progress("Reading") as advance:
-        if recorded is None:
-            source = log or (kafka.build(), messages.build())
-            files = Files(train, evaluation, test, reading.build())
-            result = replay_afresh(source, files, state, settings.values, options, advance)
+        files = Files(train, evaluation, test, reading.build())
+        job = ReplayJob(files, state, settings.values, options, advance)
+        if log is not None:
+            result = replay_log(log, job)
+        elif recorded is None:
+            from confacq_stream.replay.topic import replay_topic  # Kafka's client is slow to import
+
+            result = replay_topic(kafka.build(), messages.build(), job)
         else:
             from confacq_stream.replay.recorded import replay_recorded
 
-            asked = state, settings.values, advance, recorded_model, messages.build()
-            result = replay_recorded(recorded, kafka.build(), *asked)
+            result = replay_recorded(
+                recorded,
+                kafka.build(),
+                state,
+                settings.values,
+                advance,
+                recorded_model,
+                messages.build(),
+            )
     if out is not None:
         with LedgerView.open(state) as ledger:
             export_purchases(ledger, out, spreadsheet=spreadsheet)

@@ -1,5 +1,3 @@
-"""`confacq run`"""
-
 from pathlib import Path
 
 from confacq_stream.books.settings import Settings
@@ -64,8 +62,18 @@ def run(
     with service_log(daemon.build().log_format), stop_signals() as stop:
         fill_from_state(state, "run", unset, reading, settings, kafka, messages, daemon)
         require_budget(settings)
-        groups = reading.build(), settings.build(), kafka.build(), messages.build(), daemon.build()
-        job = DaemonJob(state, *groups, train, evaluation, test, carry_over)
+        job = DaemonJob(
+            state,
+            reading.build(),
+            settings.build(),
+            kafka.build(),
+            messages.build(),
+            daemon.build(),
+            train,
+            evaluation,
+            test,
+            carry_over,
+        )
         # Imported late, so that signals are handled during the seconds that this takes.
         from confacq_stream.kafka.daemon.startup import run_daemon
 

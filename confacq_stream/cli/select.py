@@ -97,7 +97,9 @@ def select(
     from confacq_stream.jobs.export import check_target
     from confacq_stream.jobs.select import SelectJob, select_once, write_candidates
     from confacq_stream.jobs.select_rounds import Keeping, select_round
-    from confacq_stream.jobs.selection_record import made_by, settings_without_ledger
+    from confacq_stream.jobs.selection_record import settings_without_ledger
+    from confacq_stream.store.given import Files
+    from confacq_stream.store.ledger.view import made_by
 
     # One config file may serve all commands, so its `state` and `resume` may be a replay's.
     is_anothers = state is not None and made_by(state) not in (None, "select")
@@ -111,22 +113,13 @@ def select(
     chosen = settings.build(**AS_IN_THE_PAPER if candidates else earlier)
     check_target(out, state, inputs=(pool, *(train or ()), evaluation, test))
     with connect(dask) if dask else nullcontext() as cluster, progress("Reading") as advance:
-        job = SelectJob(
-            pool,
-            train or (),
-            evaluation,
-            out,
-            spreadsheet,
-            chosen,
-            reading.build(),
-            cluster,
-            advance,
-        )
+        files = Files(train, evaluation, test, reading.build())
+        job = SelectJob(pool, files, out, spreadsheet, chosen, cluster, advance)
         if candidates:
             result = write_candidates(job)
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}
         else:
-            keeping = state and Keeping(state, resume, carry_over, test)
+            keeping = state and Keeping(state, resume, carry_over)
             result = select_round(job, keeping) if keeping else select_once(job)
             lines = _lines(result, chosen)
     lines |= {"seconds": result["seconds"], "written to": out}

@@ -1,15 +1,18 @@
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Final
 
 from confacq_stream.cli._command import command
 from confacq_stream.cli._options import state_option
 from confacq_stream.cli._output import cell, emit, facts, table
 from confacq_stream.estimates import wording
 
+if TYPE_CHECKING:
+    from confacq_stream.store.status import RunStatus
+
 _CLASSES_SHOWN, _PERIODS_SHOWN, _CHANGES_SHOWN = 12, 14, 10
-_FATES = ("labelled", "pending", "skipped", "expired")
-_TOLD = ("refit", "period", "changed")  # in other ways
+_FATES: Final = ("labelled", "pending", "skipped", "expired")
+_TOLD = ("refit", "period", "changed")  # events that other parts of the text show
 _STATES = {
     "exhausted": "exhausted: the budget is spent",
     "waiting": "waiting: --max-pending labels are out",
@@ -47,7 +50,7 @@ def status(state: Path) -> None:
     emit(result, "\n\n".join(filter(None, parts)))
 
 
-def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
+def summary(status: "RunStatus", more: Mapping[str, object]) -> str:
     """A status as text, with `more` lines at the end of its table. None is left out."""
     agreement = status["agreement"]
     lines = {
@@ -69,11 +72,12 @@ def summary(status: Mapping[str, Any], more: Mapping[str, object]) -> str:
         lines["drift"] = f"detected {drifts:,} times" if drifts else "none detected"
         lines["shift monitor"] = shift_text(status["shift"])
     shown = facts({name: value for name, value in {**lines, **more}.items() if value is not None})
-    remarks = "\n".join(map(cell, _remarks(status)))
+    warnings = [f"Warning: {warning}" for warning in status["warnings"]]
+    remarks = "\n".join(map(cell, status["notes"] + warnings))
     return f"{shown}\n\n{remarks}" if remarks else shown
 
 
-def _state(status: Mapping[str, Any]) -> str:
+def _state(status: "RunStatus") -> str:
     if "rounds" in status:
         return f"round {len(status['rounds']):,}"
     if status["state"] == "buying" and status["log_ended"]:
@@ -81,7 +85,7 @@ def _state(status: Mapping[str, Any]) -> str:
     return _STATES.get(status["state"], str(status["state"]))
 
 
-def _classifier(status: Mapping[str, Any]) -> str:
+def _classifier(status: "RunStatus") -> str:
     if (model := status["settings"]["model"]) is None:
         return "your own, by the probabilities that come with each row"
     return f"{model}, {status['refits']:,} refits"
@@ -109,12 +113,12 @@ def _test_figures(test: Mapping[str, Any]) -> Iterator[str]:
     yield wording.left_out(test["learnt"], test["copies"])
 
 
-def _rejected(status: Mapping[str, Any]) -> str:
+def _rejected(status: "RunStatus") -> str:
     first = (", the first at {unit} {line}".format_map(row) for row in status["rejections"])
     return f"{status['rejected']:,}{next(first, '')}"
 
 
-def _spent(status: Mapping[str, Any]) -> str:
+def _spent(status: "RunStatus") -> str:
     spent, budget = status["spent"], status["budget"]
     if "rounds" in status:
         return f"{spent:,}"
@@ -130,17 +134,6 @@ def shift_text(shift: Mapping[str, Any] | None) -> str:
     if shift["alarmed"]:
         return f"the purchases are a skewed sample, as shown after {shift['alarmed_at']:,}{size}"
     return f"no skew shown in {shift['pairs']:,} purchases{size}"
-
-
-def _remarks(status: Mapping[str, Any]) -> Iterator[str]:
-    yield from status["notes"]
-    if status["refit_error"]:
-        yield f"Warning: the last refit failed, and the model stays: {status['refit_error']}"
-    falls = [event for event in status["events"] if event["kind"] == "accuracy_fell"]
-    for fall in falls[-1:]:
-        yield f"Warning: at sample {fall['sample']:,}, {fall['message']}"
-    for warning in filter(None, [*status["warnings"], wording.empty_columns(status)]):
-        yield f"Warning: {warning}"
 
 
 def _estimates(estimates: Mapping[str, Any]) -> str:
@@ -181,7 +174,7 @@ def _periods(periods: list[Mapping[str, Any]], moment: Callable[[float], str]) -
     return table(("period from", "labels", "accuracy", "95% interval"), rows) if rows else ""
 
 
-def _changes(changes: list[Mapping[str, Any]], moment: Callable[[float], str]) -> str:
+def _changes(changes: list[Any], moment: Callable[[float], str]) -> str:
     rows = [
         (moment(change["time"]), change["sample"], difference)
         for change in changes[-_CHANGES_SHOWN:]
@@ -190,6 +183,6 @@ def _changes(changes: list[Mapping[str, Any]], moment: Callable[[float], str]) -
     return table(("changed", "at sample", ""), rows) if rows else ""
 
 
-def _events(events: list[Mapping[str, Any]]) -> str:
+def _events(events: list[dict[str, Any]]) -> str:
     rows = [(e["sample"], e["kind"], e["message"]) for e in events if e["kind"] not in _TOLD]
     return table(("at sample", "event", ""), rows) if rows else ""

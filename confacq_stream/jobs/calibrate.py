@@ -87,11 +87,11 @@ def calibrate(
     whole = paced(settings, logged)
     classifier = start_classifier(given, whole)
     learns = log.has_labels and not is_frozen(whole, classifier)
-    # What has no classifier to be confident with, or does not aim at it, is judged by accuracy.
+    # A cold start has no classifier to measure confidence by, so it too is judged by accuracy.
     by_accuracy = base.objective == "accuracy" or not classifier.ready
-    known = classifier, given.train, given.labels, given.evaluation
+    whole_log = Problem(classifier, given.train, given.labels, given.evaluation, log.values)
     splits = [
-        _Split(Problem(*known, log.values[stream]), stream, held, base, seed, learns)
+        _Split(replace(whole_log, pool=log.values[stream]), stream, held, base, seed, learns)
         for seed, (stream, held) in parts.items()
     ]
     if by_accuracy and not (learns and all(part.start.confusion for part in splits)):
@@ -232,8 +232,8 @@ class _Split:
 
     def _stream(self, problem: Problem, changes: Mapping[str, Any]) -> Indices:
         settings = self._base.model_copy(update={**changes, "seed": self._seed})
-        known = problem.train, problem.train_labels, problem.evaluation
-        engine = Engine(settings, problem.classifier, *known, folds=False)
+        train, labels, evaluation = problem.train, problem.train_labels, problem.evaluation
+        engine = Engine(settings, problem.classifier, train, labels, evaluation, folds=False)
         bought = engine.offer(Samples(problem.pool, [*map(str, range(len(problem.pool)))]))
         return np.array([row for row, _ in bought], np.int64)
 

@@ -17,6 +17,7 @@ from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.batches import joined
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import Batch, read_batches
+from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.jobs.held_out import (
     Confusion,
     HeldOut,
@@ -30,7 +31,7 @@ from confacq_stream.jobs.held_out import (
     true_classes,
 )
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.replay.bookmarks import samples_of, shown
+from confacq_stream.replay.bookmarks import samples_of
 from confacq_stream.replay.log import paced, report_rejected
 from confacq_stream.replay.settings import CompareOptions
 from confacq_stream.store.given import Given, start_classifier
@@ -135,7 +136,7 @@ def _read(path: Path, given: Given, reading: TableOptions, times: str | None, le
     rows = joined(batches, given.space)
     report_rejected(path, rows.rejected)
     if len(rows) < least:
-        raise InputError(f"{shown(path)} has {len(rows)} usable rows, and needs at least {least}")
+        raise InputError(f"{name_of(path)} has {len(rows)} usable rows, and needs at least {least}")
     stamps = [batch.times for batch in batches if batch.times is not None]
     return replace(rows, times=np.concatenate(stamps)) if stamps else rows
 
@@ -157,7 +158,7 @@ class _Trial(NamedTuple):
         return _Run(Outcome(held.confusion(first)), confidence)
 
     def at_random(self, settings: Settings) -> dict[int, Outcome]:
-        """By budget. Only the refits that are judged are made."""
+        """What random buying reaches, by budget. Only the refits that are judged are made."""
         if is_frozen(settings, self.first) or not self.rows.has_labels:
             return {}
         curve = {}
@@ -170,8 +171,8 @@ class _Trial(NamedTuple):
         return curve
 
     def run(self, settings: Settings, measured: bool = True) -> _Run:
-        known = self.given.train, self.given.labels, self.given.evaluation
-        engine = Engine(settings, deepcopy(self.first), *known, folds=False)
+        given, first = self.given, deepcopy(self.first)
+        engine = Engine(settings, first, given.train, given.labels, given.evaluation, folds=False)
         confusion: Confusion = Counter()
         places: list[int] = []
         confidences = []
@@ -183,7 +184,7 @@ class _Trial(NamedTuple):
                 continue
             confusion += held.confusion(engine.classifier)
             if measured and self.first.ready:
-                # At the end of a log, the first M: the noise of a refit would drown the gain.
+                # At a log's end the first classifier is used, as a refit's noise drowns the gain.
                 model = engine.classifier if self.ordered else self.first
                 bought = self.rows.values[places]
                 confidences.append(held.confidences(model, self.given.train, bought))
@@ -195,7 +196,7 @@ class _Trial(NamedTuple):
     def _stretches(self) -> list[tuple[Indices, HeldOut]]:
         """Rows to offer, and the rows to judge then.
 
-        In an ordered log, a stretch's held-out rows meet M and T as they are half-way through it.
+        In an ordered log, a stretch's held-out rows are judged when half of it has been offered.
         """
         if not self.ordered:
             return [(self.stream, self.held)]

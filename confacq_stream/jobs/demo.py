@@ -1,6 +1,5 @@
 """The demo: scikit-learn's handwritten digits, bought from as a stream."""
 
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,9 +12,9 @@ from confacq_stream._progress import Progress
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import atomic_path, write_table
 from confacq_stream.jobs.compare import compare
-from confacq_stream.replay.log import replay
+from confacq_stream.replay.log import ReplayJob, replay
 from confacq_stream.replay.settings import CompareOptions, ReplayOptions
-from confacq_stream.store.given import read_given, read_test
+from confacq_stream.store.given import Files, read_given
 
 _PARTS = {
     "train": slice(0, 100),
@@ -59,9 +58,13 @@ def run_demo(folder: Path, seeds: int, progress: Progress) -> dict[str, Any]:
     reading = TableOptions.checked()
     options = CompareOptions.checked(policies=("accuracy", "cip", "random"), seeds=seeds)
     progress(0, None, "Buying (the first run also compiles)")
+    replay(
+        log,
+        ReplayJob(
+            Files([train], evaluation, held_out, reading), folder, _SETTINGS, ReplayOptions()
+        ),
+    )
     given = read_given(train, evaluation, reading, "none")
-    tested = replace(given, test=read_test(held_out, given.space, reading))
-    replay(log, tested, reading, folder, _SETTINGS, ReplayOptions.checked())
     progress(0, None, "Comparing with buying at random")
     comparison = compare(log, given, reading, _SETTINGS, options, progress, held_out)
     return comparison | {"train": len(given.labels)}

@@ -1,4 +1,4 @@
-"""What a ledger can hand over: its purchases, the enlarged training set, M and F."""
+"""What a ledger can hand over: its purchases, the enlarged training set, and its two models."""
 
 import json
 from collections.abc import Iterable
@@ -83,7 +83,7 @@ def export_answers(ledger: LedgerView, out: Path, spreadsheet: bool | None) -> d
 def export_training(
     ledger: LedgerView, out: Path, weights: Weights | None = None, spreadsheet: bool = False
 ) -> dict[str, Any]:
-    """T and the bought rows that have a label, as a file that `train` takes."""
+    """The training rows and the labelled purchases, as a file that `train` takes."""
     rows = LabelledRows.read(ledger)
     given, bought = rows.given, rows.bought
     columns = feature_columns(given.space, rows.values, rows.sources)
@@ -149,7 +149,7 @@ def feature_columns(space: FeatureSpace, values: Values, sources: list[Source]) 
 
 
 def export_model(ledger: LedgerView, out: Path, model: str | None) -> None:
-    """M as of its last refit, rebuilt from the logged labels."""
+    """The classifier as of its last refit, rebuilt from the logged labels."""
     classifier = stored_books(ledger, model).classifier
     if classifier.space.remote_classes:
         raise InputError("the model lives elsewhere: only its `probabilities` are known here")

@@ -34,8 +34,8 @@ class HeldOut(NamedTuple):
     def confidences(self, model: Classifier, train: Values, *bought: Values) -> Floats:
         points, values = model.space.points, self.rows.values[self.places]
         joined, cap = np.vstack([train, *bought]), radius_cap(points(train))
-        rows = points(values), model.predict(values)
-        same, other = radii(*rows, points(joined), model.predict(joined), cap)
+        codes, joined_codes = model.predict(values), model.predict(joined)
+        same, other = radii(points(values), codes, points(joined), joined_codes, cap)
         return (other - same) / 2
 
     def confusion(self, model: Classifier) -> Confusion:
@@ -156,10 +156,11 @@ def _random_labels(
     levels = isotonic_regression(reached.mean(axis=0)).x
     if levels[-1] <= levels[0]:
         return None
-    # A seed's own luck, in its held-out rows, is in all its runs alike.
+    # Easy or hard held-out rows move all of a seed's runs alike, so that part is taken out.
     luck = reached[:, 1:].mean(axis=1) - reached[:, 1:].mean()
     accuracies = np.array([outcome.accuracy for outcome, _ in judged]) - luck
-    # Accuracy is nearly straight in the logarithm of the labels, where a chord would flatter.
+    # Accuracy is nearly linear in the logarithm of the labels. Interpolating in the labels
+    # themselves would overstate how many are needed.
     offset = max(1, known)
     logs = np.log(sizes + offset)
 

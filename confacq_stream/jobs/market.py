@@ -1,4 +1,4 @@
-"""Buying from a seller who shows only the rows that are sold: F goes one way, rows the other."""
+"""Buying from a seller who shows only the rows that are sold, picked by the buyer's regressor."""
 
 import heapq
 import logging
@@ -42,7 +42,7 @@ def screen_pool(
     out: Path,
     on_progress: Callable[[int], None],
 ) -> dict[str, Any]:
-    """The seller's turn: write the `count` unsold rows that F rates highest, in bounded memory."""
+    """The seller's turn: write the `count` best unsold rows by estimate, in bounded memory."""
     check_output(out, inputs=(pool, regressor, *sold))
     space, screen = read_regressor(regressor).embedding_with(reading.embedder)
     # A stranger's file must not choose what is downloaded and run.
@@ -107,7 +107,7 @@ def export_next_regressor(
     settings: ScoringSettings,
     out: Path,
 ) -> dict[str, Any]:
-    """The buyer's turn: add the bought rows to T, refit M on their labels, and write F."""
+    """The buyer's turn: refit the classifier with the bought rows, and write the regressor."""
     check_output(out, table=False, inputs=(*train, evaluation, *bought))
     given = read_given(train, evaluation, reading, settings.scale)
     assert given.evaluation is not None
@@ -124,7 +124,7 @@ def export_next_regressor(
     frozen = classifier.prefitted if settings.refit_every is None else not settings.refit_every
     if labelled and not frozen:
         classifier.refit(np.vstack([given.train, *(row for row, _ in labelled)]), labels)
-    # M is done with, and the measure takes M's predictions, so unlabelled rows can join T too.
+    # Confidence is measured by predicted classes, so rows with no label count as training rows too.
     enlarged = np.vstack([given.train, *(row for row, _ in rows.values())])
     settings = settings.model_copy(update=AS_IN_THE_PAPER)
     screen, confidence = first_screen(settings, classifier, enlarged, given.evaluation)

@@ -1,14 +1,12 @@
 """The two places where requests wait for answers: a state folder, and a daemon's topics."""
 
 import hashlib
-import json
 import logging
 import time
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +14,7 @@ from confacq_stream._errors import InputError
 from confacq_stream.books.answers import NAMELESS, Ballot, ballots
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.wire.messages import Label, validated
-from confacq_stream.jobs.selection_record import FILE_NAME, holds_ledger, made_by
+from confacq_stream.jobs.selection_record import FILE_NAME
 from confacq_stream.jobs.sheets import known_classes
 from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.labellers.queue import Question, Queue, Receipt, Reply
@@ -24,7 +22,7 @@ from confacq_stream.store.carrying import cells_of
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.lock import is_locked
 from confacq_stream.store.ledger.records import Checkpoint
-from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.ledger.view import LedgerView, holds_ledger, made_by
 
 if TYPE_CHECKING:
     from confacq_stream.kafka.client import Client
@@ -102,14 +100,10 @@ class StateQueue:
                 for p, s in filter(None, map(ledger.find, ids))
             ]
 
-    def sent(self, id: str) -> Mapping[str, Any]:
-        return cells_of(*map(json.loads, self._received[id]))
-
-    @cached_property
-    def _received(self) -> dict[str, list[str]]:
+    def sent(self) -> Mapping[str, Mapping[str, Any]]:
         with LedgerView.open(self._folder) as ledger:
-            columns = ledger.purchase_columns("id", "features", "payload").values()
-        return {id: texts for id, *texts in zip(*columns, strict=True)}
+            pairs = zip(ledger.purchase_columns("id")["id"], ledger.sources(), strict=True)
+        return {id: cells_of(source.features, source.payload) for id, source in pairs}
 
     def ballots(self, but_from: str | None = None) -> Mapping[str, Ballot]:
         with LedgerView.open(self._folder) as ledger:
@@ -181,11 +175,7 @@ class KafkaQueue:
             if r.id not in leaving_out
         ]
 
-    def sent(self, id: str) -> Mapping[str, Any]:
-        return self._open.get(id, {})
-
-    @cached_property
-    def _open(self) -> dict[str, dict[str, Any]]:
+    def sent(self) -> Mapping[str, Mapping[str, Any]]:
         """The client keeps only the requests that are still open."""
         return {each.id: cells_of(each.features, each.payload) for each in self.questions(())}
 

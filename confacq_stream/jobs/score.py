@@ -36,8 +36,8 @@ class Basis:
     given: Given
     scorer: Scorer
     fitted: Fitted
-    fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # unseen by M and f
-    like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # what f was fitted on
+    fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # to certify on
+    like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # behind `fitted`
     drawn: list[Bought] = field(default_factory=list)  # at random, to certify on
     scarcity: Scarcity = field(default_factory=Scarcity)
     cannot_tell: str | None = None
@@ -56,14 +56,10 @@ class Basis:
 
     @classmethod
     def of_state(cls, folder: Path, model: str | None, accept: float | None) -> Self:
-        """To `accept` by, fair purchases are kept from f, and from M if it had learnt them."""
+        """To certify `accept`, fair purchases are withheld from the classifier and its chances."""
         with LedgerView.open(folder) as ledger:
             given, books = ledger.given(), stored_books(ledger, model)
-        evidence, classifier, seed = (
-            books.assessment.evidence,
-            books.classifier,
-            books.settings.seed,
-        )
+        evidence, classifier = books.assessment.evidence, books.classifier
         bought = [p for p in books.purchases if p.label is not None and len(p.values)]
         is_fair, since = books.policy.is_uniform_draw, evidence.changed_at or 0
         fair = [p for p in bought if p.number >= since and is_fair(p.reason)]
@@ -75,7 +71,9 @@ class Basis:
             rest = [purchase for purchase in bought if purchase.number not in numbers]
             values = np.vstack([given.train, *(purchase.values for purchase in rest)])
             labels = [*given.labels, *(purchase.label for purchase in rest)]
-            return Scorer(fit(values, labels) if fit else classifier, values, labels, seed)
+            return Scorer(
+                fit(values, labels) if fit else classifier, values, labels, books.settings.seed
+            )
 
         if accept is None or len(fair) < fewest_labels(accept):  # then no test can pass
             basis = cls(given, scorer_without([], None), evidence.fit(thorough=True))
@@ -96,7 +94,10 @@ class Basis:
         return basis
 
     def take_labelled(self, cases: Floats, to_certify: bool) -> None:
-        """f learns from them, unless they are to test it. If it has no others, a few are spared."""
+        """Fit the chance of being right to these cases, unless they are needed to certify it.
+
+        Even then a fifth is used for the fit, if it has too few others.
+        """
         self.like, self.cannot_tell = cases, None
         if to_certify:
             spared = np.zeros(len(cases), np.bool_)
@@ -123,10 +124,8 @@ def score_file(
         basis.fair, note = scorer.fair_cases(values, labels, batch.values)
     if note:
         basis.notes.append(note)
-    chances, confidences = (
-        basis.fitted.chance.of(signals),
-        scorer.measure(batch.values).confidences(),
-    )
+    chances = basis.fitted.chance.of(signals)
+    confidences = scorer.measure(batch.values).confidences()
     columns = {
         "id": list(batch.ids),
         "predicted": [scorer.classifier.classes[code] for code in codes],

@@ -21,15 +21,16 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
 from confacq_stream.formats.tables.reading import Batch, read_rows
 from confacq_stream.formats.tables.sameness import same_features
+from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.jobs.cluster_reading import read_scattered
 from confacq_stream.jobs.sheets import with_payloads, write_sheet
 from confacq_stream.pool.cluster import Scattered
 from confacq_stream.pool.selection import Problem, Selection, candidates, check_budget, select
 from confacq_stream.pool.settings import SelectSettings
-from confacq_stream.replay.bookmarks import shown
 from confacq_stream.replay.log import report_rejected
+from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.carrying import cells_of
-from confacq_stream.store.given import Given, read_given, start_classifier
+from confacq_stream.store.given import Files, Given, start_classifier
 from confacq_stream.store.ledger.records import Source
 
 
@@ -37,20 +38,12 @@ class SelectJob(NamedTuple):
     """One call of `select`. With `cluster`, a Dask client, the pool's features stay out there."""
 
     pool: Path
-    train: Sequence[Path]
-    evaluation: Path | None
+    files: Files
     out: Path
     spreadsheet: bool | None
     settings: SelectSettings
-    reading: TableOptions
     cluster: Any
     progress: Progress
-
-    def given(self, stored: Given | None = None) -> Given:
-        files = self.train, self.evaluation, self.reading, self.settings.scale
-        return read_given(
-            *files, first_rows=self.pool, classes=self.settings.classes, stored=stored
-        )
 
 
 def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = None) -> Batch:
@@ -59,7 +52,7 @@ def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = 
     batch = read(path, given.space, reading)
     report_rejected(path, batch.rejected)
     if not len(batch):
-        raise InputError(f"{shown(path)} has no {'usable ' * bool(batch.rejected)}rows")
+        raise InputError(f"{name_of(path)} has no {'usable ' * bool(batch.rejected)}rows")
     return batch
 
 
@@ -74,11 +67,11 @@ class PoolFile:
 
     @classmethod
     def read(cls, job: SelectJob, given: Given) -> Self:
-        batch = read_usable(job.pool, given, job.reading, job.cluster)
+        batch = read_usable(job.pool, given, job.files.reading, job.cluster)
         if job.settings.refit_every and not batch.has_labels:
             raise InputError(
-                f"`refit_every` needs labels, and {shown(job.pool)} has no column "
-                f"{job.reading.label!r}"
+                f"`refit_every` needs labels, and {name_of(job.pool)} has no column "
+                f"{job.files.reading.label!r}"
             )
         offered = np.flatnonzero(batch.ids.cells.is_first_distinct().to_numpy())
         check_budget(job.settings.budget, len(offered))
@@ -107,19 +100,15 @@ class PoolFile:
     def without(self, ids: Sequence[str]) -> Self:
         if not (places := self.places(ids)):
             return self
-        offered, budget = (
-            np.setdiff1d(self.offered, list(places.values())),
-            self.job.settings.budget,
-        )
-        if budget > len(offered):
+        offered = np.setdiff1d(self.offered, list(places.values()))
+        if (budget := self.job.settings.budget) > len(offered):
             raise InputError(f"`budget` is {budget:,}, but only {len(offered):,} rows are unasked")
         note = f"pool rows left out for having been asked for: {len(places):,}"
         return replace(self, offered=offered, notes=[*self.notes, note])
 
     def source(self, at: int, values: Any) -> Source:
         # The row's values are at hand, where the pool's may be on a cluster.
-        batch = replace(self.batch, values=cast(Values, {at: values}))
-        return Source(int(batch.rows[at]), features=batch.features(at), payload=batch.payload(at))
+        return source_of(replace(self.batch, values=cast(Values, {at: values})), at)
 
     def told_apart(self, bought: Mapping[str, Mapping[str, Any]], round: int) -> Self:
         """An id stands for the features that were `bought` under it. Other rows get a prefix.
@@ -133,7 +122,8 @@ class PoolFile:
         places, known, reused = self.places(list(names)), {}, []
         rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()
         for (id, at), values in zip(places.items(), rows, strict=True):
-            cells = cells_of(*self.source(at, values)[-2:])
+            source = self.source(at, values)
+            cells = cells_of(source.features, source.payload)
             if same := [name for name in names[id] if same_features(bought[name], cells)]:
                 known[at] = same[0]
             elif id in bought:
@@ -216,9 +206,11 @@ def write_candidates(job: SelectJob) -> dict[str, Any]:
     with (stopwatch := Stopwatch()).running():
         rows, k = candidates(problem, job.settings)
     batch, positions = pool.batch, pool.offered[rows]
-    records = [{job.reading.id or "id": batch.ids[at], **batch.features(at)} for at in positions]
+    records = [
+        {job.files.reading.id or "id": batch.ids[at], **batch.features(at)} for at in positions
+    ]
     columns = {name: [row[name] for row in records] for name in records[0]}
-    if job.reading.keep or job.reading.embed:
+    if job.files.reading.keep or job.files.reading.embed:
         columns = with_payloads(columns, [batch.payload(at) for at in positions])
     write_table(job.out, columns, bool(job.spreadsheet))  # it is read again, as a pool
     found = {"seconds": stopwatch.seconds, "candidates": len(rows), "k": k, "notes": pool.notes}
@@ -226,7 +218,7 @@ def write_candidates(job: SelectJob) -> dict[str, Any]:
 
 
 def _posed(job: SelectJob) -> tuple[PoolFile, Problem]:
-    given = job.given()
+    given = job.files.read(job.settings, job.pool)
     pool = PoolFile.read(job, given)
     classifier = start_classifier(given, job.settings)
     return pool, Problem(classifier, given.train, given.labels, given.evaluation, pool.values)

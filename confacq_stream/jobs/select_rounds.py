@@ -1,6 +1,5 @@
 """Selection in rounds, with a ledger like a replay's: each round learns from the answers so far."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,39 +9,38 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from confacq_stream._errors import InputError
-from confacq_stream.books.answers import ballots
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.reading import read_values
 from confacq_stream.jobs.export import export_round
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.jobs.select import PoolFile, SelectJob
-from confacq_stream.jobs.selection_record import FILE_NAME, RecordedPick, SelectionRecord, made_by
+from confacq_stream.jobs.selection_record import FILE_NAME, RecordedPick, SelectionRecord
 from confacq_stream.jobs.sheets import known_classes, known_labels
 from confacq_stream.pool.selection import Problem, Selection
 from confacq_stream.pool.settings import SelectSettings
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store import differences
-from confacq_stream.store.carrying import features_of
+from confacq_stream.store.carrying import bought_features
 from confacq_stream.store.folder import State
-from confacq_stream.store.given import read_test, start_classifier
+from confacq_stream.store.given import start_classifier, with_test
 from confacq_stream.store.ledger import lock, schema
 from confacq_stream.store.ledger.records import Checkpoint, Given
-from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
+from confacq_stream.store.ledger.view import LedgerView, NoLedgerError, made_by
 from confacq_stream.store.remembered import ACROSS_ROUNDS, left_out
 from confacq_stream.store.rounds import COMMAND, StoredRound, read_rounds
-
-log = logging.getLogger(__name__)
+from confacq_stream.store.written_labels import WrittenLabels, set_aside
 
 _EVALUATION_ROWS = 2000  # of the pool, which `status` judges the model on if there is no `eval`
 _SPACE = ("embed", "embedder", "probabilities")
 
 
 class Keeping(NamedTuple):
+    """The flags that only a selection with a state has."""
+
     folder: Path
     resume: bool
     carry_over: bool
-    test: Path | None
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,7 @@ class _Earlier:
         with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
             if rounds := read_rounds(ledger):
                 given, purchases = ledger.given(), ledger.purchases()
-                bought = zip(purchases, ledger.sources(), strict=True)
-                features = {each.id: features_of(source, given.space) for each, source in bought}
+                features = bought_features(ledger, given.space)
                 return cls(record, given, purchases, rounds, ledger.facts(), features)
         return cls(record)
 
@@ -83,13 +80,12 @@ def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
         return result
     earlier = _Earlier.read(folder) if keeping.resume else _Earlier()
     given = _given(job, keeping, earlier)
-    flags = job.reading.model_dump(mode="json") | {"budget": job.settings.budget}
+    flags = job.files.reading.model_dump(mode="json") | {"budget": job.settings.budget}
     pool = PoolFile.read(job, given).told_apart(earlier.features, len(earlier.rounds) + 1)
     on_pool = given.evaluation is None or (given is earlier.given and earlier.facts["on_pool"])
     if given.evaluation is None:
         given = replace(given, evaluation=pool.sample(_EVALUATION_ROWS))
-    if keeping.test is not None:
-        given = replace(given, test=read_test(keeping.test, given.space, job.reading))
+    given = with_test(given, job.files.test, job.files.reading)
     asked = [each.id for each in earlier.purchases] + [each.id for each in earlier.unrecorded]
     unasked = pool.without(asked)
 
@@ -116,7 +112,7 @@ def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
         }
         # The ledger comes first, so that it knows every sheet that anyone could be filling in.
         entries.commit(on_pool, result | {"curve": np.asarray(result["curve"]).tolist()})
-        unasked.write(selection, entries.classes(), known_labels(state.ledger))
+        unasked.write(selection, known_classes(state.ledger), known_labels(state.ledger))
         state.commit(Checkpoint(facts={"unwritten": None}))
     return result
 
@@ -136,13 +132,16 @@ def _write_owed_sheet(job: SelectJob, folder: Path) -> dict[str, Any] | None:
 
 
 def _same_picks(folder: Path, pool: PoolFile, given: Given, on_pool: bool) -> Selection | None:
-    """While a first round's sheet is out, only the same rows may take that round's place."""
+    """A first round may be made again, but while its sheet is out it must pick the same rows."""
     out = _Earlier.read(folder)
     picks: list[Bought | RecordedPick] = [*out.purchases, *out.unrecorded]
     if all(each.label is not None for each in picks):
         return None
-    rows = given.train, given.labels, None if on_pool else given.evaluation, pool.values
-    selection = pool.select(Problem(start_classifier(given, pool.job.settings), *rows))
+    classifier, evaluation = (
+        start_classifier(given, pool.job.settings),
+        None if on_pool else given.evaluation,
+    )
+    selection = pool.select(Problem(classifier, given.train, given.labels, evaluation, pool.values))
     ids = pool.told_apart(out.features, 2).purchases(selection)["id"]
     if set(ids) != {each.id for each in picks}:
         raise InputError(
@@ -165,25 +164,25 @@ def _forget(folder: Path) -> None:
     """A first round can be made again, as long as nobody has answered it."""
     with lock.locked(folder):
         _refuse_to_forget(folder)
-        for ending in ("", "-wal", "-shm"):
-            (folder / f"{schema.FILE_NAME}{ending}").unlink(missing_ok=True)
+        schema.remove(folder)
 
 
 def _given(job: SelectJob, keeping: Keeping, earlier: _Earlier) -> Given:
     """The stored rows, unless they are to be replaced. Files that are given again must match."""
+    train, evaluation, _, reading = job.files
     if (stored := earlier.given) is None or keeping.carry_over:
-        if stored is not None and stored.labels and not job.train:
+        if stored is not None and stored.labels and not train:
             raise InputError("`carry_over` starts from the training rows again: give `train`")
-        return job.given()
-    before, now_read = left_out(keeping.folder, None, {}), job.reading.model_dump(mode="json")
+        return job.files.read(job.settings, job.pool)
+    before, now_read = left_out(keeping.folder, None, {}), reading.model_dump(mode="json")
     for name in _SPACE:
         if (now_read[name] or None) != (before.get(name) or None):
             raise InputError(f"`{name}` is not what it was, which needs `carry_over`")
-    if not job.train and job.evaluation is None:
+    if not train and evaluation is None:
         return stored
-    now = job.given(stored) if job.train else stored
-    if job.evaluation is not None:
-        now = replace(now, evaluation=read_values(job.evaluation, now.space, job.reading))
+    now = job.files.read(job.settings, job.pool, stored=stored) if train else stored
+    if evaluation is not None:
+        now = replace(now, evaluation=read_values(evaluation, now.space, reading))
     elif stored.evaluation is not None:
         carried = now.space.carried(stored.space, stored.evaluation)
         now = replace(now, evaluation=stored.evaluation if carried is None else carried)
@@ -239,43 +238,14 @@ class _Entries:
                     values = None if at is None else batch.values[np.array([at])][0]
                     self._enter(pick.id, at, values, pick.predicted, pick.gain, 1.0)
                     self._label(pick.id, pick.label)
-            self._take_pool_labels(dict(earlier.facts.get("logged_labels", {})))
+            written = WrittenLabels(self._state, overrules=False)
+            for id, at in self._pool.places([each.id for each in books.purchases]).items():
+                if (label := batch.label(at)) is not None:
+                    written.take(self._progress, books.spend.by_id[id], label)
         if books.spend.labelled and not books.refits.count:
             self.notes.append(
                 "The model is not refitted, so the labels only mark their rows as known."
             )
-
-    def _take_pool_labels(self, logged: dict[str, str]) -> None:
-        """A label that is new in the pool, or corrected there, is taken.
-
-        One that is as it was must not undo a correction that came another way. `logged` has what
-        the pool last said, where the purchases and their answers cannot tell.
-        """
-        cast, purchases = ballots(self._state.ledger.answers()), self._books.purchases
-        places = self._pool.places([each.id for each in purchases])
-        for purchase in purchases:
-            id, answers = purchase.id, cast[purchase.number].answers
-            if id not in places or (label := self._pool.batch.label(places[id])) is None:
-                continue
-            if purchase.label is None and not answers:
-                self._label(id, label)
-                continue
-            try:
-                label = self._books.classifier.resolve(label)
-            except RefusedLabel as refusal:
-                log.warning("The pool's label for %r is set aside: %s", id, refusal)
-                continue
-            # A label from the pool is kept as the first answer, and has no time.
-            first = next((a.label for a in answers[:1] if a.answered_at is None), None)
-            before = logged.get(id, first if answers else purchase.label)
-            if label == before:
-                continue
-            logged[id] = label
-            if before is not None:
-                self._state.answers.take(self._progress.answers, id, label)
-            elif label != purchase.label:
-                log.warning("The pool's label for %r is set aside: it has another answer", id)
-        self._progress.facts["logged_labels"] = logged
 
     def add(self, selection: Selection, pool: PoolFile) -> None:
         self._begin(
@@ -286,21 +256,13 @@ class _Entries:
             "confidence": (selection.confidence + selection.gain) / selection.evaluation_rows,
         }
         bought, places = pool.purchases(selection), pool.offered[selection.rows]
-        rows = zip(bought["id"], places.tolist(), pool.batch.values[places], strict=True)
-        about = zip(
-            bought["predicted"], bought["gain"], self._chances(selection, pool), strict=True
-        )
+        values, chances = pool.batch.values[places], self._chances(selection, pool)
         with self._books.one_refit():
-            for row, figures in zip(rows, about, strict=True):
-                self._enter(*row, *figures)
+            for n, at in enumerate(places.tolist()):
+                id, predicted, gain = bought["id"][n], bought["predicted"][n], bought["gain"][n]
+                self._enter(id, at, values[n], predicted, gain, chances[n])
             for id, label in zip(bought["id"], bought["label"], strict=True):
                 self._label(id, label)
-
-    def classes(self) -> list[str]:
-        labels = {each.label for each in self._books.purchases if each.label is not None}
-        return list(self._books.settings.classes) or sorted(
-            {*known_classes(self._state.ledger), *labels}
-        )
 
     def commit(self, on_pool: bool, result: dict[str, Any]) -> None:
         rounds = [each._asdict() for each in self.rounds]
@@ -330,10 +292,10 @@ class _Entries:
             if label is not None:
                 self._books.label(id, label)
         except RefusedLabel as refusal:
-            log.warning("The pool's label for %r is set aside: %s", id, refusal)
+            set_aside(id, refusal)
 
     def _chances(self, selection: Selection, pool: PoolFile) -> list[float]:
-        """Only two methods draw by lot. The others were sure to pick what they picked."""
+        """Each pick's chance of being picked. It is 1, unless the method draws at random."""
         if selection.method not in ("random", "equal"):
             return [1.0] * len(selection.rows)
         groups = np.zeros(len(pool.offered), np.int32)

@@ -11,8 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from confacq_stream._errors import InputError
 from confacq_stream.formats.tables.output import atomic_path
 from confacq_stream.learning.catalogue import SHORT_NAMES
-from confacq_stream.store.ledger import schema as ledger_schema
-from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
+from confacq_stream.store.ledger.view import LedgerView, NoLedgerError, holds_ledger
 from confacq_stream.store.remembered import ACROSS_ROUNDS
 
 if TYPE_CHECKING:
@@ -128,14 +127,3 @@ def settings_without_ledger(folder: Path) -> dict[str, Any]:
     if settings.get("model") not in SHORT_NAMES:  # a file runs as code, so the user must name it
         settings.pop("model", None)
     return {name: settings[name] for name in ACROSS_ROUNDS & settings.keys()}
-
-
-def made_by(folder: Path) -> str | None:
-    """The command whose ledger the folder holds."""
-    with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
-        return str(ledger.fixed().get("command"))
-    return None
-
-
-def holds_ledger(folder: Path) -> bool:
-    return (folder / ledger_schema.FILE_NAME).exists()

@@ -1,4 +1,4 @@
-"""Tables for people to fill in: written without loss of what they hold, and with the samples."""
+"""Writing tables for people to fill in, without replacing labels that are nowhere else."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -40,7 +40,7 @@ def write_for(
 def with_payloads(columns: dict[str, Any], payloads: Sequence[Any]) -> dict[str, Any]:
     fields = [each if isinstance(each, dict) else {"payload": each} for each in payloads]
     names = dict.fromkeys(name for each in fields for name in each)
-    # Names match whatever their case, and a sheet's own are read when it comes back.
+    # A kept column must not take the name, in any case, of one that is read when it comes back.
     taken, columns = {"annotator", "label", *columns}, dict(columns)
     for name in islice(names, _MOST_KEPT):
         cells = [each.get(name) for each in fields]
@@ -66,7 +66,7 @@ def known_labels(ledger: LedgerView) -> dict[str, set[str]]:
 
 
 def known_classes(ledger: LedgerView) -> list[str]:
-    """Those to choose among. A typing mistake drops out once it has been corrected."""
+    """The classes to choose among. A typing mistake drops out once it has been corrected."""
     if classes := ledger.settings().classes:
         return list(classes)
     labels, predicted = ledger.purchase_columns("label", "predicted").values()

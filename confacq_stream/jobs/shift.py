@@ -21,8 +21,7 @@ from confacq_stream.formats.tables.reading import read_training, read_values
 from confacq_stream.formats.tables.roles import find_roles, insist
 from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Wanted
-from confacq_stream.jobs.selection_record import holds_ledger
-from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.ledger.view import LedgerView, holds_ledger
 
 # Columns of a list of purchases that describe the decision, not the sample.
 DECISION = ("predicted", "gain", "reason")

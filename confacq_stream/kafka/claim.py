@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class Found(NamedTuple):
-    """What a group was last told."""
+    """What was last committed to a group."""
 
     offsets: dict[Partition, int]  # -1 where it has none
     signatures: set[str]
@@ -76,7 +76,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             self.client.seek(partition, 0)
 
     def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
-        if self._joined:  # aiokafka would join again, with no look at who came in between
+        if self._joined:  # aiokafka would rejoin without checking who had the group meanwhile
             self._ended = True
             self.client.unsubscribe()
 
@@ -92,7 +92,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 def _assignors(partitions: Sequence[TopicPartition]) -> tuple[type, type]:
     """Kafka hands a static member its old assignment, unless it prefers another assignor.
 
-    So the first is named after the partitions. The second is the one that all members share.
+    So the first assignor is named after the partitions, which forces a new assignment when they
+    change. The second is the one that all members share.
     """
     name = f"confacq-{zlib.crc32(repr(sorted(partitions)).encode()):08x}"
     return type("Assignor", (RoundRobin,), {"name": name}), RoundRobin
@@ -100,7 +101,7 @@ def _assignors(partitions: Sequence[TopicPartition]) -> tuple[type, type]:
 
 class Claim:
     def __init__(self, kafka: KafkaSettings, group: str, folder: Path) -> None:
-        self._kafka, self.group = kafka, group
+        self.kafka, self.group = kafka, group
         # The lock keeps a folder to one process. A copy of the folder is another state.
         self._state = f"{zlib.crc32(socket.gethostname().encode() + bytes(folder.resolve())):08x}"
         self._process = f"{self._state} {secrets.token_hex(4)}"
@@ -114,7 +115,7 @@ class Claim:
         """Take the group, and yield what it was last told. An `InputError` if it is another's."""
         self._partitions = partitions
         before = await self._wait_until_free(admin)
-        session_ms = int(1000 * self._kafka.session_timeout)
+        session_ms = int(1000 * self.kafka.session_timeout)
         options = {
             "group_id": self.group,
             "group_instance_id": "decider",  # a restart need not wait for a dead process's session
@@ -123,9 +124,9 @@ class Claim:
             "max_poll_interval_ms": _LONGEST_REFIT_MS,
             "partition_assignment_strategy": _assignors(partitions),
         }
-        async with consumer(self._kafka, **options) as client:
+        async with consumer(self.kafka, **options) as client:
             self.member = Membership(client, partitions)
-            await bounded(self.member.join(), self._kafka.request_timeout)
+            await bounded(self.member.join(), self.kafka.request_timeout)
             found = await self._look(admin, before)
             self.offsets, self.reserved = found.offsets, found.reserved
             await self.renew()
@@ -137,13 +138,13 @@ class Claim:
             signature = "" if release else f"{self._process} {time.time_ns()}"
             told = {p: (self.offsets[p], signature) for p in self._partitions}
             if self.reserved and not release:
-                first = TopicPartition(self._kafka.topics.labels, 0)  # every decider reads it
+                first = TopicPartition(self.kafka.topics.labels, 0)  # every decider reads it
                 told[first] = (self.offsets[first], f"{signature}\n{json.dumps(self.reserved)}")
-            await bounded(self.member.commit(told), self._kafka.probe_timeout)
+            await bounded(self.member.commit(told), self.kafka.probe_timeout)
             self._has_signed = True
 
     async def clear(self, ids: list[str]) -> None:
-        """Return only if these ids' requests may be sent now."""
+        """Tell the group that these ids' requests are about to go. Raises if it is not ours."""
         self.reserved, began = ids, time.monotonic()
         await self.renew()
         if time.monotonic() - began > RENEW_EVERY:  # after a pause, that answer may be out of date
@@ -170,7 +171,7 @@ class Claim:
 
     async def _look(self, admin: Any, before: Found | None = None) -> Found:
         """Raises `InputError` if another process has signed since we did, or since `before`."""
-        told = await bounded(self._told(admin), self._kafka.probe_timeout)
+        told = await bounded(self._told(admin), self.kafka.probe_timeout)
         notes = [place.metadata.partition("\n") for place in told.values() if place.metadata]
         signatures = {signature for signature, _, _ in notes}
         others = {each for each in signatures if not each.startswith(self._process)}

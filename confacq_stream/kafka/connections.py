@@ -96,8 +96,8 @@ def producer(kafka: KafkaSettings, **options: Any) -> Started[AIOKafkaProducer]:
 @asynccontextmanager
 async def administrator(kafka: KafkaSettings) -> AsyncIterator[AIOKafkaAdminClient]:
     """Every job starts with one, so it is also where a refused token is noticed."""
-    # aiokafka passes over the verdict on a token, and is then told of no brokers at all.
-    # So is a client of a broker that is shutting down, hence the second try.
+    # aiokafka ignores the refusal of a token, and the only sign is that it knows of no brokers.
+    # A broker that is shutting down gives the same sign, hence the second try.
     for wait in (0, _CLOSE_SECONDS):
         await asyncio.sleep(wait)
         async with _started(kafka, AIOKafkaAdminClient) as admin:
@@ -176,7 +176,7 @@ async def reconnecting(session: Callable[[], Awaitable[Result]]) -> Result:
         except Outage as outage:
             if clock() - began > CALL_SECONDS:
                 backoff = _FIRST_BACKOFF
-            wait = backoff * random.uniform(0.5, 1)  # or two rivals would keep in step
+            wait = backoff * random.uniform(0.5, 1)  # or two rivals would always retry together
             log.warning("%s; trying again in %.1f s", outage, wait)
             await asyncio.sleep(wait)
             backoff = min(2 * backoff, _LONGEST_BACKOFF)

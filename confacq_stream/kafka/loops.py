@@ -24,7 +24,7 @@ class Every:
 
 
 def ignore_abandoned_calls(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """A call that was given up in an outage fails later, and the outage has been reported."""
+    """Calls abandoned in an outage fail later. The outage was reported, so they need not be."""
     if not isinstance(context.get("exception"), KafkaError):
         loop.default_exception_handler(context)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from aiokafka import AIOKafkaProducer, errors
@@ -13,7 +13,7 @@ from confacq_stream.formats.wire.messages import MAX_BYTES, Message, truncated
 from confacq_stream.kafka.connections import Outage, bounded, sorted_error
 
 _TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
-# A topic's verdicts on a batch. To aiokafka, Kafka's INVALID_RECORD is an unknown error.
+# How a topic refuses a batch. To aiokafka, Kafka's INVALID_RECORD is an unknown error.
 _REFUSALS = (
     *_TOO_LARGE,
     errors.UnknownError,
@@ -22,23 +22,18 @@ _REFUSALS = (
     errors.PolicyViolationError,
 )
 _RECORD_BYTES = 64  # at most what a batch adds to a sample's key and value
-_TRIES = 4  # of an idempotent producer, whose repeats the broker drops
+_TRIES = 4  # timeouts to wait for; the broker drops what an idempotent producer repeats
 
 log = logging.getLogger(__name__)
 
 
-async def send(client: AIOKafkaProducer, messages: Iterable[Message]) -> None:
-    """Return once Kafka has stored every message."""
-    await send_what_fits(client, list(messages), dead="")
-
-
-async def send_what_fits(
+async def send(
     client: AIOKafkaProducer,
     messages: Sequence[Message],
-    dead: str,
+    dead: str = "",
     on_stored: Callable[[int], object] = lambda place: None,
 ) -> None:
-    """`send`, changing a letter to the topic `dead` if that is what it takes.
+    """Return once Kafka has stored every message. One for the topic `dead` may be cut or keyed.
 
     `on_stored` hears of each message that Kafka has, even if another then fails. The producer must
     not be idempotent: it then gives up by itself, and no deadline cuts a throttled sender short.
@@ -99,7 +94,7 @@ async def _send_alone(client: AIOKafkaProducer, message: Message, dead: str) -> 
 def _mended(letter: Message, fault: Exception) -> Message:
     if isinstance(fault, _TOO_LARGE):
         return truncated(letter)
-    if letter.key is None:  # a compacted topic wants one, and keeps a letter whose key is its own
+    if letter.key is None:  # a compacted topic needs a key, and a unique one keeps the letter
         return letter._replace(key=b"/".join(value for _, value in letter.headers[-3:]))
     return letter
 

@@ -1,6 +1,7 @@
-"""A screen worker: score the samples topic with the decider's F and forward the few that matter.
+"""A screen worker: score the samples topic with the decider's regressor, and forward the best.
 
-It keeps nothing. Whatever it repeats after a crash or a rebalance, the decider drops by offset.
+It stores nothing. If it repeats samples after a crash or a rebalance, the decider sees by their
+offsets that it has had them.
 """
 
 import asyncio
@@ -35,16 +36,16 @@ from confacq_stream.kafka.connections import (
 )
 from confacq_stream.kafka.loops import Every, until_stopped
 from confacq_stream.kafka.registry.client import Registry
-from confacq_stream.kafka.sending import send, send_what_fits
+from confacq_stream.kafka.sending import send
 from confacq_stream.kafka.settings import KafkaSettings
 
 _POLL_MS = 50
-_TEXTS_AT_ONCE = 256  # about a second's embedding, so that a new F or a stop does not wait long
+_TEXTS_AT_ONCE = 256  # about a second's embedding, so that a new regressor or a stop is prompt
 _COMMIT_SECONDS = 1.0
 _DRAIN_SECONDS = 2.0
 # The least that brokers allow by default: a killed worker's partitions wait this long.
 _SESSION_MS = 6000
-# The decider pays by the batch, so the broker gathers records until one of these is reached.
+# Each batch costs the decider time, so the broker gathers records until one of these is reached.
 FETCH_BYTES = 2**19
 FETCH_WAIT_MS = 100
 
@@ -91,7 +92,7 @@ async def _session(
         # Kernels compile on first use, which must not hold up the group's heartbeats.
         space, screen = tools.decoder(*first).space, first[0].screen
         screen.forward(space.points(np.zeros((1, space.value_width))), np.zeros(1, np.int64), 0)
-        if space.embedder:  # as must its download
+        if space.embedder:  # nor must the embedder's download
             space.embedder.embed([""])
         options = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": _SESSION_MS // 12}
         options |= {"fetch_min_bytes": FETCH_BYTES, "fetch_max_wait_ms": FETCH_WAIT_MS}
@@ -174,7 +175,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         return self._config.covered.get(partition.partition, 0)
 
     async def _place(self) -> None:
-        """Choose where to start in partitions that are new to us, or that the decider recalled."""
+        """Choose where to start in partitions that are new to us, or that must be read again."""
         unplaced = self._unplaced
         if not unplaced:
             return
@@ -185,9 +186,9 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             committed = None if self._rewound else await self._reader.committed(partition)
             start = max(self._covered(partition), committed or 0)
             starts[partition] = max(start, beginning)
-            # Even an empty batch lets the decider notice a gap, and recall us.
-            span = (partition.topic, partition.partition, start, starts[partition])
-            opening = CandidateBatch.of(*span, self._exported.screen, lost=beginning > start)
+            # Even an empty batch lets the decider notice a gap, and send the workers back.
+            stop, screen = starts[partition], self._exported.screen
+            opening = CandidateBatch.of(*partition, start, stop, screen, lost=beginning > start)
             await send(self._writer, [opening.message(self._topics.candidates)])
         if unplaced is self._unplaced and unplaced <= self._reader.assignment():
             for partition, start in starts.items():
@@ -213,14 +214,14 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         positions = self._next  # a rebalance while we send replaces it
         if partition not in positions:
             return
-        scoring = (self._exported, self._decoder, self._topics.candidates)
-        batches = screen_records(records, positions[partition], *scoring)
+        start, topic = positions[partition], self._topics.candidates
+        batches = screen_records(records, start, self._exported, self._decoder, topic)
         # Off the loop, so that heartbeats go on while texts are embedded or a registry is awaited.
         for batch, message, refused in await asyncio.to_thread(list, batches):
             # Dead letters first: once the decider has counted them, they are never read again.
             letters = [dead_letter(self._topics.dead, *refusal) for refusal in refused]
             for messages in (letters, [message]):
-                await send_what_fits(self._writer, messages, self._topics.dead)
+                await send(self._writer, messages, self._topics.dead)
             positions[partition] = batch.stop
             self._counts["seen"] += sum(stop - first for first, stop in batch.samples)
             self._counts["forwarded"] += len(batch.forwarded)

@@ -53,8 +53,8 @@ class Queue(Protocol):
 
     def questions(self, leaving_out: Container[str]) -> list[Question]: ...
 
-    def sent(self, id: str) -> Mapping[str, Any]:
-        """A request's features and payload by name, as far as they are known here."""
+    def sent(self) -> Mapping[str, Mapping[str, Any]]:
+        """Each request's features and payload by name, as far as they are known here."""
 
     def ballots(self, but_from: str | None = None) -> Mapping[str, Ballot]:
         """The answers to each request, by id. It omits those labelled by the sheet `but_from`."""

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -98,10 +99,10 @@ def _stands(label: str, ballot: Ballot | None) -> bool:
 
 def _read(sheet: Path, readings: Sequence[TableOptions], ids: set[str], queue: Queue) -> Sheet:
     """Try each of the readings in turn. If none fits, raise the first one's error."""
-    classes, errors = queue.classes(), []
+    classes, sent, errors = queue.classes(), cache(queue.sent), []
     for reading in readings:
         try:
-            return read_answers(sheet, ids, reading, classes, queue.sent)
+            return read_answers(sheet, ids, reading, classes, lambda id: sent().get(id, {}))
         except InputError as error:
             errors.append(error)
     raise errors[0]

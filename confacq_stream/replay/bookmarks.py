@@ -7,19 +7,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from confacq_stream._arrays import Indices
 from confacq_stream._errors import InputError
 from confacq_stream.features.space import FeatureSpace
+from confacq_stream.formats.tables.batches import Batch
+from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.records.block import Ids, Samples
 
-if TYPE_CHECKING:
-    from confacq_stream.formats.tables.reading import Batch
-
-_HOPELESS = 100_000  # rejected rows before the first usable one
+_HOPELESS = 100_000  # give up if this many rows are rejected before any is usable
 
 
 @dataclass(slots=True)
@@ -31,19 +30,19 @@ class Bookmark:
 
 
 class Bookmarks:
-    """One log's place among the `stored` marks. Rows are compared as values of `space`."""
+    """Finds one log's bookmark among the `stored` ones. Rows are compared as values of `space`."""
 
     def __init__(self, log: Path, space: FeatureSpace, stored: Mapping[str, Any]) -> None:
         self._log, self._space, self._stored = log, space, stored
 
-    def name(self, first: "Batch") -> str:
+    def name(self, first: Batch) -> str:
         """A log is known by its first row, so it may be moved, piped or appended to."""
         start = self._content(first, range(1), "<f4") + first.ids[0].encode(errors="replace")
         return hashlib.sha256(start).hexdigest()[:16]
 
-    def find(self, first: "Batch") -> Bookmark:
+    def find(self, first: Batch) -> Bookmark:
         """Where to go on in this log. A new one continues the stream, if it safely can."""
-        log = shown(self._log)
+        log = name_of(self._log)
         if (known := self._stored.get(self.name(first))) is not None:
             return Bookmark(**known)
         if not all(mark["finished"] for mark in self._stored.values()):
@@ -55,15 +54,15 @@ class Bookmarks:
             )
         return Bookmark()
 
-    def advance(self, mark: Bookmark, batch: "Batch", rows: range) -> None:
+    def advance(self, mark: Bookmark, batch: Batch, rows: range) -> None:
         mark.rows += len(rows)
         mark.checksum = zlib.crc32(self._content(batch, rows), mark.checksum)
 
-    def unread(self, batches: Iterator["Batch"], mark: Bookmark) -> Iterator[tuple["Batch", int]]:
+    def unread(self, batches: Iterator[Batch], mark: Bookmark) -> Iterator[tuple[Batch, int]]:
         """Each batch with the position of its first new row, checking the rows read before."""
         expected, again = (mark.rows, mark.checksum), Bookmark()
         changed = InputError(
-            f"{shown(self._log)} no longer begins with the {mark.rows:,} rows that this state "
+            f"{name_of(self._log)} no longer begins with the {mark.rows:,} rows that this state "
             "has read"
         )
         for batch in batches:
@@ -76,7 +75,7 @@ class Bookmarks:
         if again.rows < expected[0]:
             raise changed
 
-    def _content(self, batch: "Batch", rows: range, dtype: str | None = None) -> bytes:
+    def _content(self, batch: Batch, rows: range, dtype: str | None = None) -> bytes:
         values, space = batch.values[rows.start : rows.stop], self._space
         if not space.embedded:
             return np.asarray(values, dtype).tobytes()
@@ -86,7 +85,7 @@ class Bookmarks:
         return "".join(map(json.dumps, zip(numbers, texts, strict=True))).encode()
 
 
-def with_first_row(log: Path, batches: Iterator["Batch"]) -> tuple["Batch", Iterator["Batch"]]:
+def with_first_row(log: Path, batches: Iterator[Batch]) -> tuple[Batch, Iterator[Batch]]:
     """The first batch that has a usable row, and all the batches."""
     ahead, rejected = [], []
     for batch in batches:
@@ -97,14 +96,10 @@ def with_first_row(log: Path, batches: Iterator["Batch"]) -> tuple["Batch", Iter
         if len(rejected) >= _HOPELESS:
             break
     if not rejected:
-        raise InputError(f"{shown(log)} has no rows")
+        raise InputError(f"{name_of(log)} has no rows")
     raise InputError(
-        f"none of the first {len(rejected):,} rows of {shown(log)} can be used; {rejected[0]}"
+        f"none of the first {len(rejected):,} rows of {name_of(log)} can be used; {rejected[0]}"
     )
-
-
-def shown(log: Path) -> str:
-    return "the input" if str(log) == "-" else str(log)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +111,7 @@ class _PickedIds:
         return self.ids[int(self.picked[position])]
 
 
-def samples_of(batch: "Batch", picked: range | Indices, now: float) -> Samples:
+def samples_of(batch: Batch, picked: range | Indices, now: float) -> Samples:
     """Some of a batch's rows. A time after `now` is a mistake that must not move the clock on."""
     rows = slice(picked.start, picked.stop) if isinstance(picked, range) else picked
     times = None if batch.times is None else np.minimum(batch.times[rows], now)

@@ -4,32 +4,30 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from confacq_stream import _threads as threads
 from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress, no_progress
-from confacq_stream.books.answers import NAMELESS, ballots
 from confacq_stream.books.settings import Settings
-from confacq_stream.features.labels import RefusedLabel
-from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches
-from confacq_stream.formats.tables.sameness import same_values
-from confacq_stream.formats.tables.sources import files_of
-from confacq_stream.records.events import Event
-from confacq_stream.replay.bookmarks import Bookmarks, samples_of, shown, with_first_row
+from confacq_stream.formats.tables.sources import files_of, name_of
+from confacq_stream.replay.bookmarks import Bookmarks, samples_of, with_first_row
 from confacq_stream.replay.rereading import reread, source_of
+from confacq_stream.replay.reused_ids import refuse_reused_ids
 from confacq_stream.replay.settings import ReplayOptions
 from confacq_stream.store import differences
 from confacq_stream.store.folder import State
-from confacq_stream.store.given import Given, with_model
+from confacq_stream.store.given import Files, with_model, with_test
 from confacq_stream.store.ledger.records import Checkpoint, Notice
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
+from confacq_stream.store.status import RunStatus
+from confacq_stream.store.written_labels import WrittenLabels
 
 logger = logging.getLogger(__name__)
 
@@ -40,34 +38,46 @@ _REJECTIONS_KEPT = 20
 _WORTH_A_WARNING = ("label_refused", "new_class", "wrong_time", "accuracy_fell")
 
 
-def replay(
-    log: Path,
-    given: Given,
-    reading: TableOptions,
-    folder: Path,
-    settings: dict[str, Any],
-    options: ReplayOptions,
-    progress: Progress = no_progress,
-) -> dict[str, Any]:
-    """Offer a log's rows in order, and return the status at its end with the `seconds` taken.
+class ReplayJob(NamedTuple):
+    """What `confacq replay` is given, whether it reads a log or a topic."""
 
-    `settings` may lack a horizon if the log is a file, which is then read twice.
-    """
+    files: Files
+    folder: Path
+    settings: dict[str, Any]  # may lack a horizon, if the input can be counted first
+    options: ReplayOptions
+    progress: Progress = no_progress
+
+
+def replay(log: Path, job: ReplayJob) -> RunStatus:
+    """Offer a log's rows in order, and return the status at its end with the `seconds` taken."""
+    files, folder, settings, options, progress = job
+    reading, resume, carry_over = files.reading, options.resume, options.carry_over
+    given = files.given(
+        paced(settings, 1), folder if resume else None, carry_over, log, options.time
+    )
+    assert given is not None
+    flags = reading.model_dump(mode="json") | {"horizon": settings.get("horizon")}
+    flags |= options.model_dump(include={"time", "label_delay"})
+    given = replace(with_test(given, files.test, reading), flags=flags)
     # Checked before any long reading, with a stand-in for the horizon.
     unpaced = with_model(paced(settings, 1), given.space)
     options.check_clock(unpaced)
     fixed: dict[str, Any] = {"command": "replay", "id": reading.id, "time": options.time}
     fixed |= {"label_delay": options.label_delay}
-    how, is_file = (options.resume, options.carry_over), bool(files_of(log))
+    is_file = bool(files_of(log))
     stored, facts, space, rereading = None, {}, given.space, None
-    # What the folder holds is checked now, because the log is read on its terms.
+    # The state is checked first, because the log is read with the state's columns.
     with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
-        restart = differences.compare(ledger, given, unpaced, fixed, *how)
+        restart = differences.compare(ledger, given, unpaced, fixed, resume, carry_over)
         stored, facts, space = ledger.settings(), ledger.facts(), restart.given.space
         read_alike = all(ledger.fixed().get(name) == fixed[name] for name in ("id", "time"))
-        if is_file and (restart.change == "geometry" or not read_alike):
+        if is_file:
             with _quietly():
-                rereading = reread(log, ledger, space, reading, options.time)
+                refuse_reused_ids(
+                    log, read_batches(log, space, reading, options.time), ledger, space
+                )
+                if restart.change == "geometry" or not read_alike:
+                    rereading = reread(log, ledger, space, reading, options.time)
     read = partial(read_batches, log, space, reading, options.time)
     marks = Bookmarks(log, space, (rereading.facts if rereading else facts).get("logs", {}))
     left = _count_unread(log, read(), marks) if is_file else None
@@ -78,7 +88,7 @@ def replay(
         batches = threads.ahead(batches)
     with (
         threads.using(checked.threads),
-        State(folder, given, checked, fixed, *how, rereading) as state,
+        State(folder, given, checked, fixed, resume, carry_over, rereading) as state,
     ):
         _Replay(state, log, first, options.label_delay).run(batches, left, progress)
         return state.final_status()
@@ -95,17 +105,17 @@ def paced(settings: dict[str, Any], horizon: int | None) -> Settings:
 
 def report_rejected(log: Path, rejected: list[Rejected]) -> None:
     for rejection in rejected:
-        logger.warning("%s: rejected %s", shown(log), rejection)
+        logger.warning("%s: rejected %s", name_of(log), rejection)
 
 
-def report_events(events: Iterable[Event | Notice]) -> None:
+def report_events(events: Iterable[Notice]) -> None:
     for event in events:
         if event.kind in _WORTH_A_WARNING:
             logger.warning("At sample %s: %s", f"{event.sample:,}", event.message)
 
 
 def _horizon(log: Path, left: int | None, budget: int, stored: Settings | None) -> int | None:
-    """The plan stands while the budget does. Another budget is spread over the unread rows."""
+    """An unchanged budget keeps its horizon. A changed one is spread over the unread rows."""
     if stored is None:
         return left
     if budget > stored.budget and left == 0:
@@ -129,7 +139,7 @@ def _count_unread(log: Path, batches: Iterator[Batch], marks: Bookmarks) -> int:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The last reading gives the same warnings."""
+    """Silence a first reading of the log, as the last one gives the same warnings."""
     logging.disable(logging.WARNING)
     try:
         yield
@@ -145,10 +155,9 @@ class _Replay:
         facts = state.ledger.facts()
         self._bookmarks = facts.get("logs", {})
         self._rejections = facts.get("rejections", [])
-        self._logged = facts.get("logged_labels", {})  # what the log last said, if it said it late
         self._marks = Bookmarks(log, state.given.space, self._bookmarks)
         self._name, self._mark = self._marks.name(first), self._marks.find(first)
-        self._rejected = 0  # in this reading, which passes the earlier ones again
+        self._rejected = 0  # in this reading, including those that earlier readings reported
         self._checkpoint = Checkpoint()
         self._committed_at = time.monotonic()
         self._step = _STEP_ROWS[1]
@@ -156,11 +165,12 @@ class _Replay:
     def run(self, batches: Iterator[Batch], left: int | None, progress: Progress) -> None:
         before = self._mark.rows
         # Part-way through a log, a missing label may be one that `label_delay` still holds back.
-        bought = self._written_labels() if self._mark.finished else None
+        bought = self._state.ledger.purchase_columns("row")["row"] if self._mark.finished else []
+        written = WrittenLabels(self._state, overrules=True)
         for batch, start in self._marks.unread(batches, self._mark):
             self._report(batch.rejected)
             if bought and start:
-                self._take_labels(batch, start, bought)
+                self._take_labels(batch, start, bought, written)
             while start < len(batch):
                 rows = range(start, min(start + self._step, len(batch)))
                 self._offer(batch, rows)
@@ -191,38 +201,13 @@ class _Replay:
         for position, purchase in bought:
             self._checkpoint.sources[purchase.number] = source_of(batch, rows[position])
 
-    def _written_labels(self) -> dict[str, list[Any]]:
-        """The bought rows, each with the label that the log had when it was last read."""
-        bought = self._state.ledger.purchase_columns("row", "id", "label")
-        for number, ballot in ballots(self._state.ledger.answers()).items():
-            first = ballot.answers[0]  # a label that came with its row is kept as the first answer
-            bought["label"][number] = first.label if first.annotator == NAMELESS else None
-        return bought
-
-    def _take_labels(self, batch: Batch, old: int, bought: dict[str, list[Any]]) -> None:
-        """Labels that were written into the log, or corrected there, since its rows were bought.
-
-        One that is as it was must not undo a correction that came another way.
-        """
-        places = batch.rows.searchsorted(bought["row"])
-        engine = self._state.engine
-        for number in np.flatnonzero((places < old) & (batch.rows[0] <= bought["row"])).tolist():
-            place, id = int(places[number]), bought["id"][number]
-            if batch.ids[place] != id or (label := batch.label(place)) is None:
-                continue
-            try:
-                label = engine.classifier.resolve(label)
-            except RefusedLabel as refusal:
-                logger.warning("the label of %s is set aside: %s", id, refusal)
-                continue
-            if label == self._logged.get(id, bought["label"][number]):
-                continue
-            if not same_values(engine.purchases[number].values, batch.values[place]):
-                logger.warning("the label of %s is set aside: its row has other features", id)
-            else:
-                self._state.answers.take(self._checkpoint.answers, id, label)
-                self._logged[id] = label
-                self._checkpoint.facts["logged_labels"] = self._logged
+    def _take_labels(self, batch: Batch, old: int, rows: list[int], labels: WrittenLabels) -> None:
+        """Read the labels of the bought `rows` again, among the first `old` of the batch."""
+        places = batch.rows.searchsorted(rows)
+        for number in np.flatnonzero((places < old) & (batch.rows[0] <= rows)).tolist():
+            place, bought = int(places[number]), self._state.books.purchases[number]
+            if batch.ids[place] == bought.id and (label := batch.label(place)) is not None:
+                labels.take(self._checkpoint, bought, label, batch.values[place])
 
     def _report(self, rejected: list[Rejected]) -> None:
         new = rejected[max(self._mark.rejected - self._rejected, 0) :]
@@ -237,6 +222,6 @@ class _Replay:
         self._mark.finished = finished
         self._bookmarks[self._name] = asdict(self._mark)
         self._checkpoint.facts |= {"logs": self._bookmarks, "rejections": self._rejections}
-        report_events(self._state.commit(self._checkpoint, history=finished).events)
+        report_events(self._state.commit(self._checkpoint, history=finished))
         self._checkpoint = Checkpoint()
         self._committed_at = time.monotonic()

@@ -22,6 +22,7 @@ from confacq_stream.store.differences import model_digest
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Stage
 from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.status import RunStatus
 
 _PATHS = ("features_at", "id_at", "id_from_key")
 
@@ -36,7 +37,7 @@ def replay_recorded(
     progress: Progress,
     models: Sequence[Path] = (),
     messages: MessageSettings | None = None,
-) -> dict[str, Any]:
+) -> RunStatus:
     """Give a new engine a daemon's inputs in the order of its journal, with each restart's changes.
 
     `models` are model files that are no longer where the run had them. The status says in
@@ -57,19 +58,19 @@ def replay_recorded(
         carry_overs = sum(stage.change == "geometry" for stage in stages)
         givens = [*map(ledger.given, range(carry_overs)), ledger.given()]
         runs, purchases = [run for _, run in ledger.journal()], ledger.purchases()
-    firsts = {(run.topic, run.partition): run.start for run in reversed(runs)}
+    topics = {run.topic for run in runs}
     total, done, seconds = sum(run.stop - run.start for run in runs), 0, 0.0
-    with open_archive(kafka, {topic for topic, _ in firsts}) as archive:
+    with open_archive(kafka, topics) as archive:
         for run in runs:
             archive.require(run[:2], run.start, run.stop)
         stops = [stage.run for stage in stages[1:]] + [len(runs)]
         for number, (stage, stop) in enumerate(zip(stages, stops, strict=True)):
             if carry_over := stage.change == "geometry":
                 del givens[0]
-            asked_then = givens[0], stage.settings, stage.fixed | COMMAND
-            with State(folder, *asked_then, number > 0, carry_over) as state:
+            fixed = stage.fixed | COMMAND
+            with State(folder, givens[0], stage.settings, fixed, number > 0, carry_over) as state:
                 decider = Decider(state, kafka.topics, silent=True, form=_form_in(stage, form))
-                if unknown := {topic for topic, _ in firsts} - set(kafka.topics):
+                if unknown := topics - set(kafka.topics):
                     raise InputError(
                         f"the run read the topic {min(unknown)}: name the topics as it did"
                     )

@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
-from confacq_stream._progress import Progress
 from confacq_stream.books.answers import Ballot
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.options import TableOptions
@@ -20,26 +18,23 @@ from confacq_stream.kafka.archive import open_archive
 from confacq_stream.kafka.daemon.decider import Decider, Oracle, message_columns
 from confacq_stream.kafka.daemon.intake import FIRST_ROWS, MessageFormat, given_from_messages
 from confacq_stream.kafka.reader import BATCH_RECORDS
+from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
-from confacq_stream.replay.log import paced, report_events
-from confacq_stream.replay.settings import ReplayOptions
+from confacq_stream.replay.log import ReplayJob, paced, report_events
 from confacq_stream.store.folder import State
-from confacq_stream.store.given import Given
+from confacq_stream.store.given import Given, with_test
+from confacq_stream.store.status import RunStatus
 
 COMMAND = {"command": "replay --brokers"}
 
 
-def replay_topic(
-    kafka: KafkaSettings,
-    form: MessageFormat,
-    given: Given,
-    reading: TableOptions,
-    folder: Path,
-    settings: dict[str, Any],
-    options: ReplayOptions,
-    progress: Progress,
-) -> dict[str, Any]:
+def replay_topic(kafka: KafkaSettings, messages: MessageSettings, job: ReplayJob) -> RunStatus:
     """Offer all that the samples topic holds, by timestamp. The labels topic is the oracle."""
+    files, folder, settings, options, progress = job
+    reading, unpaced = files.reading, paced(settings, 1)
+    form = MessageFormat.of(reading, messages)
+    given = files.given(unpaced, None, False) or _given_from_topic(kafka, form, reading, unpaced)
+    given = with_test(given, files.test, reading)
     topics, asked = kafka.topics, _requested_features(kafka)
     with open_archive(kafka, {topics.samples}, optional=topics.labels) as archive:
         total = sum(len(archive.held[p]) for p in archive.held if p[0] == topics.samples)
@@ -60,7 +55,7 @@ def replay_topic(
             return state.final_status()
 
 
-def given_from_topic(
+def _given_from_topic(
     kafka: KafkaSettings, form: MessageFormat, reading: TableOptions, settings: Settings
 ) -> Given:
     """A cold start: columns and scaling from the topic's first samples."""

@@ -1,7 +1,7 @@
 """What whoever pays wants to know: how good the model is, and whether to go on buying."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Figure, Grid, Section
 from confacq_stream.report.sections import counted, sentence
 from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.status import RunStatus
 
 Facts = Mapping[str, Any]
 
@@ -21,12 +22,12 @@ _MOST_CONFUSIONS = 40
 _WORTH_BUYING = 0.01  # of accuracy, from the latest labels
 
 
-def figures(status: Facts, curves: Facts) -> list[Figure]:
+def figures(status: RunStatus, curves: Facts) -> list[Figure]:
     estimates = status["estimates"]
     return [_bought(status), _accuracy(estimates), _unchecked(estimates), _more(status, curves)]
 
 
-def sections(ledger: LedgerView, status: Facts, curves: Facts) -> list[Section]:
+def sections(ledger: LedgerView, status: RunStatus, curves: Facts) -> list[Section]:
     found = [
         _acceptance(status["estimates"]),
         _confusions(*ledger.purchase_columns("predicted", "label").values()),
@@ -38,7 +39,7 @@ def sections(ledger: LedgerView, status: Facts, curves: Facts) -> list[Section]:
     return [section for section in found if section]
 
 
-def _bought(status: Facts) -> Figure:
+def _bought(status: RunStatus) -> Figure:
     budget = f"The budget is {status['budget']:,}"
     if status["settings"]["per"] is not None:
         budget = f"This period has spent {status['spent_in_period']:,} of {status['budget']:,}"
@@ -78,7 +79,7 @@ def _unchecked(estimates: Facts) -> Figure:
     return Figure(name, "All" if share == 1 else f"About {share:.0%}", detail)
 
 
-def _more(status: Facts, curves: Facts) -> Figure:
+def _more(status: RunStatus, curves: Facts) -> Figure:
     name, test = "Do more labels help?", status["estimates"]["test"]
     if not status["refits"]:
         return Figure(name, _UNKNOWN, "The model has not learnt from the labels that were bought.")
@@ -132,7 +133,7 @@ def _confusions(predicted: list[str], labels: list[str | None]) -> Section | Non
     return Section("confused", "Classes that are confused", text, table=table)
 
 
-def _learning(status: Facts, curves: Facts) -> Section | None:
+def _learning(status: RunStatus, curves: Facts) -> Section | None:
     def line(name: str, shape: Any, colour: str, curve: Facts, key: str) -> Series:
         return Series(name, shape, colour, curve["labels"], np.multiply(curve[key], 100))
 
@@ -177,7 +178,7 @@ def _periods(periods: list[Facts]) -> Iterator[Section]:
     yield Section("periods", "The periods", ["The latest first."], table=table)
 
 
-def _changes(changes: list[Facts]) -> Section | None:
+def _changes(changes: Sequence[Facts]) -> Section | None:
     rows = [
         [moment(change["time"]), f"{change['sample']:,}", sentence(difference)]
         for change in changes

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from confacq_stream._errors import InputError
-from confacq_stream.jobs.selection_record import FILE_NAME, SelectionRecord, holds_ledger
+from confacq_stream.jobs.selection_record import FILE_NAME, SelectionRecord
 from confacq_stream.report import answers
 from confacq_stream.report.page import Page
+from confacq_stream.report.sections import sentence
 from confacq_stream.report.selection import selection_page
 from confacq_stream.report.stream import stream_page
-from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.ledger.view import LedgerView, holds_ledger
 from confacq_stream.store.status import read_status
 
 
@@ -25,6 +26,7 @@ def page_for(folder: Path) -> Page:
             page.settings = {**page.settings, "model": status["settings"]["model"]}
         else:
             page = stream_page(ledger, status)
+        page.warnings = list(map(sentence, status["warnings"]))
         page.figures = answers.figures(status, curves)
         page.sections[:0] = answers.sections(ledger, status, curves)
     return page

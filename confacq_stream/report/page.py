@@ -49,11 +49,11 @@ class Page:
     source: str
     headline: str
     summary: list[str]
-    warnings: list[str]
-    figures: list[Figure]
     sections: list[Section]
     settings: Mapping[str, object]
     notes: list[str]
+    figures: Sequence[Figure] = ()
+    warnings: Sequence[str] = ()
 
     def write(self, path: Path) -> None:
         templates = Environment(

@@ -76,8 +76,8 @@ def map_section(whole: str, cloud: ArrayLike, placed: Sequence[Placed], total: i
         text.append("Hollow ones were bought at random.")
     if len(placed) < total:
         text.append(f"{len(placed):,} of {total:,} are drawn, evenly spaced in order.")
-    axes = "First principal component", "Second principal component"
-    chart = Chart(*axes, series, height=360, pin_outliers=True)
+    x_title, y_title = "First principal component", "Second principal component"
+    chart = Chart(x_title, y_title, series, height=360, pin_outliers=True)
     return Section("map", "Where the purchases lie", text, chart)
 
 

@@ -61,7 +61,6 @@ def selection_page(record: SelectionRecord) -> Page:
         source=f"A selection by the method “{record.method}”",
         headline=f"{counted(len(picks), 'row')} to label, out of {record.pool_rows:,}",
         summary=list(filter(None, summary)),
-        warnings=[],
         figures=_figures(record),
         sections=[
             *([_spend(record), _confidence(record)] if by_gain else []),

@@ -17,8 +17,8 @@ from confacq_stream.report.sections import Placed, counted, sentence
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger.records import Notice
 from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.status import RunStatus
 
-Status = dict[str, Any]
 Columns = dict[str, list[Any]]
 
 _STATES = {
@@ -28,57 +28,29 @@ _STATES = {
     "stopped": "Buying stopped once the purchases were shown to be skewed.",
 }
 _EVENTS_SHOWN = 50
-_ROUTINE = (
-    "connected",
-    "drift",
-    "refit",
-    "shift",
-    "period",
-    "changed",
-)  # told in other ways, or not worth telling
+# Events that the page shows in other ways, or that are not worth showing.
+_ROUTINE = ("connected", "drift", "refit", "shift", "period", "changed")
 _REFITS_MARKED = 12
 
 
-def stream_page(ledger: LedgerView, status: Status) -> Page:
+def stream_page(ledger: LedgerView, status: RunStatus) -> Page:
     history, given = ledger.history(), ledger.given()
     bought = ledger.purchase_columns(
         "id", "sample", "predicted", "label", "state", "gain", "probability", "reason", "rank"
     )
     events = sorted(ledger.events(), key=lambda event: event.sample)
     settings = ledger.settings()
-    timeline, count, policy = (
-        history["timeline"],
-        len(bought["id"]),
-        policy_for(settings.objective, settings.policy),
-    )
+    timeline, count = history["timeline"], len(bought["id"])
+    policy = policy_for(settings.objective, settings.policy)
     kind = "replay" if status["command"] == "replay" else "daemon"
     kind += ", still running," if status["running"] else ""
-    warnings = [sentence(warning) for warning in status["warnings"]]
-    if status["refit_error"]:
-        warnings.append(f"The last refit failed, so the model stayed: {status['refit_error']}")
-    if emptiness := wording.empty_columns(status):
-        warnings.append(sentence(emptiness))
-    for fall in [event for event in events if event.kind == "accuracy_fell"][-1:]:
-        warnings.append(f"At sample {fall.sample:,}: {fall.message}.")
-    if rejections := status["rejections"]:
-        warnings.append(
-            "The first row rejected was {unit} {line}: {cause}".format_map(rejections[0])
-        )
-    if ledger.fixed().get("dry_run"):
-        warnings.append("This is a dry run: no request was sent.")
     placed = list(_placed(ledger, given, bought["id"], history["map"]["axes"]))
     classes = zip(bought["label"], bought["predicted"], strict=True)
     return Page(
         source=f"A {kind} as of {moment(status['committed_at'])}",
         headline=f"{counted(status['spent'], 'label')} bought "
         f"from {counted(status['seen'], 'sample')}",
-        summary=list(
-            filter(
-                None, _summary(status, bought, given, policy.aim, policy.is_uniform_draw("score"))
-            )
-        ),
-        warnings=warnings,
-        figures=[],
+        summary=list(filter(None, _summary(status, bought, given, policy))),
         sections=[
             _spend(status, timeline),
             _confidence(status, timeline, events, given),
@@ -103,13 +75,15 @@ def stream_page(ledger: LedgerView, status: Status) -> Page:
     )
 
 
-def _summary(status: Status, bought: Columns, given: Given, aim: str, fair: bool) -> Iterator[str]:
+def _summary(
+    status: RunStatus, bought: Columns, given: Given, policy: type[Policy]
+) -> Iterator[str]:
     if not bought["id"]:
         yield f"Nothing has been bought yet from a budget of {status['budget']:,}."
     else:
-        explored = 0 if fair else bought["reason"].count("explore")
+        explored = 0 if policy.is_uniform_draw("score") else bought["reason"].count("explore")
         lots = f", and {explored:,} at random to keep estimates fair" if explored else ""
-        yield f"It chose {len(bought['id']) - explored:,} {aim}{lots}."
+        yield f"It chose {len(bought['id']) - explored:,} {policy.aim}{lots}."
     yield sections.new_classes(given.labels, bought["label"])
     if status["drifts"]:
         yield f"The stream drifted {counted(status['drifts'], 'time')}."
@@ -118,7 +92,7 @@ def _summary(status: Status, bought: Columns, given: Given, aim: str, fair: bool
     yield _STATES[status["state"]]
 
 
-def _spend(status: Status, timeline: Columns) -> Section:
+def _spend(status: RunStatus, timeline: Columns) -> Section:
     settings, seen = status["settings"], timeline["sample"]
     if settings["per"] is None:
         text = f"The plan spreads the budget evenly over {counted(settings['horizon'], 'sample')}."
@@ -131,7 +105,9 @@ def _spend(status: Status, timeline: Columns) -> Section:
     return Section("spend", "Spend against plan", [text], Chart("Samples seen", "Labels", series))
 
 
-def _confidence(status: Status, timeline: Columns, events: list[Notice], given: Given) -> Section:
+def _confidence(
+    status: RunStatus, timeline: Columns, events: list[Notice], given: Given
+) -> Section:
     text = [sections.CONFIDENCE]
     if given.evaluation is None or status["settings"]["grow_eval"]:
         text.append("It is measured on a moving window, so it also moves with the stream.")
@@ -141,7 +117,7 @@ def _confidence(status: Status, timeline: Columns, events: list[Notice], given: 
         text.append("A refit lowers it if the labels show that classes overlap.")
     moments = [
         Moments("drift", "alert", _samples("drift", events)),
-        Moments("change", "c4", [change["sample"] for change in status["changes"]]),
+        Moments("change", "c4", [change["sample"] or 0 for change in status["changes"]]),
     ]
     if status["refits"] <= _REFITS_MARKED:
         moments.insert(0, Moments("refit", "haze", _samples("refit", events)))
@@ -166,7 +142,7 @@ def _placed(ledger: LedgerView, given: Given, ids: list[str], axes: Any) -> Iter
         yield Placed(purchase.id, purchase.predicted, x, y, purchase.reason == "explore")
 
 
-def _drift_and_bias(status: Status, events: list[Notice]) -> Section:
+def _drift_and_bias(status: RunStatus, events: list[Notice]) -> Section:
     estimates = status["estimates"]
     drift = "None was detected."
     if status["drifts"]:

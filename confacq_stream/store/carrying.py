@@ -13,6 +13,7 @@ from confacq_stream.features.columns import locate
 from confacq_stream.features.space import FeatureSpace, Row
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store.ledger.records import Given, Source
+from confacq_stream.store.ledger.view import LedgerView
 
 
 def carry(
@@ -22,7 +23,7 @@ def carry(
     new: Given,
     read_again: Mapping[str, Any],
 ) -> list[str]:
-    """Give each purchase its new values, or none if it is to stay out of T. Returns remarks.
+    """Give each purchase its new values, or none if it must not be learnt. Returns remarks.
 
     `read_again` has the cells of bought rows, by id, that a log could still supply.
     """
@@ -60,13 +61,18 @@ def cells_of(features: Any, payload: Any) -> dict[str, Any]:
     return {name: cell for part in parts for name, cell in part.items()}
 
 
-def features_of(source: Source, space: FeatureSpace) -> dict[str, Any]:
-    """The cells that make a row what it is. A kept remark, or a model's output, may change."""
-    cells = cells_of(source.features, source.payload)
-    names = [*(column.name for column in space.plain), *space.embedded]
-    if isinstance(source.features, list):
-        cells |= zip(names, source.features, strict=False)
-    return {name: cells[name] for name in names if name in cells}
+def bought_features(ledger: LedgerView, space: FeatureSpace) -> dict[str, dict[str, Any]]:
+    """Each bought id's feature cells, by which a row that reuses the id is told from the first.
+
+    Kept remarks and a model's outputs are left out, as they may change while the row stays.
+    """
+    names, found = [*(column.name for column in space.plain), *space.embedded], {}
+    for id, source in zip(ledger.purchase_columns("id")["id"], ledger.sources(), strict=True):
+        cells = cells_of(source.features, source.payload)
+        if isinstance(source.features, list):
+            cells |= zip(names, source.features, strict=False)
+        found[id] = {name: cells[name] for name in names if name in cells}
+    return found
 
 
 def _row(space: FeatureSpace, cells: dict[str, Any]) -> Row | None:

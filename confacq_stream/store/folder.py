@@ -11,7 +11,6 @@ from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.books.answers import Answers
 from confacq_stream.books.restarts import Resume
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Changes
 from confacq_stream.store import differences
 from confacq_stream.store.carrying import carry
 from confacq_stream.store.given import (
@@ -27,7 +26,7 @@ from confacq_stream.store.ledger.records import Checkpoint, Notice, Stage
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.ledger.writing import Ledger, Prepared
 from confacq_stream.store.rounds import COMMAND
-from confacq_stream.store.status import read_status
+from confacq_stream.store.status import RunStatus, read_status
 
 if TYPE_CHECKING:
     from confacq_stream.stream.engine import Engine
@@ -40,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class Rereading(NamedTuple):
-    """What a driver made of its input under the new columns or ids, to be stored with them."""
+    """What came of reading a log again with new columns or ids. It is stored with the change."""
 
     facts: dict[str, Any]
     cells: Mapping[str, Any]  # of the bought rows, by id
@@ -49,8 +48,8 @@ class Rereading(NamedTuple):
 class State:
     """Starts books in a new folder, or resumes those that a used folder records.
 
-    `fixed` holds the command's name and its own settings. Whatever differs from the last run is
-    taken, logged and recorded, but what defines distance only with `carry_over`.
+    `fixed` holds the command's name and its own settings. Changes since the last run are
+    logged and recorded. A change to what defines distance is refused without `carry_over`.
     If the `with` block fails before its first commit, a new folder is left as it was found.
     """
 
@@ -65,7 +64,7 @@ class State:
         rereading: Rereading | None = None,
     ) -> None:
         self.folder, self._command = folder, fixed["command"]
-        self.stopwatch = Stopwatch()  # leaves out the first fit of M and the first commit
+        self.stopwatch = Stopwatch()  # leaves out the classifier's first fit and the first commit
         self.changes: list[str] = []
         self._worth_keeping = True
         self._flags = {"flags": given.flags} if given.flags else {}
@@ -92,8 +91,8 @@ class State:
     def reopen(cls, folder: Path, model: str | None = None) -> Self:
         """Resume from the ledger alone. If the run has a model file, `model` must name it."""
         with LedgerView.open(folder) as ledger:
-            stored = ledger.given(), stored_settings(ledger, model), ledger.fixed()
-        return cls(folder, *stored)
+            given, settings, fixed = ledger.given(), stored_settings(ledger, model), ledger.fixed()
+        return cls(folder, given, settings, fixed)
 
     @property
     def engine(self) -> "Engine":
@@ -108,15 +107,13 @@ class State:
         self._worth_keeping |= failure is None
         self._stack.close()
 
-    def commit(self, progress: Checkpoint, history: bool = False) -> Changes:
-        """Make the engine's changes and `progress` durable, in one transaction.
+    def commit(self, progress: Checkpoint, history: bool = False) -> list[Notice]:
+        """Make the books' changes and `progress` durable in one transaction. Returns its events.
 
         The history is rewritten every few seconds, and whenever `history` asks for it.
         """
         with self.stopwatch.running():
-            prepared = self.prepare(progress, history)
-            self.write(prepared)
-        return prepared.changes
+            return self.write(self.prepare(progress, history))
 
     def prepare(self, progress: Checkpoint, history: bool = False) -> Prepared:
         """The half of a commit that needs the engine. Each must be written, and in order."""
@@ -127,12 +124,13 @@ class State:
             self._history_at = time.monotonic()
         return self.ledger.prepare(progress, changes, self.books.snapshot(), **documents)
 
-    def write(self, prepared: Prepared) -> None:
+    def write(self, prepared: Prepared) -> list[Notice]:
         """The half that waits for the disk. Another thread may drive the engine meanwhile."""
         self.ledger.write(prepared)
         self._worth_keeping = True
+        return prepared.events
 
-    def final_status(self) -> dict[str, Any]:
+    def final_status(self) -> RunStatus:
         """The status as a command gives it at its end, with the `seconds` that it took."""
         return read_status(self.ledger) | {"running": False, "seconds": self.stopwatch.seconds}
 
@@ -146,8 +144,7 @@ class State:
 
     def _remove_files(self) -> None:
         if not self._worth_keeping:
-            for ending in ("", "-wal", "-shm"):
-                (self.folder / f"{ledger_schema.FILE_NAME}{ending}").unlink(missing_ok=True)
+            ledger_schema.remove(self.folder)
 
     def _remove_folders(self, made: list[Path]) -> None:
         if not self._worth_keeping:

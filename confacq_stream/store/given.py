@@ -4,17 +4,25 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
-from confacq_stream._settings import ModelSettings
+from confacq_stream._settings import AcquisitionSettings, ModelSettings
 from confacq_stream.books.restarts import Resume
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.reading import (
+    check_pairing,
+    read_columns,
+    read_rows,
+    read_training,
+    read_values,
+)
+from confacq_stream.formats.tables.sources import files_of
 from confacq_stream.learning import catalogue
 from confacq_stream.store.differences import model_digest
 from confacq_stream.store.ledger.records import Given as Given
@@ -43,26 +51,22 @@ def read_given(
 
     `stored` are the rows of a state that is resumed. They settle what the files leave open.
     """
-    from confacq_stream.formats.tables.reading import check_pairing, read_columns, read_training
-    from confacq_stream.formats.tables.sources import files_of
-
-    how = options, scale, time_column
     if train:
-        beside, space = (evaluation, first_rows), stored.space if stored else None
-        labels = stored.labels if stored else ()
         found = read_training(
             train,
-            *how,
+            options,
+            scale,
+            time_column,
             cold=True,
             classes=classes,
-            beside=beside,
-            stored=space,
-            stored_labels=labels,
+            beside=(evaluation, first_rows),
+            stored=stored.space if stored else None,
+            stored_labels=stored.labels if stored else (),
         )
     elif evaluation is not None:
-        found = read_columns(evaluation, *how, first=None, classes=classes)
+        found = read_columns(evaluation, options, scale, time_column, first=None, classes=classes)
     elif first_rows is not None:
-        found = read_columns(first_rows, *how, classes=classes)
+        found = read_columns(first_rows, options, scale, time_column, classes=classes)
     else:
         raise InputError("give `train`, or `eval` to take the columns from")
     if found.space.remote_classes and first_rows and files_of(first_rows) and not stored:
@@ -73,12 +77,11 @@ def read_given(
     )
 
 
-def read_test(path: Path, space: FeatureSpace, options: TableOptions) -> tuple[Values, list[str]]:
-    from confacq_stream.formats.tables.reading import read_rows
-
-    rows = read_rows(
-        path, space, options.model_copy(update={"id": None, "id_at": None, "keep": ()})
-    )
+def with_test(given: Given, path: Path | None, options: TableOptions) -> Given:
+    if path is None:
+        return given
+    bare = options.model_copy(update={"id": None, "id_at": None, "keep": ()})
+    rows = read_rows(path, given.space, bare)
     if rows.rejected:
         raise InputError(f"{path}: {rows.rejected[0]}")
     labels = {row: label for row in range(len(rows)) if (label := rows.label(row)) is not None}
@@ -86,36 +89,75 @@ def read_test(path: Path, space: FeatureSpace, options: TableOptions) -> tuple[V
         raise InputError(
             f"`test` needs labelled rows, and {path} has none in `label` {options.label}"
         )
-    return rows.values[np.array(list(labels))], list(labels.values())
+    return replace(given, test=(rows.values[np.array(list(labels))], list(labels.values())))
 
 
-def stored_given(folder: Path) -> Given | None:
-    with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
-        return ledger.given()
-    return None
+class Files(NamedTuple):
+    """What a command is given before its pool or stream, and how to read it."""
 
+    train: Sequence[Path] | None
+    evaluation: Path | None
+    test: Path | None
+    reading: TableOptions
 
-def resumed_given(
-    folder: Path, evaluation: Path | None, options: TableOptions, scale: str, carry_over: bool
-) -> Given | None:
-    """For a run that names no `train`: the state's own rows, or None if it is to start cold."""
-    with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
-        stored = ledger.given()
-        space = stored.space
+    def given(
+        self,
+        settings: Settings,
+        resumed: Path | None,
+        carry_over: bool,
+        log: Path | None = None,
+        time: str | None = None,
+    ) -> Given | None:
+        """From these files or the `resumed` state. None if only a topic can tell the columns."""
+        stored = None
+        if resumed is not None:
+            with suppress(NoLedgerError), LedgerView.open(resumed) as ledger:
+                stored = ledger.given()
+                if not self.train and self._keeps(stored, ledger, settings, carry_over):
+                    if self.evaluation is None:
+                        return stored
+                    rows = _read_evaluation(self.evaluation, stored.space, self.reading)
+                    return replace(stored, evaluation=rows)
+        if not (self.train or self.evaluation or log):
+            return None
+        return self.read(settings, log, time, None if carry_over else stored)
+
+    def read(
+        self,
+        settings: AcquisitionSettings,
+        first_rows: Path | None,
+        time: str | None = None,
+        stored: Given | None = None,
+    ) -> Given:
+        train, evaluation, _, reading = self
+        return read_given(
+            train,
+            evaluation,
+            reading,
+            settings.scale,
+            time,
+            first_rows=first_rows,
+            classes=settings.classes,
+            stored=stored,
+        )
+
+    def _keeps(
+        self, stored: Given, ledger: LedgerView, settings: Settings, carry_over: bool
+    ) -> bool:
+        """Whether a run that names no `train` goes on with the state's rows, or starts cold."""
+        space, options = stored.space, self.reading
         reads_alike = (
-            scale == ledger.settings().scale
+            settings.scale == ledger.settings().scale
             and set(options.embed) <= set(space.embedded)
             and not any(c.unused and c.name in options.feature for c in space.fitted)
             and set(options.ignore).isdisjoint(space.columns)
             and (options.probabilities is None or bool(space.remote_classes))
         )
         if stored.labels and not reads_alike:
-            raise InputError(f"give `train` again, to read it otherwise than {folder} has it")
-        if reads_alike and (stored.labels or not carry_over):
-            if evaluation is None:
-                return stored
-            return replace(stored, evaluation=_read_evaluation(evaluation, space, options))
-    return None
+            raise InputError(
+                f"give `train` again, to read it otherwise than {ledger.folder} has it"
+            )
+        return reads_alike and (bool(stored.labels) or not carry_over)
 
 
 def with_model(settings: Chosen, space: FeatureSpace) -> Chosen:
@@ -149,7 +191,7 @@ def start_books(
 
 
 def stored_settings(ledger: LedgerView, model: str | None) -> Settings:
-    """A model file runs as code, so the user must name it: a ledger's word is not enough."""
+    """A model file runs as code, so the user must name it. A ledger may come from anyone."""
     settings, digest = ledger.settings(), ledger.fixed().get("model_digest")
     if digest is None and not catalogue.is_file(settings.model):
         return settings
@@ -169,8 +211,6 @@ def stored_books(ledger: LedgerView, model: str | None = None) -> "Books":
 
 
 def _read_evaluation(path: Path, space: FeatureSpace, options: TableOptions) -> Values:
-    from confacq_stream.formats.tables.reading import read_values
-
     values = read_values(path, space, options)
     if not len(values):
         raise InputError(f"{path} has no rows")

@@ -78,7 +78,7 @@ def _reading(ledger: LedgerView) -> dict[str, Any]:
 
 
 def _traces(ledger: LedgerView) -> dict[str, Any]:
-    """The flags of a ledger that has no list of them, from what they have left in it."""
+    """The flags of an older ledger, which did not list them, inferred from what it holds."""
     fixed, facts, given = ledger.fixed(), ledger.facts(), ledger.given()
     flags = {"label": given.label_column, "embed": given.space.embedded}
     flags |= {name: fixed[name] for name in (*_IN_FIXED, "shape_guard") if name in fixed}

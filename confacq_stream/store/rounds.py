@@ -17,7 +17,7 @@ class StoredRound(NamedTuple):
 
 
 def read_rounds(ledger: LedgerView) -> list[StoredRound]:
-    """None, unless `select` made the ledger."""
+    """Empty, unless `select` made the ledger."""
     return [StoredRound(**fields) for fields in ledger.facts().get("rounds", [])]
 
 

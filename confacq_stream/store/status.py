@@ -1,56 +1,115 @@
 """Where a run stands, from its ledger alone."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NotRequired, TypedDict, cast
 
 from confacq_stream.books.answers import agreement
+from confacq_stream.books.status import Spend, Streamed
+from confacq_stream.estimates import wording
 from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.store.ledger.lock import is_locked
-from confacq_stream.store.ledger.records import Stage
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.rounds import about_rounds
 
 _EVENTS_SHOWN = 5  # of each kind
 
 
-def read_status(ledger: LedgerView) -> dict[str, Any]:
-    """The engine's status, what its driver recorded, and estimates for the whole stream."""
-    engine, facts, counts = ledger.status(), ledger.facts(), ledger.counts()
-    settings = ledger.settings()
-    rounds = about_rounds(ledger)
-    estimates = summarise(
-        engine, ledger.purchase_columns(*COLUMNS), settings.explores and not rounds
-    )
-    assessed = engine.pop("assessment", {})  # raw sums, whose meaning is in the estimates
+class Change(TypedDict):
+    """A restart that brought other settings, rows or another model."""
+
+    sample: int | None
+    purchases: int | None
+    time: float | None
+    differences: list[str]
+
+
+class RunStatus(Spend, Streamed):
+    """The keys are those of `status --json`, so none may be taken away."""
+
+    state: str
+    refits: int
+    refit_error: str | None
+    command: str
+    running: bool
+    committed_at: float
+    lag: int | None
+    outage: str | None
+    group: str | None
+    unsent: int
+    log_ended: bool
+    rejected: int
+    rejections: list[dict[str, Any]]
+    empty_columns: dict[str, float]
+    changes: list[Change]
+    counts: dict[str, int]
+    notes: list[str]
+    events: list[dict[str, Any]]
+    agreement: dict[str, Any] | None
+    estimates: dict[str, Any]
+    settings: dict[str, Any]
+    rounds: NotRequired[list[dict[str, Any]]]  # of a selection
+    seconds: NotRequired[float]  # at the end of a replay
+    differs_at: NotRequired[int | None]  # at the end of a recorded run's replay
+
+
+def read_status(ledger: LedgerView) -> RunStatus:
+    """The books' status, what their driver recorded, and estimates for the whole stream."""
+    books, facts, counts = ledger.status(), ledger.facts(), ledger.counts()
+    settings, rounds, logs = ledger.settings(), about_rounds(ledger), facts.get("logs", {})
+    explores = settings.explores and not rounds
+    estimates = summarise(books, ledger.purchase_columns(*COLUMNS), explores)
+    assessed = books.pop("assessment", {})  # raw sums, whose meaning is in the estimates
     # Where probabilities come with each row, the default model was never used.
     unused = {"model": None} if assessed.get("remote_model") else {}
-    warnings = [*engine["warnings"], *facts.get("warnings", [])]
-    if future := counts["future_times"]:
-        warnings.append(f"{future:,} rows had a time in the future, which was taken as now")
-    if refused := counts["events.label_refused"]:
-        warnings.append(f"{refused:,} of the log's labels were refused when their rows were bought")
-    logs = facts.get("logs", {}).values()
-    return {
-        **dict.fromkeys(("barred", "wrong_times"), 0),  # a ledger of version 1 lacks them
-        **engine,
-        **{name: facts.get(name) for name in ("lag", "outage", "group")},
-        "log_ended": bool(logs) and all(log["finished"] for log in logs),
+    stored = {"barred": 0, "wrong_times": 0} | books | rounds  # ledger 1 lacks those two
+    status: RunStatus = cast(RunStatus, stored) | {
+        "lag": facts.get("lag"),
+        "outage": facts.get("outage"),
+        "group": facts.get("group"),
+        "log_ended": bool(logs) and all(log["finished"] for log in logs.values()),
         "rejections": facts.get("rejections", []),
-        "rejected": counts["rejected"],
+        "rejected": rounds.get("rejected", counts["rejected"]),
         "empty_columns": facts.get("empty_columns", {}),
-        "changes": [_change(stage) for stage in ledger.stages() if stage.differences],
+        "changes": [
+            Change(
+                sample=s.sample, purchases=s.purchases, time=s.time, differences=[*s.differences]
+            )
+            for s in ledger.stages()
+            if s.differences
+        ],
         "running": is_locked(ledger.folder),
-        "command": ledger.fixed().get("command"),
+        "command": ledger.fixed()["command"],
         "committed_at": ledger.committed_at(),
         "unsent": ledger.unsent(),
         "counts": dict(counts),
-        "warnings": warnings,
         "notes": ledger.notes(),
         "events": [event._asdict() for event in ledger.events(_EVENTS_SHOWN)],
         "agreement": agreement(ledger.answers()),
         "estimates": estimates,
         "settings": settings.model_dump() | unused,
-        **rounds,
     }
+    status["warnings"] = list(_warnings(status, ledger))
+    return status
+
+
+def _warnings(status: RunStatus, ledger: LedgerView) -> Iterator[str]:
+    """The one list that `status`, its JSON, a replay's summary and the report all show."""
+    if ledger.fixed().get("dry_run"):
+        yield "this is a dry run: no request was sent"
+    for first in status["rejections"][:1]:
+        yield "the first row rejected was {unit} {line}: {cause}".format_map(first)
+    if status["refit_error"]:
+        yield f"the last refit failed, and the model stays: {status['refit_error']}"
+    for fall in [event for event in status["events"] if event["kind"] == "accuracy_fell"][-1:]:
+        yield f"at sample {fall['sample']:,}, {fall['message']}"
+    if emptiness := wording.empty_columns(status):
+        yield emptiness
+    yield from status["warnings"]  # the engine's own
+    yield from ledger.facts().get("warnings", [])  # the daemon's
+    if future := status["counts"].get("future_times"):
+        yield f"{future:,} rows had a time in the future, which was taken as now"
+    if refused := status["counts"].get("events.label_refused"):
+        yield f"{refused:,} of the log's labels were refused when their rows were bought"
 
 
 def read_totals(ledger: LedgerView) -> dict[str, Any]:
@@ -59,8 +118,3 @@ def read_totals(ledger: LedgerView) -> dict[str, Any]:
     totals = {name: engine[name] for name in ("seen", "spent", "budget")}
     totals["rejected"], rounds = ledger.counts()["rejected"], about_rounds(ledger)
     return {name: rounds.get(name, total) for name, total in totals.items()}
-
-
-def _change(stage: Stage) -> dict[str, Any]:
-    place = {"sample": stage.sample, "purchases": stage.purchases, "time": stage.time}
-    return place | {"differences": list(stage.differences)}

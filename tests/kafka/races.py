@@ -49,14 +49,14 @@ def stand_still_while_cleared():
 
 def stand_still_in_the_producer():
     """The worst moment: every check is passed, and only the socket is yet to be written."""
-    send = session.send_what_fits
+    send = session.send
 
     async def late(*arguments):
-        session.send_what_fits = send
+        session.send = send
         _stand_still()
         await send(*arguments)
 
-    session.send_what_fits = late
+    session.send = late
 
 
 class Race:

@@ -112,7 +112,7 @@ def test_an_id_bought_twice_undoes_its_whole_commit(ledger):
 
 def test_outbox_numbers_are_never_reused(ledger):
     commit(ledger, messages=[Message("t", None, bytes([n])) for n in range(3)])
-    assert [number for number, _ in ledger.outbox(limit=1, after=1)] == [2]
+    assert [number for number, _ in ledger.outbox(limit=2)] == [1, 2]
     ledger.sent([1, 2, 3])
     commit(ledger, messages=[Message("t", None, None)])
     assert [number for number, _ in ledger.outbox()] == [4]

@@ -1,4 +1,4 @@
-"""The decider's side of the screen workers: F goes out, and their candidates come in.
+"""The decider's side of the screen workers: the regressor goes out, and candidates come in.
 
 The ledger's offsets in the samples topic say what has been counted, just as without workers.
 A batch counts only from there on, and only if it leaves no gap before it.
@@ -22,12 +22,12 @@ from confacq_stream.records.block import Forwarded
 from confacq_stream.stream.screen import Screen
 
 # Workers forward 15 or 30 random samples a purchase, so they run one or two retrainings ahead.
-# With no such limit a backlog would all be screened by the first F.
+# With no such limit a backlog would all be screened by the first regressor.
 _LEAD_DRAWS_PER_PURCHASE = 30
 _LEAST_LEAD = 250
 # The first cut-offs rest on few rows, so the lead grows with what has been seen.
 _LEAD_PER_SAMPLE_SEEN = 4
-_TREE_BYTES = 300_000  # what the trees may yet grow to
+_TREE_BYTES = 300_000  # the size that the regressor's trees may yet grow to
 
 
 class Report(NamedTuple):
@@ -91,7 +91,7 @@ class Candidates:
                 self._progress.move((self._topic, batch.partition), batch.stop)
 
     def publish(self) -> None:
-        """Queue F for the workers if it has changed, or if they would soon have to wait."""
+        """Queue the regressor if it has changed, or if the workers would soon have to wait."""
         engine = self._state.engine
         screen = screen_for_workers(engine, fills_window=self._state.given.evaluation is None)
         config = self._config(screen)

@@ -1,8 +1,8 @@
 """The workers' cut-off, set from the rows that they forwarded last.
 
 A process that sees every sample can set it from recent estimates. Behind workers, as many
-estimates span several versions of F, and a cut-off from them lets through nothing or a flood.
-So the rows are kept, and rated again by the F that is about to go out.
+estimates span several versions of the regressor, and a cut-off from them lets through nothing or
+a flood. So the rows are kept, and rated again by the version that is about to go out.
 """
 
 from collections import deque
@@ -41,11 +41,11 @@ class RecentRows:
                 self._rows -= len(self._parts.popleft()[0])
 
     def with_cutoff(self, screen: Screen, share: float | None) -> Screen:
-        """By default as many pass by F as at random."""
+        """By default as many samples pass by their estimate as pass at random."""
         return replace(screen, cutoff=self.cutoff(screen, share or screen.uniform_share))
 
     def cutoff(self, screen: Screen, share: float) -> float:
-        """What lets this share of the stream through `screen`."""
+        """The cut-off that lets this share of the stream through `screen`."""
         if not self._parts:
             return screen.cutoff
         points, weights = map(np.concatenate, zip(*self._parts, strict=True))

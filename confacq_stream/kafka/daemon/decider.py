@@ -20,6 +20,7 @@ from confacq_stream.records.block import Ids, Samples
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Notice, Source
+from confacq_stream.store.ledger.writing import Prepared
 
 Oracle = Callable[[str, Values], str | None]  # the label of the sample with this id and values
 
@@ -53,7 +54,7 @@ class _Wanted:
 class Decider:
     """Drives the engine for the daemon, and again when a run is replayed from its topics.
 
-    A `silent` decider queues no messages. One with `workers` keeps them supplied with F.
+    A `silent` decider queues no messages. One with `workers` sends them the regressor.
     """
 
     def __init__(
@@ -96,9 +97,9 @@ class Decider:
         now: float,
         oracle: Oracle | None = None,
         label_delay: int = 0,
-    ) -> bool:
-        """Offer samples to the engine. Returns whether any claimed a time later than `now`."""
-        return self._offer(self.intake.admit(self.intake.decode(records)), now, oracle, label_delay)
+    ) -> None:
+        """Offer samples to the engine, without a journal of where they came from."""
+        self._offer(self.intake.admit(self.intake.decode(records)), now, oracle, label_delay)
 
     def _offer(
         self,
@@ -107,6 +108,7 @@ class Decider:
         oracle: Oracle | None = None,
         label_delay: int = 0,
     ) -> bool:
+        """Returns whether any sample claimed a time later than `now`."""
         clamped = False
         for samples, source_of, refused in arrivals:
             for record, cause in refused:
@@ -126,13 +128,13 @@ class Decider:
     def _tell_if_reused(
         self, samples: Samples, position: int, source_of: Callable[[int], Source]
     ) -> None:
-        """An id is bought once, so other features under it are refused, and that must show."""
+        """An id is bought only once. If it comes again with other features, tell the operator."""
         bought = self.state.engine.find(id := samples.ids[position])
         if bought is not None and not same_values(bought.values, samples.values[position]):
             source = source_of(position)
-            place = (source.topic or "", source.partition or 0), source.offset or 0
+            partition = (source.topic or "", source.partition or 0)
             cause = f"the id {id!r} was bought with other features"
-            self.progress.count_refused(*place, cause, "reused_ids")
+            self.progress.count_refused(partition, source.offset or 0, cause, "reused_ids")
 
     def ask_again(self, ids: Iterable[str]) -> int:
         """Queue the requests for these ids once more, if still open. Returns how many are."""
@@ -143,13 +145,13 @@ class Decider:
             self._ask(purchase, source)
         return len(open_)
 
-    def prepare(self, history: bool = False) -> Callable[[], list[Notice]]:
+    def prepare(self, history: bool = False) -> Prepared:
         self.intake.publish()
         return self.progress.prepare(history)
 
     def commit(self, history: bool = False) -> list[Notice]:
         with self.state.stopwatch.running():
-            return self.prepare(history)()
+            return self.state.write(self.prepare(history))
 
     def _ask(self, purchase: Bought, source: Source) -> None:
         request = request_message(self.topics.requests, purchase, source.features, source.payload)

@@ -38,7 +38,7 @@ async def run_sessions(
     async def session() -> None:
         async with AsyncExitStack() as clients:
             try:
-                await Session(decider, threads, claim, kafka, settings, metrics).run(clients, stop)
+                await Session(threads, claim, settings).run(clients, stop)
             except Outage as outage:  # health should not wait for the clients to close
                 await threads.note_outage(outage)
                 raise

@@ -11,7 +11,7 @@ Holdings = Mapping[Partition, Held]
 
 
 def ahead(progress: Uncommitted, told: Mapping[Partition, int]) -> list[Partition]:
-    """A group is told only what a ledger has committed, so these were read by another state."""
+    """Partitions where the group is ahead of our ledger, which only another state can cause."""
     return [p for p, offset in told.items() if offset > progress.positions.get(p, 0)]
 
 
@@ -25,7 +25,8 @@ def check_group(
             "another state, or a later copy of this one, bought there counts in this budget as "
             "far as the requests topic still holds it; the rest may be bought again",
         )
-    # Deleting a topic deletes its offsets: the only sign, if its first record looks the same.
+    # Deleting a topic deletes the group's offsets. If the new topic's first record looks like the
+    # old one's, that is the only sign.
     forgotten = [
         partition
         for partition, offset in told.items()
@@ -43,7 +44,7 @@ def check_group(
 
 
 def made_anew(progress: Uncommitted, partition: Partition, held: Held) -> bool:
-    """Whether the partition starts with a record that the one we read cannot have started with."""
+    """Whether the first record shows that the topic was deleted and made again."""
     before = progress.fact("first_records", {}).get(named(partition))
     if before is None or held.first is None:
         return False
@@ -98,6 +99,6 @@ def align(progress: Uncommitted, held: Holdings, latest: bool, workers: bool) ->
             continue
         progress.move(partition, start)
         if workers and partition[0] == topics.samples:
-            # No later run will name this offset, and a replay must drop the same candidates.
+            # Journal the start, or a replay could not drop the same candidates as this run.
             progress.advance(partition, start)
     note_first_records(progress, held)

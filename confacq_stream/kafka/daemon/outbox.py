@@ -15,7 +15,7 @@ _PAGE = 200
 class Unsent(NamedTuple):
     numbers: list[int]
     messages: list[Message]
-    ids: list[str]  # of its requests: no more than a claim can name
+    ids: list[str]  # of its requests, and few enough to commit beside an offset
 
 
 def next_page(ledger: Ledger, topics: Topics, group: str) -> Unsent | None:

@@ -1,12 +1,12 @@
 """How far the decider has read, and what it has done since its last commit."""
 
-from collections.abc import Callable
 from typing import Any
 
 from confacq_stream.formats.wire.messages import KafkaRecord, Message, dead_letter
 from confacq_stream.kafka.settings import Partition, Topics, named
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Checkpoint, Notice, Run
+from confacq_stream.store.ledger.writing import Prepared
 
 
 class Uncommitted:
@@ -58,7 +58,7 @@ class Uncommitted:
     def count_refused(
         self, partition: Partition, offset: int, cause: str, count: str, many: int = 1
     ) -> None:
-        # The first of its kind in a commit stands for the rest, so a flood cannot fill the log.
+        # Only the first of its kind in a commit is logged, so a flood cannot fill the log.
         if not self.checkpoint.counts[count]:
             self.notice("refused", f"refused {named(partition)} offset {offset}: {cause}")
         self.checkpoint.counts[count] += many
@@ -66,14 +66,7 @@ class Uncommitted:
     def changed(self) -> bool:
         return bool(self.checkpoint.offsets or self.checkpoint.facts or self.checkpoint.notices)
 
-    def prepare(self, history: bool = False) -> Callable[[], list[Notice]]:
-        """Close the checkpoint. The call returned makes it durable, and gives its events."""
+    def prepare(self, history: bool = False) -> Prepared:
+        """Close the checkpoint, for the state to write."""
         checkpoint, self.checkpoint = self.checkpoint, Checkpoint()
-        prepared = self.state.prepare(checkpoint, history)
-
-        def write() -> list[Notice]:
-            self.state.write(prepared)
-            events = [Notice(e.kind, e.sample, e.message) for e in prepared.changes.events]
-            return events + checkpoint.notices
-
-        return write
+        return self.state.prepare(checkpoint, history)

@@ -11,29 +11,22 @@ from confacq_stream._errors import InputError
 from confacq_stream.formats.wire.messages import KafkaRecord, Message, Request
 from confacq_stream.kafka.claim import Claim
 from confacq_stream.kafka.connections import Denied, ensure_topics
-from confacq_stream.kafka.daemon.decider import Decider
 from confacq_stream.kafka.daemon.outbox import GROUP, signed, unsent_requests
 from confacq_stream.kafka.daemon.threads import Threads
 from confacq_stream.kafka.reader import Held, holdings, read_all
 from confacq_stream.kafka.sending import send
-from confacq_stream.kafka.settings import KafkaSettings, Partition
+from confacq_stream.kafka.settings import Partition
 
 WATCH_EVERY = 2.0  # seconds
 
 
 class Requests:
-    """With no `partitions`, as in a dry run, there is nothing to compare."""
+    """Compares the topic with the ledger. A dry run has no `partitions`, and compares nothing."""
 
-    def __init__(
-        self,
-        decider: Decider,
-        threads: Threads,
-        claim: Claim,
-        kafka: KafkaSettings,
-        partitions: Sequence[Partition],
-    ) -> None:
-        self._decider, self._ledger, self._threads = decider, decider.state.ledger, threads
-        self._claim, self._kafka, self._partitions = claim, kafka, partitions
+    def __init__(self, threads: Threads, claim: Claim, partitions: Sequence[Partition]) -> None:
+        self._decider, self._ledger = threads.decider, threads.decider.state.ledger
+        self._threads, self._claim, self._kafka = threads, claim, claim.kafka
+        self._partitions = partitions
         self._held: dict[Partition, Held] = {}  # when the topic was last read
         self._lost: set[str] = set()
 
@@ -48,7 +41,7 @@ class Requests:
         known = set((await self._threads.ledger(self._ledger.purchase_columns, "id"))["id"])
         ids, unknown = await self._read(known, unsigned)
         if self._partitions and (missing := sorted(set(reserved) - known - ids)):
-            await send(writer, map(self._stand_in, missing))
+            await send(writer, [self._stand_in(id) for id in missing])
             ids, unknown = await self._read(known, unsigned)
         unsent = await self._threads.ledger(unsent_requests, self._ledger, self._kafka.topics)
         if unknown:
@@ -71,7 +64,7 @@ class Requests:
                 await self._read(awaited, unsigned=False)
 
     def send_lost_again(self) -> None:
-        """For the engine's thread."""
+        """Call this in the engine's thread."""
         lost, self._lost = self._lost, set()
         if count := self._decider.ask_again(lost):
             self._decider.progress.notice(
@@ -84,7 +77,7 @@ class Requests:
         self, known: Collection[str], unsigned: bool
     ) -> tuple[set[str], list[KafkaRecord]]:
         """The ids of the group's requests, and those that are not `known`. Notes what is lost."""
-        awaited = await self._threads.ledger(self._awaited)  # first: all these have been stored
+        awaited = await self._threads.ledger(self._awaited)  # read first: all are on the topic
         self._partitions = await ensure_topics(self._kafka, [self._kafka.topics.requests])
         self._held = await self._holdings()
         ids, unknown = set(), []

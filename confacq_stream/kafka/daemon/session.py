@@ -20,16 +20,15 @@ from confacq_stream.kafka.connections import (
     reconnecting,
 )
 from confacq_stream.kafka.daemon import offsets
-from confacq_stream.kafka.daemon.decider import Decider, Read
-from confacq_stream.kafka.daemon.metrics import Metrics
+from confacq_stream.kafka.daemon.decider import Read
 from confacq_stream.kafka.daemon.outbox import Unsent, next_page
 from confacq_stream.kafka.daemon.requests import Requests
 from confacq_stream.kafka.daemon.settings import DaemonSettings
 from confacq_stream.kafka.daemon.threads import Threads
 from confacq_stream.kafka.loops import Every, together
 from confacq_stream.kafka.reader import BATCH_RECORDS, Fetched, Reader, holdings
-from confacq_stream.kafka.sending import send_what_fits
-from confacq_stream.kafka.settings import KafkaSettings, Partition, named
+from confacq_stream.kafka.sending import send
+from confacq_stream.kafka.settings import Partition, named
 
 # In seconds. A commit with something to send does not wait for its turn.
 COMMIT_EVERY = 1.0
@@ -44,22 +43,10 @@ class ReadAhead(NamedTuple):
 
 
 class Session:
-    def __init__(
-        self,
-        decider: Decider,
-        threads: Threads,
-        claim: Claim,
-        kafka: KafkaSettings,
-        settings: DaemonSettings,
-        metrics: Metrics,
-    ) -> None:
-        self._decider, self._progress, self._ledger = (
-            decider,
-            decider.progress,
-            decider.state.ledger,
-        )
-        self._threads, self._claim, self._metrics = threads, claim, metrics
-        self._kafka, self._settings = kafka, settings
+    def __init__(self, threads: Threads, claim: Claim, settings: DaemonSettings) -> None:
+        self._threads, self._decider, self._metrics = threads, threads.decider, threads.metrics
+        self._progress, self._ledger = self._decider.progress, self._decider.state.ledger
+        self._claim, self._kafka, self._settings = claim, claim.kafka, settings
         self._batches: asyncio.Queue[ReadAhead] = asyncio.Queue(1)
         self._checkpoint_due, self._checkpoint_turn = asyncio.Event(), asyncio.Lock()
         self._pruned: dict[Partition, int] = {}
@@ -78,7 +65,7 @@ class Session:
         self._source = await clients.enter_async_context(consumer(kafka))
         found = await clients.enter_async_context(self._claim.held(admin, self._inputs))
         asked = [p for p in partitions if p.topic == topics.requests]
-        self._requests = Requests(self._decider, self._threads, self._claim, kafka, asked)
+        self._requests = Requests(self._threads, self._claim, asked)
         await together(self._claim.keep(), self._work(found, stop))
         await self._claim.renew(release=True)
 
@@ -89,7 +76,7 @@ class Session:
         await self._requests.adopt(self._writer, found.reserved, unshared or bool(behind))
         await self._threads.engine(self._align, found, await self._probe())
         await self._checkpoint()
-        await self._claim.renew()  # from here on, a group with no offset has lost it
+        await self._claim.renew()  # every partition now has an offset, so a gap means a loss
         reader = Reader(self._source, {p: self._progress.positions[p] for p in self._inputs})
         loops = (self._fetching(reader), self._deciding(stop), self._checkpointing())
         await together(*loops, self._requests.watch())
@@ -108,9 +95,7 @@ class Session:
                 await claim.clear(page.ids)
                 stored: list[int] = []
                 try:
-                    await send_what_fits(
-                        self._writer, page.messages, self._kafka.topics.dead, stored.append
-                    )
+                    await send(self._writer, page.messages, self._kafka.topics.dead, stored.append)
                 finally:
                     page = await threads.ledger(self._turn_page, page, stored)
             claim.reserved = []
@@ -128,11 +113,10 @@ class Session:
         probe_turn = Every(PROBE_EVERY)
         while True:
             fetched = await reader.fetch()
-            # Before the records are taken: after a pause, they may be another topic's.
+            # Checked before the records are used, as the topic may have been made anew meanwhile.
             held = self._unchanged(await self._probe()) if probe_turn.due() else None
-            await self._batches.put(
-                ReadAhead(await self._decoded(fetched) if fetched else [], held)
-            )
+            reads = await self._decoded(fetched) if fetched else []
+            await self._batches.put(ReadAhead(reads, held))
             if sum(len(each.records) for each in fetched) < BATCH_RECORDS:
                 await self._batches.join()  # with no backlog, samples fetched ahead only grow old
 

@@ -1,4 +1,4 @@
-"""Keeps a broken upstream from costing labels.
+"""Keeps labels from being bought for samples that a broken producer has emptied.
 
 A renamed or moved field arrives as a gap, and a gap is filled, so the engine cannot tell. A sample
 is barred if it lacks most of the columns that training rows have, or a column that has gone empty.

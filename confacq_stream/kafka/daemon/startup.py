@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -17,14 +18,14 @@ from confacq_stream.kafka.daemon.settings import DaemonJob
 from confacq_stream.kafka.login import check_login
 from confacq_stream.kafka.settings import Topics
 from confacq_stream.store.folder import State
-from confacq_stream.store.given import read_given, read_test, resumed_given, stored_given
-from confacq_stream.store.ledger.records import Given
+from confacq_stream.store.given import Files, with_test
+from confacq_stream.store.ledger.view import made_by
 from confacq_stream.store.status import read_status
 
 log = logging.getLogger(__name__)
 
 
-def run_daemon(job: DaemonJob, stop: threading.Event) -> dict[str, Any]:
+def run_daemon(job: DaemonJob, stop: threading.Event) -> Mapping[str, Any]:
     """Run until `stop` is set, and return the status."""
     kafka, daemon, settings = job.kafka, job.daemon, job.settings
     # A missing password, certificate or extra should not wait for the fit.
@@ -37,9 +38,7 @@ def run_daemon(job: DaemonJob, stop: threading.Event) -> dict[str, Any]:
         if (start := _start(job, form, stop)) is None:
             counts = ("seen", "rejected", "spent", "pending", "labelled", "unsent")
             return dict.fromkeys(counts, 0) | {"budget": settings.budget, "running": False}
-        given = replace(start.given, flags=_flags(job))
-        if job.test is not None:
-            given = replace(given, test=read_test(job.test, given.space, job.reading))
+        given = replace(with_test(start.given, job.test, job.reading), flags=_flags(job))
         for note in given.notes:
             log.info("%s", note)
         # A dry run's purchases were never requested, so a real run must not carry on from them.
@@ -67,19 +66,9 @@ def _flags(job: DaemonJob) -> dict[str, Any]:
 
 
 def _start(job: DaemonJob, form: MessageFormat, stop: threading.Event) -> FirstSamples | None:
-    if given := _given(job):
+    files = Files(job.train, job.evaluation, job.test, job.reading)
+    if given := files.given(job.settings, job.state, job.carry_over):
         return FirstSamples(given, {})
     fit = partial(given_from_messages, form=form, reading=job.reading, settings=job.settings)
-    latest = job.daemon.skips_backlog(job.settings) or stored_given(job.state) is not None
+    latest = job.daemon.skips_backlog(job.settings) or made_by(job.state) is not None
     return asyncio.run(first_samples(job.kafka, latest, fit, stop))
-
-
-def _given(job: DaemonJob) -> Given | None:
-    """From the files, or else from the state. None if only the topic can tell the columns."""
-    how = job.evaluation, job.reading, job.settings.scale
-    if not job.train and (given := resumed_given(job.state, *how, job.carry_over)):
-        return given
-    if not job.train and job.evaluation is None:
-        return None
-    stored = None if job.carry_over else stored_given(job.state)
-    return read_given(job.train, *how, classes=job.settings.classes, stored=stored)

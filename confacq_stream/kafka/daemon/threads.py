@@ -11,7 +11,7 @@ from confacq_stream.kafka.connections import Outage
 from confacq_stream.kafka.daemon.decider import Decider
 from confacq_stream.kafka.daemon.metrics import Metrics
 from confacq_stream.kafka.loops import Every
-from confacq_stream.store.ledger.records import Notice
+from confacq_stream.store.ledger.writing import Prepared
 
 _REPORT_EVERY = 60.0  # seconds
 # A thread gives up the GIL at each statement or kernel, and by default waits 5 ms to get it back.
@@ -26,7 +26,7 @@ class Threads:
     """Jobs run in the order given, and run to their end even if nobody waits for them any more."""
 
     def __init__(self, decider: Decider, metrics: Metrics) -> None:
-        self._decider, self._metrics, self._ledger = decider, metrics, decider.state.ledger
+        self.decider, self.metrics, self._ledger = decider, metrics, decider.state.ledger
         self._engine_thread = ThreadPoolExecutor(1, "engine")
         self._ledger_thread = ThreadPoolExecutor(1, "ledger")
         self._failure: Exception | None = None
@@ -51,34 +51,34 @@ class Threads:
     async def commit(self, last: bool = False, then: Callable[[], Any] = lambda: None) -> Any:
         """Make all that has been decided durable. The engine goes on while the disk is at work.
 
-        `then` follows in the ledger's thread, as each change of thread waits for the GIL.
+        `then` runs next in the ledger's thread, which saves a wait for the GIL.
         """
 
         def hand_over() -> Future[Any]:
-            write = self._decider.prepare(history=last)
-            self._ledger_thread.submit(self._unless_failed, self._write, write, last)
+            prepared = self.decider.prepare(history=last)
+            self._ledger_thread.submit(self._unless_failed, self._write, prepared, last)
             return self._ledger_thread.submit(self._unless_failed, then)
 
         return await _outcome(await self.engine(hand_over))
 
     async def note_outage(self, outage: Outage) -> None:
         def note() -> None:
-            self._decider.progress.notice("outage", str(outage))
-            self._decider.progress.set_facts(outage=str(outage))
+            self.decider.progress.notice("outage", str(outage))
+            self.decider.progress.set_facts(outage=str(outage))
 
-        first = self._metrics.outage is None
-        self._metrics.lost(str(outage))
+        first = self.metrics.outage is None
+        self.metrics.lost(str(outage))
         if first:
             await self.engine(note)
             await self.commit()
 
-    def _write(self, write: Callable[[], list[Notice]], last: bool) -> None:
-        for event in write():
+    def _write(self, prepared: Prepared, last: bool) -> None:
+        for event in self.decider.state.write(prepared):
             level = logging.INFO if event.kind in _ROUTINE_EVENTS else logging.WARNING
             log.log(level, "%s", event.message, extra={"event": event.kind})
-        self._metrics.committed(self._ledger)
+        self.metrics.committed(self._ledger)
         if self._report_turn.due() or last:
-            log.info("%s", self._metrics.summary(), extra={"event": "progress"})
+            log.info("%s", self.metrics.summary(), extra={"event": "progress"})
 
     def _unless_failed(self, job: Callable[..., Result], *arguments: Any) -> Result:
         """A job that fails may leave the engine half changed, so nothing more may be committed."""

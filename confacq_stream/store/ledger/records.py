@@ -22,18 +22,18 @@ class Given:
     """The rows that a user gives before the stream starts."""
 
     space: "FeatureSpace"
-    train: Values  # T
+    train: Values
     labels: list[str]
-    evaluation: Values | None = None  # E, unless it is a window over the stream
+    evaluation: Values | None = None  # None if it is a window over the stream
     notes: list[str] = field(default_factory=list)  # what was encoded, filled or left out
     label_column: str = "label"
-    texts: dict[str, list[str | None]] = field(default_factory=dict)  # T's embedded columns
-    test: tuple[Values, list[str]] | None = None  # judged, and never learnt from
+    texts: dict[str, list[str | None]] = field(default_factory=dict)  # embedded, of `train`
+    test: tuple[Values, list[str]] | None = None  # rows and labels, never learnt from
     flags: dict[str, Any] = field(default_factory=dict)  # how these and the stream are read
 
 
 class Stage(NamedTuple):
-    """What a run went by from some point on. Version 1 did not record that point's place."""
+    """The settings that held from some point of a run on. Version 1 did not record the point."""
 
     settings: Settings
     fixed: dict[str, Any]  # the driver's own settings, and the model file's digest

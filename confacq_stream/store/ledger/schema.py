@@ -95,6 +95,11 @@ def make_blank(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def remove(folder: Path) -> None:
+    for ending in ("", "-wal", "-shm"):
+        (folder / f"{FILE_NAME}{ending}").unlink(missing_ok=True)
+
+
 def refuse_cut_short(path: Path) -> None:
     """SQLite takes an empty file for a new database, and a partial last page for a whole one."""
     size = path.stat().st_size

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -51,8 +51,8 @@ class LedgerView:
         schema.refuse_cut_short(path)
         if schema.has_log(path) and not lock.is_locked(folder):
             schema.refuse_foreign_log(path)
-        # Not `ro`, under which SQLite cannot roll back what a kill left half-written.
-        # It still opens a write-protected file.
+        # With mode=ro SQLite could not roll back what a kill left half-written. With mode=rw it
+        # can, and still opens a write-protected file.
         address = f"{path.absolute().as_uri()}?mode=rw"
         with (
             schema.plain_errors(path),
@@ -185,6 +185,17 @@ class LedgerView:
     def _document(self, name: str) -> dict[str, Any]:
         rows = self._rows("SELECT json FROM documents WHERE name = ?", name)
         return dict(json.loads(rows[0][0])) if rows else {}
+
+
+def made_by(folder: Path) -> str | None:
+    """The command whose ledger the folder holds."""
+    with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
+        return str(ledger.fixed().get("command"))
+    return None
+
+
+def holds_ledger(folder: Path) -> bool:
+    return (folder / schema.FILE_NAME).exists()
 
 
 def _stage(*stored: Any) -> Stage:

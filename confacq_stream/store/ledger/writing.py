@@ -52,7 +52,7 @@ _PUT_DOCUMENT = (
 )
 _ADD_STAGE = (
     "INSERT INTO settings (json, fixed, sample, purchases, time, change, differences, run) "
-    "VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+    "VALUES (:settings, :fixed, :sample, :purchases, :time, :change, :differences, :run)"
 )
 _SET_GIVEN_ASIDE = (
     "UPDATE documents SET name = ? WHERE name = 'given'",
@@ -69,7 +69,7 @@ _EXTEND_RUN = (
 class Prepared(NamedTuple):
     """A commit that is ready to be written, whatever the engine does meanwhile."""
 
-    changes: Changes
+    events: list[Notice]
     statements: Statements
     runs: list[Run]
     facts: dict[str, Any]
@@ -124,7 +124,7 @@ class Ledger(LedgerView):
                 return
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
-                # With the first write, so that a start that is refused leaves the old version.
+                # Migrating with the first write means that a refused start changes nothing.
                 if self._version < len(schema.MIGRATIONS):
                     schema.migrate(self._connection, self._version)
                 yield
@@ -164,12 +164,12 @@ class Ledger(LedgerView):
             self.put_given(given)
 
     def put_stage(self, stage: Stage) -> None:
-        """Record what the run goes by from here on."""
+        """Record the settings that hold from here on."""
         with self.transaction():
-            chosen = stage.settings.model_dump_json(), json.dumps(stage.fixed)
-            place = stage.sample, stage.purchases, time.time()
-            why = stage.change, json.dumps(stage.differences)
-            self._connection.execute(_ADD_STAGE, (*chosen, *place, *why, self._runs_recorded()))
+            fields = stage._replace(time=time.time(), run=self._runs_recorded())._asdict()
+            fields["settings"] = stage.settings.model_dump_json()
+            fields |= {name: json.dumps(fields[name]) for name in ("fixed", "differences")}
+            self._connection.execute(_ADD_STAGE, fields)
 
     def prepare(
         self,
@@ -178,7 +178,7 @@ class Ledger(LedgerView):
         snapshot: Snapshot,
         **documents: dict[str, Any],
     ) -> Prepared:
-        """Waits for no other call. Whatever is prepared must be written, and in order."""
+        """Never waits for the disk. Whatever is prepared must be written, and in order."""
         events = [Notice(e.kind, e.sample, e.message) for e in changes.events] + progress.notices
         counts = progress.counts + Counter(f"events.{event.kind}" for event in events)
         bought, sources = changes.purchases, progress.sources
@@ -195,7 +195,7 @@ class Ledger(LedgerView):
             *self._snapshot.statements(snapshot.arrays),
             *_documents(snapshot=snapshot.facts, **documents),
         ]
-        return Prepared(changes, statements, progress.runs, deepcopy(progress.facts))
+        return Prepared(events, statements, progress.runs, deepcopy(progress.facts))
 
     def write(self, prepared: Prepared) -> None:
         with self.transaction():
@@ -204,27 +204,21 @@ class Ledger(LedgerView):
             facts = {"facts": self.facts() | prepared.facts} if prepared.facts else {}
             self._run(_documents(commit=commit, **facts))
 
-    def outbox(self, limit: int = 1000, after: int = 0) -> list[tuple[int, Message]]:
+    def outbox(self, limit: int = 1000) -> list[tuple[int, Message]]:
         """Committed messages that are not known to have been sent, oldest first."""
-        query = "SELECT * FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
+        query = "SELECT * FROM outbox ORDER BY number LIMIT ?"
         return [
             (number, Message(topic, key, value, _unpack_headers(headers)))
-            for number, topic, key, value, headers in self._rows(query, after, limit)
+            for number, topic, key, value, headers in self._rows(query, limit)
         ]
 
     def sent(self, numbers: Iterable[int]) -> None:
-        with self.transaction():
-            self._connection.executemany(
-                "DELETE FROM outbox WHERE number = ?", [(number,) for number in numbers]
-            )
+        self._run([("DELETE FROM outbox WHERE number = ?", [(number,) for number in numbers])])
 
     def prune_journal(self, topic: str, partition: int, first_kept: int) -> None:
         """Forget the runs whose records the broker no longer has."""
-        with self.transaction():
-            self._connection.execute(
-                "DELETE FROM journal WHERE topic = ? AND partition = ? AND stop <= ?",
-                (topic, partition, first_kept),
-            )
+        statement = "DELETE FROM journal WHERE topic = ? AND partition = ? AND stop <= ?"
+        self._run([(statement, [(topic, partition, first_kept)])])
 
     def _run(self, statements: Statements) -> None:
         with self.transaction():
