@@ -63,7 +63,7 @@ def test_a_stored_setting_can_be_switched_or_unset():
     changes = ("--horizon", 50, "--unset", "max-pending", "--objective", "balanced")
     now = replay("log.csv", *changes).json["settings"]
     names = ("per", "horizon", "max_pending", "policy", "budget")
-    assert [now[name] for name in names] == [None, 50, None, "cip", 5]
+    assert [now[name] for name in names] == [None, 50, None, None, 5]
     assert replay("log.csv").json["settings"] == now
     assert replay("log.csv", "--per", "2d").json["settings"]["horizon"] is None
     assert "'colour'" in replay("log.csv", "--unset", "colour", code=2).err

@@ -85,7 +85,9 @@ def exchange(tmp_path_factory):
         )
         chosen = Settings(**{"budget": 20, "horizon": 4000, "refit_every": 0} | settings)
         folder = tmp_path_factory.mktemp("state")
-        with State(folder, given, chosen, {"id": "id", "label": "label"}) as state:
+        with State(
+            folder, given, chosen, {"command": "run", "id": "id", "label": "label"}
+        ) as state:
             yield Exchange(state, form)
 
     return opened

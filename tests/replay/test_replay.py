@@ -167,8 +167,8 @@ def test_a_killed_run_resumes_to_the_same_purchases(folder):
     log = folder.write("long.csv", rows)
     flags = ["--horizon", str(len(rows)), "--eval", folder.eval]
     folder.replay(*flags, log=log, state="whole")
-    program = "from confacq_stream import cli, runtime; import confacq_stream.replay.log; "
-    program += "runtime.replay.log.COMMIT_EVERY = 0; cli.main()"
+    program = "from confacq_stream import cli; from confacq_stream.replay import log; "
+    program += "log.COMMIT_EVERY = 0; cli.main()"
     arguments = ["replay", "-", "--train", folder.train, "--state", folder.state, *flags]
     arguments += ["--budget", "20", "--model", "naive-bayes"]
     with subprocess.Popen(
@@ -269,7 +269,7 @@ def test_a_log_read_again_does_not_undo_a_correction_but_may_make_one(folder):
     folder.replay()
     id, original = folder.purchases()["id"][0], folder.purchases()["label"][0]
     with State.reopen(folder.state) as state:
-        state.answers.take(checkpoint := Checkpoint(), id, "unsure")
+        state.answers.take((checkpoint := Checkpoint()).answers, id, "unsure")
         state.commit(checkpoint)
     assert [log_says(label) for label in (original, "cyst", original)] == [
         "unsure",
