@@ -58,12 +58,8 @@ def run_demo(folder: Path, seeds: int, progress: Progress) -> dict[str, Any]:
     reading = TableOptions.checked()
     options = CompareOptions.checked(policies=("accuracy", "cip", "random"), seeds=seeds)
     progress(0, None, "Buying (the first run also compiles)")
-    replay(
-        log,
-        ReplayJob(
-            Files([train], evaluation, held_out, reading), folder, _SETTINGS, ReplayOptions()
-        ),
-    )
+    files = Files([train], evaluation, held_out, reading)
+    replay(log, ReplayJob(files, folder, _SETTINGS, ReplayOptions()))
     given = read_given(train, evaluation, reading, "none")
     progress(0, None, "Comparing with buying at random")
     comparison = compare(log, given, reading, _SETTINGS, options, progress, held_out)

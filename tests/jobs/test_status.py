@@ -66,6 +66,10 @@ def test_a_failed_refit_shows_as_a_warning(tmp_path):
     text = confacq("status", "--state", folder.state).out
     assert "Warning: the last refit failed" in text
     assert "refit_failed" in text
+    warnings = confacq("status", "--state", folder.state, "--json").json["warnings"]
+    assert warnings[0].startswith("the last refit failed")
+    confacq("report", "--state", folder.state, "--out", tmp_path / "report.html")
+    assert "The last refit failed" in (tmp_path / "report.html").read_text()
 
 
 def test_status_does_not_wait_for_the_heavy_libraries(used):
