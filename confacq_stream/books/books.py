@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 
 from confacq_stream import _threads as threads
-from confacq_stream._arrays import Values
+from confacq_stream._arrays import Codes, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
 from confacq_stream.books.purchases import Purchases
@@ -20,13 +20,14 @@ from confacq_stream.books.restarts import Resume, Stale
 from confacq_stream.books.settings import Settings
 from confacq_stream.books.status import Status, no_stream
 from confacq_stream.estimates.assessment import Assessment
+from confacq_stream.estimates.folds import coded
 from confacq_stream.features.metric import Metric
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.policies.base import Policy
 from confacq_stream.policies.budget import Verdict
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Bought, Changes, LabelOutcome
+from confacq_stream.records.purchase import Bought, Changes, LabelOutcome, learnable
 from confacq_stream.records.snapshot import Part, Snapshot, pack, unpack
 
 Threaded = TypeVar("Threaded", bound=Callable[..., Any])
@@ -177,6 +178,18 @@ class Books:
                 self._refit()
             self.assessment.finish()
 
+    def learn_metric(self) -> bool:
+        """Let the labels so far weigh the columns, if that is due. Says if distance changed."""
+
+        def labelled() -> tuple[Values, Codes]:
+            bought = learnable(self.purchases)
+            labels = [*self.train_labels, *(each.label for each in bought)]
+            values = np.vstack([self.train, *(each.values for each in bought)])
+            return values, coded(self.classifier, labels)
+
+        count = len(self.train) + self.spend.labelled
+        return self.policy.learn_metric(count, labelled, self.settings.seed)
+
     def changes(self) -> Changes:
         return Changes(self.spend.take_changed(), self.events.take())
 
@@ -191,6 +204,7 @@ class Books:
             "state": "waiting" if self.spend.left else "exhausted",
             **self.spend.status(),
             **no_stream(),
+            "column_weights": self.metric.by_column(),
             "refits": self.refits.count,
             "refit_error": self.refits.error,
             "assessment": self.assessment.status(),
@@ -199,7 +213,7 @@ class Books:
     @on_threads
     def _open(self, stale: Stale, stored: dict[str, dict[str, Any]]) -> None:
         parts = {"purchases": self.spend, "refits": self.refits, "assessment": self.assessment}
-        self._take_up(parts, stale, stored)
+        self._take_up(parts | {"policy": self.policy}, stale, stored)
         if stale.periods:
             self.spend.renew(None)
         if stale.model or "assessment" not in stored:

@@ -38,6 +38,7 @@ class Streamed(TypedDict):
 
 class Status(Spend, Streamed):
     state: Literal["buying", "waiting", "exhausted", "stopped"]
+    column_weights: dict[str, float] | None
     refits: int
     refit_error: str | None
     assessment: dict[str, Any]

@@ -72,6 +72,11 @@ class FeatureSpace:
         self.value_width = self.vectors.stop + len(self.remote_classes)
         self.width = self.encoding.width + vector_width
         check_width(self.width)
+        # The columns that points are made of, and for each number of a point, its column's place.
+        self.measured = (*(column.name for column in self.plain), *self.embedded)
+        widths = [max(len(column.categories), 1) for column in self.plain]
+        widths += [embedder.width for _ in self.embedded if embedder]
+        self.owners = np.repeat(np.arange(len(widths)), widths)
         self._all_numbers = self.is_plain and self.encoding.all_numbers
         self._low, self._high = np.array([c.bounds for c in self.plain]).reshape(-1, 2).T.copy()
         self._surely_within = float(np.min([-self._low, self._high], initial=math.inf))

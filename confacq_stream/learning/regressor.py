@@ -20,6 +20,7 @@ _TREES = 24
 _MAX_DEPTH = 10
 _PRIOR_ROWS = 1.0  # how strongly a node's value leans on its parent's
 _BLOCK_ROWS = 256
+_NO_SPLIT = 3e38  # a threshold that no coordinate is above
 
 Features = NDArray[np.uint8]
 Rows = NDArray[np.uint32]
@@ -55,6 +56,18 @@ class Regressor:
         """How far the trees disagree."""
         reached = _reach(project(points, self.axes), self.features, self.thresholds)
         return _spread(reached, self.leaves)
+
+    def before_scaling(self, scales: Points | None) -> Self:
+        """The same regressor, for points that have yet to be multiplied by `scales`.
+
+        So workers and sellers follow a learnt metric without having to know of it.
+        """
+        if scales is None:
+            return self
+        if len(self.axes):
+            return replace(self, axes=self.axes * scales)
+        thresholds = self.thresholds / scales[self.features].astype(np.float64)
+        return replace(self, thresholds=thresholds.clip(-_NO_SPLIT, _NO_SPLIT).astype(np.float32))
 
     def arrays(self) -> Arrays:
         return {
@@ -155,7 +168,7 @@ def _grow(
         starts[1], stops[1] = 0, len(order)
         for node in range(1, leaves):
             rows = order[starts[node] : stops[node]]
-            feature, threshold = 0, np.float32(3e38)
+            feature, threshold = 0, np.float32(_NO_SPLIT)
             if len(rows) > 1:
                 feature, threshold = _best_of_three(columns, targets, rows, seed, drawn)
                 drawn += 9
@@ -184,7 +197,7 @@ def _best_of_three(
         over_a, over_b, over_c, target = over_a + is_a, over_b + is_b, over_c + is_c, targets[row]
         sum_a, sum_b, sum_c = sum_a + target * is_a, sum_b + target * is_b, sum_c + target * is_c
         total += target
-    best, feature, threshold = -1.0, 0, np.float32(3e38)
+    best, feature, threshold = -1.0, 0, np.float32(_NO_SPLIT)
     cuts = (a, cut_a, over_a, sum_a), (b, cut_b, over_b, sum_b), (c, cut_c, over_c, sum_c)
     for tried, cut, above, above_sum in cuts:
         if 0 < above < len(rows):

@@ -8,6 +8,7 @@ Learning Method for All Label Budgets", in one pass and with no bandwidth.
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,10 @@ from confacq_stream.policies.base import Known, Rated, Screened
 from confacq_stream.policies.budget import BudgetManager
 from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.records.purchase import Bought
+from confacq_stream.records.snapshot import Stored
+
+if TYPE_CHECKING:
+    from confacq_stream.features.metric import LabelledRows
 
 _OWN_SHARE = 0.3  # a sample's worth to itself, which matters where no evaluation row is near it
 _MOST_FOR_RARITY = 3
@@ -59,6 +64,15 @@ class Accuracy(ByInfluence):
         counts = np.append(np.bincount(known.codes), 0)  # the last stands for any later class
         mean = len(known.codes) / max(1, int(np.count_nonzero(counts)))
         self._rarity = np.sqrt(mean / (4 * np.maximum(counts, 1))).clip(1, _MOST_FOR_RARITY)
+
+    def learn_metric(self, count: int, labelled: "LabelledRows", seed: int) -> bool:
+        return self.metric.learn(count, labelled, seed)
+
+    def state(self) -> Stored:
+        return {"weights": self.metric.weights, "weighed_at": self.metric.labels}
+
+    def restore(self, stored: Stored) -> None:
+        self.metric.set(stored["weights"], stored["weighed_at"])
 
     def rate_evaluation(self, values: Values, points: Points) -> Rated:
         return self.rate(values, points) if len(values) else super().rate_evaluation(values, points)

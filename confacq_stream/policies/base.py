@@ -21,7 +21,7 @@ from confacq_stream.records.snapshot import Part
 
 if TYPE_CHECKING:  # `status` reads a policy's words, and must not wait for scikit-learn
     from confacq_stream.estimates.assessment import Assessment
-    from confacq_stream.features.metric import Metric
+    from confacq_stream.features.metric import LabelledRows, Metric
     from confacq_stream.learning.classifier import Classifier
 
 
@@ -119,6 +119,10 @@ class Policy(Part):
 
     def know(self, labelled: Callable[[], Known]) -> None:
         """Labels have been learnt. `labelled` gives their rows, under their true labels."""
+
+    def learn_metric(self, count: int, labelled: "LabelledRows", seed: int) -> bool:
+        """Whether `count` labels have changed the metric. The paper's distance never changes."""
+        return False
 
     def on_unlearnt_labels(self, rate_again: Callable[[], None]) -> None:
         """Labels have come which the classifier, being frozen, will not learn."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from confacq_stream._arrays import Codes, Indices, Points, Values
 from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress, no_progress
+from confacq_stream.estimates.folds import coded
 from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
@@ -22,7 +24,7 @@ from confacq_stream.pool.rounds import Round
 from confacq_stream.pool.settings import SelectSettings
 
 # Where the policy allows, a sample of a large pool serves as the evaluation set, as a window would.
-FEWEST_SAMPLED, _SAMPLED_PER_LABEL = 8000, 8
+_SAMPLED_PER_LABEL, _MOST_REFERENCE_ROWS = 8, 8000
 _FEWEST_SAMPLED_COLD = 2000  # at first every row of the pool is inside every radius
 _FEWEST_REFERENCE_ROWS = 10
 
@@ -76,9 +78,7 @@ class Rounds:
         self.notes: list[str] = []
         waiting = [] if problem.pending is None else [problem.pending]
         self._held = np.vstack([problem.train, *waiting]) if waiting else problem.train
-        self._held_points = self._points(self._held)
         self._sample = self._sampled()
-        self._cap = self._radius_cap()
         self.pool = self._rated(problem.train, problem.train_labels)
         self.distinct = originals(self.pool.fingerprints(), fingerprints(self._held_points))
         if copies := len(self.pool) - len(self.distinct):
@@ -124,7 +124,7 @@ class Rounds:
         problem = self._problem
         reference = self._held_points[: len(problem.train)]
         if len(reference) < (1 if problem.classifier.ready else _FEWEST_REFERENCE_ROWS):
-            some = np.arange(0, len(problem.pool), 1 + len(problem.pool) // FEWEST_SAMPLED)
+            some = np.arange(0, len(problem.pool), 1 + len(problem.pool) // _MOST_REFERENCE_ROWS)
             reference = np.vstack([reference, self._points(problem.pool[some])])
         return radius_cap(reference)
 
@@ -132,11 +132,11 @@ class Rounds:
         problem, policy = self._problem, self.policy
         self._progress(0, 2, "Predicting labels")
 
-        def labelled() -> Known:
-            codes = np.array([*map(problem.classifier.code, labels)], np.int32)
-            return Known(self._points(values), codes, self._cap)
-
-        policy.know(labelled)
+        codes = partial(coded, problem.classifier, labels)
+        self._chosen.learn_metric(len(labels), lambda: (values, codes()), self._settings.seed)
+        self._held_points = self._points(self._held)
+        self._cap = self._radius_cap()
+        policy.know(lambda: Known(self._points(values), codes(), self._cap))
         pool = (ClusterPool if isinstance(problem.pool, Scattered) else Pool).rated(
             problem.pool, policy
         )

@@ -12,6 +12,7 @@ EventKind = Literal[
     "drift",
     "shift",
     "refit",
+    "reweighed",
     "refit_failed",
     "expired",
     "exhausted",

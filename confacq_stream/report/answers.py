@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from confacq_stream._text import listed
 from confacq_stream.estimates import wording
 from confacq_stream.estimates.summary import PROMISED
+from confacq_stream.features.relevance import LEAST_WEIGHT
 from confacq_stream.jobs.explain import moment
 from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Figure, Grid, Section
@@ -20,6 +22,7 @@ Facts = Mapping[str, Any]
 _UNKNOWN = "Cannot tell"
 _MOST_CONFUSIONS = 40
 _WORTH_BUYING = 0.01  # of accuracy, from the latest labels
+_COLUMNS_SHOWN = 50
 
 
 def figures(status: RunStatus, curves: Facts) -> list[Figure]:
@@ -33,6 +36,7 @@ def sections(ledger: LedgerView, status: RunStatus, curves: Facts) -> list[Secti
         _confusions(*ledger.purchase_columns("predicted", "label").values()),
         _learning(status, curves),
         *_periods(status["estimates"]["periods"]),
+        _columns(status.get("column_weights")),
         _changes(status["changes"]),
         _annotators(status["agreement"]),
     ]
@@ -176,6 +180,21 @@ def _periods(periods: list[Facts]) -> Iterator[Section]:
     ]
     table = Grid(("#", "From", "Labels", "Accuracy", "95% interval"), rows[::-1], ("#", "Labels"))
     yield Section("periods", "The periods", ["The latest first."], table=table)
+
+
+def _columns(weights: dict[str, float] | None) -> Section | None:
+    if not weights or len(weights) < 2:
+        return None
+    if set(weights.values()) == {1}:
+        text = [f"All {len(weights):,} count alike: the labels give no reason to favour any."]
+        return Section("columns", "Columns that count", text)
+    counting = sorted((n for n in weights if weights[n] > LEAST_WEIGHT), key=lambda n: -weights[n])
+    text = ["How much each column counts in the distance by which samples are chosen."]
+    if idle := [name for name in weights if weights[name] <= LEAST_WEIGHT]:
+        text.append(f"The labels show no use for {listed(idle, _COLUMNS_SHOWN)}.")
+    rows = [[name, f"{weights[name]:.2f}"] for name in counting[:_COLUMNS_SHOWN]]
+    table = Grid(("Column", "Weight"), rows, numeric=("Weight",))
+    return Section("columns", "Columns that count", text, table=table)
 
 
 def _changes(changes: Sequence[Facts]) -> Section | None:

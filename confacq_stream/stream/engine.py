@@ -189,7 +189,9 @@ class Engine(Books):
     @on_threads
     def _open(self, stale: Stale, stored: dict[str, dict[str, Any]]) -> None:
         super()._open(stale, stored)
-        settings = self.settings
+        settings, afresh = self.settings, stale.geometry or "window" not in stored
+        if afresh or stale.scores:
+            self.learn_metric()
         self.budget = self.policy.budget_manager(settings.seed, settings.explore)
         self.window, self.delayed = Window.of(self), DelayedLabels()
         self.screening = screening_for(settings, self.policy, self.window, self.events)
@@ -198,7 +200,6 @@ class Engine(Books):
         own = {
             "budget": self.budget,
             "training": self.window.training,
-            "policy": self.policy,
             "window": self.window,
             "screening": self.screening,
             "labelling": self.delayed,
@@ -207,7 +208,7 @@ class Engine(Books):
         self.events.reach(self.seen)
         if stale.plan:
             self.upkeep.pace.replan(self.seen, self.spend.spent)
-        self.upkeep.begin(stale, afresh=stale.geometry or "window" not in stored)
+        self.upkeep.begin(stale, afresh)
 
     def _is_open(self) -> bool:
         return self.spend.left > 0 and not self.spend.crowded and not self.upkeep.skew.stops_buying

@@ -14,6 +14,7 @@ from confacq_stream._compiled import inlined_kernel, kernel
 PROVISIONAL = 128  # samples for which a jump is in doubt: a little over the runs that are tested
 _USUAL_GAPS = 10  # random arrivals leave a longer gap once in 20,000 samples
 _MEMORY = 32  # samples that the usual gap is a mean of
+_FIRST_SAMPLES = 8  # until then, the usual gap is mostly a guess
 # As shares of a period: a gap that is never doubted, and the first guess at one that is.
 _LEAST_DOUBTED, _FIRST_DOUBTED = 1 / 1440, 1 / 32
 _TELL_EVERY = 1000  # samples, so that a broken producer cannot flood the log
@@ -97,16 +98,16 @@ def _ahead(
     if ahead < 2:
         watch[_HELD + ahead], watch[_AHEAD] = time, ahead + 1
         return now, STEADY, 0
-    move, wrong = JUMPED_AGAIN, 0
-    if not watch[LEFT_AT] or number - watch[LEFT_AT] > PROVISIONAL:
-        move, watch[LEFT_AT] = JUMPED, number
-        watch[LEFT_TIME], watch[_LEFT_USUAL] = now, watch[_USUAL]
     # The middle one of the three is right even if another is wrong.
     low, middle, high = _in_order(watch[_HELD], watch[_HELD_NEXT], time)
-    watch[_USUAL] = max(watch[_USUAL], min(middle - low, high - middle))
-    reach = _reach(watch[_USUAL], period)
-    if watch[_AGREED] == 1 and low - now > reach:  # nothing ever bore the first time out
+    usual, watch[_USUAL] = watch[_USUAL], max(watch[_USUAL], min(middle - low, high - middle))
+    move, wrong, reach = JUMPED_AGAIN, 0, _reach(watch[_USUAL], period)
+    if watch[_AGREED] < _FIRST_SAMPLES and low - now <= reach:
+        move = STEADY  # samples simply come less often than was first guessed
+    elif watch[_AGREED] == 1:  # nothing ever bore the first time out
         move, wrong, watch[LAST_WRONG], watch[_FIRST_TIME] = BEGAN_AGAIN, 1, now, low
+    elif not watch[LEFT_AT] or number - watch[LEFT_AT] > PROVISIONAL:
+        move, watch[LEFT_AT], watch[LEFT_TIME], watch[_LEFT_USUAL] = JUMPED, number, now, usual
     now = high if high - middle <= reach else middle
     watch[_AGREED], watch[_AHEAD], watch[_JUMPED_AT] = max(watch[_AGREED], 2), 0, number
     if time > now:

@@ -56,10 +56,10 @@ class History(Part):
         values, drawn, self.share = fair.values, fair.draws, min(self.share, fair.share)
         kept = drawn < self.share
         if kept.any():
-            points = self._training.metric.points(values[kept])
+            points = self._classifier.space.points(values[kept])
+            places, points = project(points, self._axes), self._training.metric.scaled(points)
             codes, exact = pricing.worth(values[kept], points)
             estimates = regressor.estimate(points) if regressor else np.full(len(exact), np.nan)
-            places = project(points, self._axes)
             rows = np.column_stack([drawn[kept], places, codes, exact, estimates])
             self.samples = np.concatenate([self.samples, rows])
         if len(self.samples) > _MOST_SAMPLES:

@@ -9,7 +9,7 @@ from river.drift import ADWIN
 from confacq_stream._arrays import Points
 from confacq_stream.bias.monitor import ShiftMonitor
 from confacq_stream.books.settings import Settings
-from confacq_stream.features.metric import Metric
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.geometry.projection import project
 from confacq_stream.records.draws import PAIR, draw
 from confacq_stream.records.events import Events
@@ -79,9 +79,9 @@ class SkewMonitor(Part):
     STORED = {"paired": "_paired"}
 
     def __init__(
-        self, settings: Settings, metric: Metric, bought: Sequence[Bought], events: Events
+        self, settings: Settings, space: FeatureSpace, bought: Sequence[Bought], events: Events
     ) -> None:
-        self._settings, self._metric, self._bought, self._events = settings, metric, bought, events
+        self._settings, self._space, self._bought, self._events = settings, space, bought, events
         self._test = ShiftMonitor(settings.shift_alpha)
         self._paired = 0  # purchases that have been dealt with
 
@@ -111,7 +111,7 @@ class SkewMonitor(Part):
         was_alarmed = self._test.alarmed
         for purchase in (purchase for purchase in bought if len(purchase.values)):
             partner = int(draw(self._settings.seed, PAIR, purchase.sample) * len(fair))
-            self._test.update(self._metric.points(purchase.values[None])[0], fair[partner])
+            self._test.update(self._space.points(purchase.values[None])[0], fair[partner])
         if self._test.alarmed and not was_alarmed:
             advice = "weigh them before you estimate from them"
             self._events.tell(

@@ -134,8 +134,9 @@ class Periods(Part):
             # A wrong time could show a period about to end, and its budget would go at once. So
             # a period that a jump has opened is taken to be as long as usual, for a while.
             end, usual, _, tally = self._as_before_jump()
-            so_far = max(tally[_SEEN], event_time.PROVISIONAL)
-            length = usual.sum() or min(tally[_FORECAST], so_far)
+            # The first period's own count is the best guess, unless the jump cut it very short.
+            least = min(tally[_FORECAST], max(tally[_SEEN], event_time.PROVISIONAL)) / 3
+            length = usual.sum() or max(self.usual.sum(), least)
             wary = (numbers < self._wary_until) & (end != self.period_end)
             remaining[wary] = np.maximum(remaining, length - seen + 1)[wary]
         return remaining

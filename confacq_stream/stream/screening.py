@@ -111,7 +111,8 @@ class RegressorScreening(Screening):
 
     def screen(self) -> Screen:
         seed = self._settings.seed
-        return Screen(self.retrains, self.regressor, self._cutoff, self._uniform_share, seed)
+        regressor = self.regressor.before_scaling(self._window.training.metric.scales)
+        return Screen(self.retrains, regressor, self._cutoff, self._uniform_share, seed)
 
     def sed(self, point: Points) -> float:
         """Never zero, so that no paid label is left without weight."""
@@ -161,7 +162,8 @@ class RegressorScreening(Screening):
         with self._events.timed("regrow" if regrow else "retrain"):
             points, targets = self._window.pricing.targets()
             if regrow:
-                axes, seed = self._window.training.axes, self._settings.seed + (self.regrows << 32)
+                training, seed = self._window.training, self._settings.seed + (self.regrows << 32)
+                axes = training.axes if training.metric.scales is None else None
                 self.regressor = Regressor.grow(points, targets, seed, axes)
                 self.regrows += 1
                 self._entries_at_growth = self._window.entries

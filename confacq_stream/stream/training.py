@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from confacq_stream._arrays import Points, Values
+from confacq_stream._arrays import Points, Values, with_room
 from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import radius_cap
 from confacq_stream.geometry.projection import principal_axes
@@ -42,7 +42,9 @@ class TrainingSet(Part):
         self.codes = np.empty(0, np.int32)  # the classifier's predictions
         # The purchases that had a label at the last refit, and those labels.
         self._known, self._known_codes = np.empty(0, np.int64), np.empty(0, np.int32)
-        self._given_points = self.points = self._storage = metric.points(given)
+        # These, the stand-ins and the axes are in the plain space, which never changes.
+        self._given_points = classifier.space.points(given)
+        self.points = self._storage = metric.scaled(self._given_points)
         self._stand_ins = self.points[:0]
         self.axes: Points  # the directions of widest spread
         self.cap = radius_cap(self.points)
@@ -60,7 +62,7 @@ class TrainingSet(Part):
         """Earlier purchases join, if their features are known in this space."""
         waited_for = [p for p in self._bought if p.label is not None or p.state == "pending"]
         self._joined = np.array([p.number for p in waited_for if len(p.values)], np.int64)
-        self._hold(self.metric.points(self._values()))
+        self.measure_again()
         self.stand_in(evaluation)
         self.predict_again()
         self._find_axes(np.concatenate([self._given_points, evaluation]))
@@ -70,14 +72,17 @@ class TrainingSet(Part):
         if len(self._stand_ins) or not len(points) or not self._lacks_reference:
             return False
         self._stand_ins = np.concatenate([self._given_points, points[:_MOST_STAND_INS]])
-        self.cap = radius_cap(self._stand_ins)
+        self.cap = radius_cap(self.metric.scaled(self._stand_ins))
         self._find_axes(self._stand_ins)
         return True
 
     def restore(self, stored: Stored) -> None:
         super().restore(stored)
+        self.measure_again()
+
+    def measure_again(self) -> None:
         self._hold(self.metric.points(self._values()))
-        self.cap = radius_cap(self.reference)
+        self.cap = radius_cap(self.metric.scaled(self.reference))
 
     def take_labels(self) -> Known:
         """Note which purchases have a label by now, so that a restart knows the same ones."""
@@ -95,8 +100,7 @@ class TrainingSet(Part):
 
     def join(self, purchase: Bought, point: Points, code: int) -> None:
         size = len(self.points)
-        if size == len(self._storage):
-            self._storage = np.resize(self._storage, (2 * size + 1, len(point)))
+        self._storage = with_room(self._storage, size + 1)
         self._storage[size] = point
         self.points = self._storage[: size + 1]
         self.codes = np.append(self.codes, np.int32(code))

@@ -36,7 +36,7 @@ class Upkeep:
         moving = books.evaluation is None or settings.grow_eval
         self._thinning = Thinning(settings, books.train.shape[1], moving)
         self.drift = DriftMonitor(window.training)
-        self.skew = SkewMonitor(settings, books.metric, books.purchases, books.events)
+        self.skew = SkewMonitor(settings, books.classifier.space, books.purchases, books.events)
         self.history = History(books.classifier, window.training)
 
     @property
@@ -66,10 +66,9 @@ class Upkeep:
             self.drift.start()
         elif stale.scores:
             self._window.keep_newest(self._books.settings.window if self._thinning.moving else 0)
-            self._window.rate_again()
+            self._window.measure_again()
         if afresh or stale.scores:
-            self._budget.forget_scores()
-            self._screening.start_again()
+            self._score_afresh()
             self._screening.set_rate(self.pace.rate())
 
     def follow(self, jump: Jump) -> None:
@@ -105,6 +104,10 @@ class Upkeep:
         planned = self.pace.planned(seen, self.clock.time)
         return seen, self._books.spend.spent, planned, self._window.confidence()
 
+    def _score_afresh(self) -> None:
+        self._budget.forget_scores()
+        self._screening.start_again()
+
     def _open_period(self, number: int) -> None:
         books, end = self._books, self.pace.period_end
         assert end is not None
@@ -121,7 +124,12 @@ class Upkeep:
         books.events.reach(number)
         self.history.offer_moment(lambda: self._moment(number))
         fair, rate = thinning.take(), self.pace.rate()
-        points = books.metric.points(fair.values)
+        if books.learn_metric():
+            books.events.tell("reweighed", "the labels have changed how much each column counts")
+            window.measure_again()
+            self._score_afresh()
+        # Drift and skew are watched in every column alike, whatever the labels say of it.
+        points = books.classifier.space.points(fair.values)
         self.skew.observe(points)
         if len(points):
             if window.take_reference(points):

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from confacq_stream._arrays import Floats, Indices, Mask, Points, Values
+from confacq_stream._arrays import Floats, Indices, Mask, Points, Values, with_room
 from confacq_stream.books.books import Books
 from confacq_stream.geometry.evaluation import EvaluationSet
 from confacq_stream.policies.accuracy import Accuracy
@@ -66,7 +66,7 @@ class Window(Part):
 
     def start(self) -> None:
         training, points = self.training, self._points(self._given)
-        training.start(points)
+        training.start(self.policy.classifier.space.points(self._given))
         self.policy.know(training.take_labels)
         codes, self._doubts = self.policy.rate_evaluation(self._given, points)
         self.evaluation = EvaluationSet(
@@ -125,6 +125,16 @@ class Window(Part):
         self.evaluation.relabel(codes, training.points, training.codes, codes_before)
         self._weigh_all()
 
+    def measure_again(self) -> None:
+        """The metric has changed, and with it every point and radius."""
+        training, labels = self.training, self.evaluation.labels
+        training.measure_again()
+        points = self._points(np.concatenate([self._given, self._rows]))
+        self.evaluation = EvaluationSet(
+            points, labels, training.points, training.codes, training.cap
+        )
+        self.rate_again()
+
     def move(self, values: Values, drifted: bool) -> None:
         """Add rows, in the place of the oldest once the window is full."""
         train, points = len(self.training), self._points(values)
@@ -161,7 +171,10 @@ class Window(Part):
     def _put(self, values: Values, points: Points, size: int) -> None:
         added = max(0, min(len(values), size - len(self._rows)))
         if added:
-            self._lengthen(len(self._rows) + added)
+            # The rows are the front of a larger array, as copying them at every move would be slow.
+            room = self._room if self._rows.base is self._room else self._rows
+            self._room = with_room(room, length := len(self._rows) + added)
+            self._rows = self._room[:length]
             self._entered = np.concatenate([self._entered, np.full(added, -1)])
         # The rows with the lowest numbers are the oldest, and make way for the new.
         slots = np.flatnonzero(self._entered < self.entries + len(values) - len(self._rows))
@@ -177,13 +190,6 @@ class Window(Part):
             grown = (np.resize(old, len(self.evaluation)) for old in (self._doubts, self._weights))
             self._doubts, self._weights = grown
             self._doubts[rows], self._weights[rows] = doubts, self._weigh(doubts, rows)
-
-    def _lengthen(self, size: int) -> None:
-        """The rows are the front of a larger array, as copying them at every move would show."""
-        if self._rows.base is not self._room or size > len(self._room):
-            self._room = np.empty((size + size // 2, self._rows.shape[1]))
-            self._room[: len(self._rows)] = self._rows
-        self._rows = self._room[:size]
 
     def _is_tame(self, distances: Floats) -> Mask:
         """Far is judged by the median too, so a stream that moves as a whole is followed."""

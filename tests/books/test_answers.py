@@ -60,7 +60,9 @@ def desk():
 
     def take(*answer):
         """Each time from what was stored, as after a restart."""
-        outcome = Answers(engine, progress.answers).take(progress, purchase.id, *answer).outcome
+        outcome = (
+            Answers(engine, progress.answers).take(progress.answers, purchase.id, *answer).outcome
+        )
         return outcome, purchase.state, purchase.label
 
     return engine, progress, take

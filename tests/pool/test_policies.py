@@ -7,9 +7,9 @@ import pytest
 from sklearn.datasets import load_digits, make_blobs
 
 from confacq_stream import InputError, Selector
+from confacq_stream.policies.accuracy import Accuracy
 from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.pool import greedy, prices
-from confacq_stream.pool import problem as problems
 from confacq_stream.pool.selection import select
 from confacq_stream.pool.settings import SelectSettings
 from tests.pool import literal
@@ -91,7 +91,7 @@ def test_what_a_policy_cannot_do_is_refused(settings, cause):
 
 @pytest.mark.parametrize("settings", [{}, {"method": "da", "delta_b": 5}, {"refit_every": 20}])
 def test_buying_for_accuracy_beats_buying_at_random(settings, monkeypatch):
-    monkeypatch.setattr(problems, "FEWEST_SAMPLED", 900)
+    monkeypatch.setattr(Accuracy, "least_evaluation_rows", 900)
     X, y = load_digits(return_X_y=True)
 
     def accuracy(**settings):

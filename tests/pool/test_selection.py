@@ -28,7 +28,7 @@ def test_rounds_equal_the_literal_reading_under_each_refitted_classifier(own_eva
             bought += literal.ranked(case.cips(bought, case.rows))[:1]
             predicted.append(case.d[bought[-1]])
 
-    selector = Selector(8, model=KNeighborsClassifier(1), scale="none", refit_every=3)
+    selector = Selector(8, model=KNeighborsClassifier(1), scale="none", refit_every=3, method="sa")
     selection = selector.fit(x[:6], y[:6], evaluation).select(pool, truth)
     assert selection.rows.tolist() == bought[:8]
     assert selection.predicted == predicted[:8]
@@ -67,7 +67,7 @@ def test_a_failed_refit_keeps_the_classifier_and_says_so():
             return super().fit(X)
 
     case = random_case(0)
-    selector = Selector(4, model=Once(), scale="none", refit_every=2)
+    selector = Selector(4, model=Once(), scale="none", method="sa", refit_every=2)
     selection = selector.fit(case.train, case.t, case.evaluation).select(case.pool, case.d)
     assert selection.rows.tolist() == case.select(4).rows.tolist()
     assert "too many rows" in selection.notes[1]

@@ -147,6 +147,15 @@ def test_runs_of_wrong_times_neither_stall_nor_multiply_the_budget(seed):
     assert spoilt.sum() == pytest.approx(clean.sum(), rel=0.1)
 
 
+@pytest.mark.parametrize("hours", [range(24), range(9, 17)], ids=["all day", "office hours"])
+def test_a_thin_stream_with_right_times_spends_its_budget(hours):
+    minutes = np.add.outer(60 * np.array(hours), [0, 20, 40]).ravel()
+    times = START + np.add.outer(DAY * np.arange(12), 60 * minutes).ravel()
+    spent = by_true_day(run(times, budget=3), times)
+    assert spent.max() == 3
+    assert spent.sum() >= 32
+
+
 def test_a_stream_of_a_sample_a_day_is_followed():
     engine = run(START + DAY * np.arange(40.0), budget=1)
     assert (engine.status()["time"], engine.status()["wrong_times"]) == (START + 39 * DAY, 0)
