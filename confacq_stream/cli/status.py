@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 _CLASSES_SHOWN, _PERIODS_SHOWN, _CHANGES_SHOWN = 12, 14, 10
 _FATES: Final = ("labelled", "pending", "skipped", "expired")
-_TOLD = ("refit", "period", "changed")  # events that other parts of the text show
+_TOLD = ("refit", "reweighed", "period", "changed")  # events that are shown in other ways
 _STATES = {
     "exhausted": "exhausted: the budget is spent",
     "waiting": "waiting: --max-pending labels are out",

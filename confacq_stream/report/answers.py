@@ -36,7 +36,7 @@ def sections(ledger: LedgerView, status: RunStatus, curves: Facts) -> list[Secti
         _confusions(*ledger.purchase_columns("predicted", "label").values()),
         _learning(status, curves),
         *_periods(status["estimates"]["periods"]),
-        _columns(status.get("column_weights")),
+        _columns(status["column_weights"]),
         _changes(status["changes"]),
         _annotators(status["agreement"]),
     ]

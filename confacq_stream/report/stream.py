@@ -29,7 +29,7 @@ _STATES = {
 }
 _EVENTS_SHOWN = 50
 # Events that the page shows in other ways, or that are not worth showing.
-_ROUTINE = ("connected", "drift", "refit", "shift", "period", "changed")
+_ROUTINE = ("connected", "drift", "refit", "reweighed", "shift", "period", "changed")
 _REFITS_MARKED = 12
 
 

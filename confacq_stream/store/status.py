@@ -27,6 +27,7 @@ class RunStatus(Spend, Streamed):
     """The keys are those of `status --json`, so none may be taken away."""
 
     state: str
+    column_weights: dict[str, float] | None
     refits: int
     refit_error: str | None
     command: str
@@ -61,7 +62,8 @@ def read_status(ledger: LedgerView) -> RunStatus:
     assessed = books.pop("assessment", {})  # raw sums, whose meaning is in the estimates
     # Where probabilities come with each row, the default model was never used.
     unused = {"model": None} if assessed.get("remote_model") else {}
-    stored = {"barred": 0, "wrong_times": 0} | books | rounds  # ledger 1 lacks those two
+    lacking = {"barred": 0, "wrong_times": 0, "column_weights": None}  # in earlier releases
+    stored = lacking | books | rounds
     status: RunStatus = cast(RunStatus, stored) | {
         "lag": facts.get("lag"),
         "outage": facts.get("outage"),

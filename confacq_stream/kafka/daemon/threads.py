@@ -16,7 +16,15 @@ from confacq_stream.store.ledger.writing import Prepared
 _REPORT_EVERY = 60.0  # seconds
 # A thread gives up the GIL at each statement or kernel, and by default waits 5 ms to get it back.
 _SWITCH_SECONDS = 0.0005
-_ROUTINE_EVENTS = {"columns_back", "connected", "drift", "exhausted", "period", "refit"}
+_ROUTINE_EVENTS = {
+    "columns_back",
+    "connected",
+    "drift",
+    "exhausted",
+    "period",
+    "refit",
+    "reweighed",
+}
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
