@@ -187,8 +187,8 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             start = max(self._covered(partition), committed or 0)
             starts[partition] = max(start, beginning)
             # Even an empty batch lets the decider notice a gap, and send the workers back.
-            stop, screen = starts[partition], self._exported.screen
-            opening = CandidateBatch.of(*partition, start, stop, screen, lost=beginning > start)
+            (topic, number), stop, screen = partition, starts[partition], self._exported.screen
+            opening = CandidateBatch.of(topic, number, start, stop, screen, lost=beginning > start)
             await send(self._writer, [opening.message(self._topics.candidates)])
         if unplaced is self._unplaced and unplaced <= self._reader.assignment():
             for partition, start in starts.items():

@@ -58,7 +58,7 @@ def assert_the_money_stays(before, after):
         (["--model", "knn"], "--model was naive-bayes and is now knn", 40),
         (["--objective", "confidence"], "--objective was accuracy and is now confidence", 40),
         (["--objective", "audit"], "--objective was accuracy and is now audit", 40),
-        (["--policy", "margin"], "--policy was cip and is now margin", 40),
+        (["--policy", "margin"], "--policy was not set and is now margin", 40),
         (["--scorer", "exact", "--window", 60], "--window was 8000 and is now 60", 40),
         (["--label-delay", 3], "--label-delay was 0 and is now 3", 40),
         (["--classes", "benign", "--classes", "malignant"], "--classes was not set", 40),
