@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, cast
 import numpy as np
 
 from confacq_stream import _threads as threads
-from confacq_stream._arrays import Codes, Values
+from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
 from confacq_stream.books.purchases import Purchases
@@ -177,6 +177,12 @@ class Books:
             if self.refits.is_due(at_once=True):
                 self._refit()
             self.assessment.finish()
+
+    def predict(self, values: Values) -> tuple[Codes, Floats]:
+        """Predictions, with their chances of being right. With no classifier, -1 and NaN."""
+        if not self.classifier.ready:
+            return np.full(len(values), -1, np.int32), np.full(len(values), np.nan)
+        return self.assessment.chances_as_they_stand(values)
 
     def learn_metric(self) -> bool:
         """Let the labels so far weigh the columns, if that is due. Says if distance changed."""

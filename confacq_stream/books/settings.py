@@ -63,6 +63,11 @@ class Settings(ScoringSettings, AcquisitionSettings):
     max_pending: int | None = Field(
         None, ge=1, description="Buy nothing while this many labels are out."
     )
+    predict: bool = Field(
+        False,
+        description="Give every sample a label. A `horizon` budget is then spent early, "
+        "as early labels serve more samples.",
+    )
     refund_skips: bool = Field(False, description="Give a skipped request back to the budget.")
 
     @model_validator(mode="after")

@@ -213,9 +213,9 @@ class Assessment(Part):
         return unpaired(theirs, predicted, labels, self._classifier.allowed)
 
     def _sums(self) -> Sums:
-        return self._stream.summed(self._chances_as_they_stand)
+        return self._stream.summed(self.chances_as_they_stand)
 
-    def _chances_as_they_stand(self, values: Values) -> tuple[Codes, Floats]:
+    def chances_as_they_stand(self, values: Values) -> tuple[Codes, Floats]:
         codes, found = self.evidence.signals(values)
         return codes, self.evidence.chance.of(found) * self._classifier.ready
 

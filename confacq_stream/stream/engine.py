@@ -16,6 +16,7 @@ from confacq_stream.books.status import Status
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.policies.budget import Verdict
 from confacq_stream.records.block import Block, Samples, Shortlist
+from confacq_stream.records.predictions import Predicted
 from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.arrivals import blocks
 from confacq_stream.stream.delayed import DelayedLabels
@@ -32,12 +33,16 @@ Oracle = Callable[[int], Any]
 class Engine(Books):
     @on_threads
     def offer(
-        self, samples: Samples, oracle: Oracle | None = None, label_delay: int = 0
+        self,
+        samples: Samples,
+        oracle: Oracle | None = None,
+        label_delay: int = 0,
+        predicted: Predicted | None = None,
     ) -> list[tuple[int, Bought]]:
         """Decide on each sample in turn, and return the purchases with their places in the batch.
 
         `oracle` gives the label at a place. It is asked only about purchases, and its answer
-        reaches the engine `label_delay` samples later.
+        reaches the engine `label_delay` samples later. `predicted` is filled in, if it is given.
         """
         bought = []
         for block in blocks(samples, self, self.upkeep):
@@ -46,12 +51,14 @@ class Engine(Books):
                 stop = self._catch_up(block, row)
                 if not self._is_open():
                     self.budget.pass_over(int(block.numbers[stop - 1]))
+                    self._predict(samples, predicted, block.places[stop - 1])
                     row = stop
                     continue
                 if scored_under != (now := (self.window.pricing, self.screening.retrains)):
                     shortlist = self._screen(block)
                     scores, scored_under = self._verify(block, row, shortlist), now
                 row, verdict = self._decide(block, row, stop, shortlist, scores)
+                self._predict(samples, predicted, block.places[min(row, stop - 1)])
                 if verdict is None:
                     continue
                 place = int(block.places[row])
@@ -60,6 +67,7 @@ class Engine(Books):
                     bought.append((place, purchase))
                     self._retrain(purchase, oracle(place) if oracle else None, label_delay)
                 row += 1
+        self._predict(samples, predicted, len(samples.values) - 1)
         return bought
 
     def _screen(self, block: Block) -> Shortlist:
@@ -126,6 +134,12 @@ class Engine(Books):
         with self.screening.after_purchase():
             if label is not None:
                 self._hear_oracle(purchase, label, label_delay)
+
+    def _predict(self, samples: Samples, predicted: Predicted | None, last: int) -> None:
+        """Predict up to this place in the batch, before a label can change the classifier."""
+        if predicted is not None and predicted.done <= last:
+            rows, predicted.done = slice(predicted.done, last + 1), last + 1
+            predicted.codes[rows], predicted.chances[rows] = self.predict(samples.values[rows])
 
     # What a driver may ask, apart from offering samples and what the books answer.
 

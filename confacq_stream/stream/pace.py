@@ -14,6 +14,8 @@ from confacq_stream.stream.clock import Jump
 _BINS = 24  # a period's traffic is remembered in this many equal parts
 _FLAT_SHARE = 0.03  # of the forecast, so that no hour is expected to be empty
 _PRIOR_SHARE = 0.05  # of a usual period's samples: how firmly this period is expected to match
+# With predictions on, this power of the horizon's elapsed share is the budget's planned share.
+_EARLY, _EARLIEST = 0.6, 0.01  # before that share has elapsed, the rate would be unbounded
 _LAST_NUMBER, _SEEN, _USUAL_BY_NOW, _USUAL_SO_FAR, _FORECAST = range(5)
 
 
@@ -27,6 +29,7 @@ class Horizon(Part):
         assert settings.horizon is not None
         self._budget, self._horizon = settings.budget, settings.horizon
         self._origin = self._spent_at_origin = 0
+        self._power = _EARLY if settings.predict else 1.0
 
     def renew(self, time: float) -> bool:
         return False
@@ -42,13 +45,20 @@ class Horizon(Part):
         return min(1.0, max(1, self._budget - self._spent_at_origin) / self._horizon)
 
     def remaining(self, number: int) -> float:
-        return float(self._origin + self._horizon - number)
+        return float(self.arrive(np.array([number]), None)[0])
 
     def arrive(self, numbers: Indices, times: Floats | None) -> Floats:
-        return (self._origin + self._horizon - numbers).astype(np.float64)
+        """For each sample, how many more the budget would last for at the rate planned for it."""
+        remaining: Floats = (self._origin + self._horizon - numbers).astype(np.float64)
+        if self._power == 1:
+            return remaining
+        elapsed = (1 - remaining / self._horizon).clip(_EARLIEST, 1)
+        slope = self._power * elapsed ** (self._power - 1)
+        return np.minimum(remaining, self._horizon * (1 - elapsed**self._power) / slope + 1)
 
     def planned(self, seen: int, time: float | None) -> float:
-        return min(self._budget, self._spent_at_origin + self.rate() * (seen - self._origin))
+        samples = self._horizon * ((seen - self._origin) / self._horizon) ** self._power
+        return float(min(self._budget, self._spent_at_origin + self.rate() * samples))
 
 
 class Periods(Part):
