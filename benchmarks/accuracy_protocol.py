@@ -29,7 +29,7 @@ _H = 7  # among the letters
 
 
 @cache
-def _prepared(folder, name):
+def prepared(folder, name):
     if name == "letter_h":
         rows = protocol.load(folder, "letter")
         others, h = np.flatnonzero(rows.y != _H), np.flatnonzero(rows.y == _H)
@@ -116,7 +116,7 @@ class Case:
 
 @lru_cache(maxsize=1)
 def _split(case):
-    rows = _prepared(case.folder, case.name)
+    rows = prepared(case.folder, case.name)
     order = np.random.default_rng(case.seed).permutation(len(rows))
     held = min(3000, len(rows) // 4)
     pool = order[held + case.start :][: 4000 if case.rate is None else 100_000]

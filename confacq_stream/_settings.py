@@ -101,7 +101,7 @@ class ModelSettings(SpaceSettings):
     """What defines the classifier."""
 
     model: str = Field(
-        "extra-trees",
+        "auto",
         description="The classifier: a name, or a fitted estimator saved by joblib (run as code).",
     )
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes every random draw.")
@@ -118,22 +118,14 @@ class ObjectiveSettings(ModelSettings):
     delta_b: int = Field(25, ge=1, description="Purchases between retrainings of the regressor.")
 
 
-class AcquisitionSettings(ObjectiveSettings):
-    """Settings that mean the same for a stream and for a pool."""
+class ClassSettings(ModelSettings):
+    """What defines the classifier, with the classes that it may give."""
 
-    budget: int = Field(ge=1, le=10**9, description="How many labels may be bought.")
     classes: tuple[str, ...] = Field(
         (),
         description="An allowed label; repeat it for each. Others are set aside. Or a file: "
         "one class a line, or a table with the columns label and description.",
     )
-    threads: int | None = Field(
-        None, ge=1, le=256, description="Threads for fits and searches. By default, one a core."
-    )
-    on_shift: Literal["warn", "stop", "off"] = Field(
-        "warn", description="What to do once the purchases are shown to be a skewed sample."
-    )
-    shift_alpha: float = Field(0.05, gt=0, lt=1, description="The level of the test for skew.")
 
     # Descriptions are stored inside `classes`, so they go wherever it goes and need no flag.
     _descriptions: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -157,3 +149,16 @@ class AcquisitionSettings(ObjectiveSettings):
     def _with_descriptions(self, classes: tuple[str, ...]) -> tuple[str | dict[str, str], ...]:
         texts = self._descriptions
         return tuple({"label": c, "description": texts[c]} if c in texts else c for c in classes)
+
+
+class AcquisitionSettings(ClassSettings, ObjectiveSettings):
+    """Settings that mean the same for a stream and for a pool."""
+
+    budget: int = Field(ge=1, le=10**9, description="How many labels may be bought.")
+    threads: int | None = Field(
+        None, ge=1, le=256, description="Threads for fits and searches. By default, one a core."
+    )
+    on_shift: Literal["warn", "stop", "off"] = Field(
+        "warn", description="What to do once the purchases are shown to be a skewed sample."
+    )
+    shift_alpha: float = Field(0.05, gt=0, lt=1, description="The level of the test for skew.")

@@ -74,6 +74,7 @@ class Books:
         self.spend = Purchases(settings, resume.purchases if resume else [])
         self.purchases = self.spend.all
         self.refits = Refits(settings, self.policy, train, train_labels, self.purchases)
+        self.refits.unlabelled = lambda: evaluation
         self.assessment = Assessment(
             classifier,
             train,
@@ -212,6 +213,7 @@ class Books:
             **no_stream(),
             "column_weights": self.metric.by_column(),
             "refits": self.refits.count,
+            "members": self.classifier.members,
             "refit_error": self.refits.error,
             "assessment": self.assessment.status(),
         }
@@ -250,7 +252,9 @@ class Books:
         if self._holding_refits:
             return
         last_label = closed_a_request and not self.spend.left and not self.spend.pending
-        if self.refits.is_due(last_label=last_label):
+        if self.refits.is_due(
+            last_label=last_label, steady=self.assessment.evidence.changed_at is None
+        ):
             self._refit()
         if last_label and self.settings.per is None:
             self.assessment.finish()

@@ -7,6 +7,7 @@ import numpy as np
 from confacq_stream._arrays import Floats, Values
 from confacq_stream.bias.weights import shares_by_prediction
 from confacq_stream.books.settings import Settings
+from confacq_stream.learning.models.base import Guidance
 from confacq_stream.policies.base import Policy
 from confacq_stream.records.purchase import Bought, learnable
 from confacq_stream.records.snapshot import Part, Stored
@@ -38,8 +39,9 @@ class Refits(Part):
         self._settings, self._classifier, self._bought = settings, policy.classifier, bought
         self._train, self._labels = train, labels
         self.stream_counts: Callable[[], Mapping[str, int]] = dict  # of each predicted class
+        self.unlabelled: Callable[[], Values | None] = lambda: None
         every, classifier = settings.refit_every, policy.classifier
-        if every is None and classifier.ready:
+        if every is None and classifier.ready and (classifier.prefitted or len(labels)):
             every = 0 if classifier.prefitted else policy.usual_refit_every
         self.frozen = every == 0 or not classifier.can_refit
         self._fewest = policy.fewest_between_refits if classifier.ready else _EARLY_LABELS
@@ -55,15 +57,17 @@ class Refits(Part):
         return len(self._taught) > 0
 
     def state(self) -> Stored:
-        return super().state() | {"classes": self._classifier.classes}
+        guidance = self._classifier.guidance if self.count else Guidance()
+        return super().state() | {"classes": self._classifier.classes} | guidance._asdict()
 
     def restore(self, stored: Stored) -> None:
         super().restore(stored)
         self._classifier.restore_classes(stored["classes"])
-        if len(self._taught):
+        guidance = Guidance(stored["unlabelled"], stored["recipe"])
+        if len(self._taught) or len(guidance.recipe):
             labels = [self._classifier.classes[code] for code in self._taught_codes]
             taught = [self._bought[number] for number in self._taught]
-            self._fit(taught, labels, self._taught_weights)
+            self._fit(taught, labels, self._taught_weights, None, guidance)
 
     def take_over(self, stored: Stored) -> None:
         """Another model carries on from the stored one, and learns every label there is."""
@@ -75,12 +79,14 @@ class Refits(Part):
     def on_label(self) -> None:
         self._new_labels += 1
 
-    def is_due(self, at_once: bool = False, last_label: bool = False) -> bool:
+    def is_due(self, at_once: bool = False, last_label: bool = False, steady: bool = False) -> bool:
         """`last_label` says that the budget is spent, and that no other label is out."""
         rows = len(self._train) + len(self._taught)
         every = self._settings.refit_every or self._usual_interval(rows)
         # Under `per` each period has a last label, and with many rows a fit for each is too slow.
         seldom = self._settings.per and not self._settings.refit_every and every > _USUAL_LABELS
+        if steady and not self._settings.refit_every:
+            every = max(every, int(rows * self._classifier.refit_growth))
         return self._new_labels >= (1 if at_once or (last_label and not seldom) else every)
 
     def pass_by(self) -> None:
@@ -93,7 +99,8 @@ class Refits(Part):
         labels = [purchase.label for purchase in labelled]
         weights = self._weights(labelled)
         try:
-            self._fit(labelled, labels, weights)
+            unlabelled = self.unlabelled() if self._classifier.uses_unlabelled else None
+            self._fit(labelled, labels, weights, unlabelled, None)
         except Exception as error:  # The user's model may raise anything.
             self.error = f"{type(error).__name__}: {error}"
             return False
@@ -109,11 +116,18 @@ class Refits(Part):
             return max(self._fewest, int(rows * _EARLY_GROWTH))
         return max(_USUAL_LABELS, int(rows * _LEAST_GROWTH))
 
-    def _fit(self, bought: list[Bought], labels: Sequence[str | None], weights: Floats) -> None:
+    def _fit(
+        self,
+        bought: list[Bought],
+        labels: Sequence[str | None],
+        weights: Floats,
+        unlabelled: Values | None,
+        guidance: Guidance | None,
+    ) -> None:
         values = np.vstack([self._train, *(purchase.values for purchase in bought)])
         weighed = self._settings.refit_weights != "none"
         with_given = np.concatenate([np.ones(len(self._train)), weights]) if weighed else None
-        self._classifier.refit(values, [*self._labels, *labels], with_given)
+        self._classifier.refit(values, [*self._labels, *labels], with_given, unlabelled, guidance)
 
     def _weights(self, bought: list[Bought]) -> Floats:
         """A given row weighs 1. Inverse weights average 1, or they would drown the given rows."""

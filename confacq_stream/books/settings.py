@@ -29,7 +29,7 @@ class ScoringSettings(ObjectiveSettings):
         None,
         ge=0,
         description="Labels between refits of the classifier; 0 freezes it. "
-        "By default 25 or 1% of the training rows, whichever is more; "
+        "By default 25 or 1% of the training rows (5% for auto, until drift), whichever is more; "
         "or 0 for a model that is already fitted.",
     )
 

@@ -40,6 +40,7 @@ class Status(Spend, Streamed):
     state: Literal["buying", "waiting", "exhausted", "stopped"]
     column_weights: dict[str, float] | None
     refits: int
+    members: dict[str, float] | None  # of the `auto` model, each with its share of the say
     refit_error: str | None
     assessment: dict[str, Any]
 

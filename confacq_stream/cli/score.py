@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from confacq_stream._errors import InputError
-from confacq_stream._settings import ModelSettings
+from confacq_stream._settings import ClassSettings
 from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._options import (
     IN_FILE,
@@ -28,6 +28,7 @@ from confacq_stream.formats.tables.options import TableOptions
     example="""
     confacq score log.csv --train train.csv --out scores.csv
     confacq score log.csv --train train.csv --labelled eval.csv --accept 0.95 --out scores.csv
+    confacq score tickets.csv --embed text --classes classes.txt --out scores.csv
     """
 )
 @click.argument("rows", type=IN_FILE_OR_STDIN)
@@ -48,7 +49,7 @@ from confacq_stream.formats.tables.options import TableOptions
 )
 @out_option("Where to write the scores, in the format of its extension.")
 @spreadsheet_option
-@settings_options(ModelSettings, "settings", "Classifying")
+@settings_options(ClassSettings, "settings", "Classifying")
 @settings_options(TableOptions, "reading", "Reading files")
 def score(
     rows: Path,
@@ -59,17 +60,19 @@ def score(
     accept: float | None,
     out: Path,
     spreadsheet: bool | None,
-    settings: Flags[ModelSettings],
+    settings: Flags[ClassSettings],
     reading: Flags[TableOptions],
 ) -> None:
     """Give the classifier's prediction for each row, and the chance that it is right.
 
-    The classifier is fitted on --train, or is that of --state. Its confidence is half of how much
-    nearer a row is to a training row of the predicted class than to one of any other.
+    The classifier is fitted on --train, or is that of --state. With --embed, the names in --classes
+    are enough. Its confidence is half of how much nearer a row
+    is to a training row of the predicted class than to one of any other.
     """
     from confacq_stream.formats.tables.output import write_table
     from confacq_stream.jobs.export import check_target
     from confacq_stream.jobs.score import Basis, score_file
+    from confacq_stream.jobs.select import read_usable
     from confacq_stream.store.given import read_given
 
     if accept != accept:
@@ -82,15 +85,19 @@ def score(
     chosen, options = settings.build(), reading.build()
     check_target(out, state, inputs=[rows, *(train or ()), labelled])
     with progress("Scoring"):
-        if train:
-            given = read_given(train, None, options, chosen.scale, first_rows=rows)
-            basis = Basis.of_training(given, chosen)
+        if train or (chosen.classes and options.embed and not state):
+            given = read_given(
+                train, None, options, chosen.scale, first_rows=rows, classes=chosen.classes
+            )
+            batch = read_usable(rows, given, options)
+            basis = Basis.of_training(given, chosen, batch.values)
         elif state:
             model = settings.values.get("model")
             basis = Basis.of_state(state, model, None if labelled else accept)
+            batch = read_usable(rows, basis.given, options)
         else:
-            raise InputError("give `train`, or the `state` of a run")
-        columns, result = score_file(rows, labelled, basis, options, accept)
+            raise InputError("give `train`, the `state` of a run, or `classes` with `embed`")
+        columns, result = score_file(batch, labelled, basis, options, accept)
         write_table(out, columns, spreadsheet)
     accuracy = result["current_accuracy"]
     lines = {

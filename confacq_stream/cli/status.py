@@ -88,7 +88,9 @@ def _state(status: "RunStatus") -> str:
 def _classifier(status: "RunStatus") -> str:
     if (model := status["settings"]["model"]) is None:
         return "your own, by the probabilities that come with each row"
-    return f"{model}, {status['refits']:,} refits"
+    members = (status["members"] or {}).items()
+    shares = ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for name, share in members)
+    return f"{model}, {status['refits']:,} refits" + f" ({shares})" * bool(shares)
 
 
 def _trust(estimates: Mapping[str, Any]) -> dict[str, object]:

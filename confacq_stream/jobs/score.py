@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from confacq_stream.estimates.folds import coded
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
 from confacq_stream.estimates.summary import is_rough
 from confacq_stream.estimates.wording import TOO_SCARCE
+from confacq_stream.formats.tables.batches import Batch
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.jobs.select import read_usable
 from confacq_stream.learning.classifier import Classifier
@@ -44,14 +46,16 @@ class Basis:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_training(cls, given: Given, settings: ModelSettings) -> Self:
-        classifier = start_classifier(given, settings)
+    def of_training(cls, given: Given, settings: ModelSettings, scored: Values) -> Self:
+        classifier = start_classifier(given, settings, scored)
         scorer = Scorer(classifier, given.train, given.labels, settings.seed)
         codes = coded(classifier, given.labels)
         basis = cls(given, scorer, scorer.by_folds(), like=scorer.folds)
         basis.scarcity = Scarcity.of(codes, len(classifier.classes))
         if classifier.can_refit and too_scarce(codes):
             basis.cannot_tell = TOO_SCARCE
+        if not given.labels:
+            basis.cannot_tell = "it goes by the classes' names alone; `labelled` would measure it"
         return basis
 
     @classmethod
@@ -78,7 +82,7 @@ class Basis:
         if accept is None or len(fair) < fewest_labels(accept):  # then no test can pass
             basis = cls(given, scorer_without([], None), evidence.fit(thorough=True))
         elif evidence.taught:
-            scorer = scorer_without(fair, classifier.fitted_copy)
+            scorer = scorer_without(fair, partial(classifier.fitted_copy, blind=True))
             basis = cls(given, scorer, scorer.by_folds())
             basis.notes.append(
                 f"To be tested on them, the model was fitted without {len(fair):,} fair purchases. "
@@ -109,10 +113,10 @@ class Basis:
 
 
 def score_file(
-    path: Path, labelled: Path | None, basis: Basis, reading: TableOptions, accept: float | None
+    batch: Batch, labelled: Path | None, basis: Basis, reading: TableOptions, accept: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The columns of `score --out`, and the object of `score --json`."""
-    batch, scorer = read_usable(path, basis.given, reading), basis.scorer
+    scorer = basis.scorer
     codes, signals = scorer.signals(batch.values)
     note = ""
     if labelled is not None:
@@ -143,6 +147,10 @@ def score_file(
         **_accuracy(basis, signals),
         "accept": None,
     }
+    if not scorer.has_labels:  # The classes' names are all there is.
+        columns["confidence"], summary["mean_confidence"] = [None] * len(batch), None
+        if not basis.fitted.cases:
+            columns["probability_correct"] = [None] * len(batch)
     if accept is not None:
         columns["accept"], summary["accept"] = _accepted(basis, signals, accept)
     return columns, summary | {"notes": [*basis.given.notes, *basis.notes]}

@@ -31,7 +31,8 @@ from confacq_stream.store.remembered import ACROSS_ROUNDS, left_out
 from confacq_stream.store.rounds import COMMAND, StoredRound, read_rounds
 from confacq_stream.store.written_labels import WrittenLabels, set_aside
 
-_EVALUATION_ROWS = 2000  # of the pool, which `status` judges the model on if there is no `eval`
+# Of the pool, if there is no `eval`. The model learns from them, and `status` judges it on them.
+_EVALUATION_ROWS = 4000
 _SPACE = ("embed", "embedder", "probabilities")
 
 

@@ -26,6 +26,10 @@ SHORT_NAMES: dict[str, tuple[str, dict[str, Any]]] = {
     "hoeffding-tree": ("river.tree.HoeffdingTreeClassifier", {}),
     "adaptive-forest": ("river.forest.ARFClassifier", {}),
 }
+AUTO = "auto"
+NAMES = (AUTO, *SHORT_NAMES)
+# With `probabilities` a state holds its day's default, which is never used.
+_UNUSED = (AUTO, "extra-trees")
 FORESTS = ("extra-trees", "random-forest")
 MAX_ROWS_TIMES_CLASSES = 30_000_000
 _FOR_ANY_SIZE = ("knn", "naive-bayes", "hoeffding-tree", "adaptive-forest")
@@ -39,12 +43,10 @@ DEFAULT = _Default(ModelSettings.model_fields["model"].default)
 
 
 def model_for(settings: ModelSettings, space: "FeatureSpace", model: Any = DEFAULT) -> Any:
-    """The model that was given, as `model` or in the settings, or else the best for the space."""
+    """The model that was given, as `model` or in the settings, or else the default."""
     if isinstance(model, _Default):
-        if "model" not in settings.model_fields_set:
-            return "logistic" if space.embedded and not space.remote_classes else settings.model
         model = settings.model
-    if space.remote_classes and not (isinstance(model, str) and model == DEFAULT):
+    if space.remote_classes and not (isinstance(model, str) and model in _UNUSED):
         raise InputError("`probabilities` takes the place of `model`; give only one of them")
     return model
 
@@ -60,7 +62,7 @@ def check_size(name: str, rows: int, classes: int) -> None:
 
 
 def is_file(model: str) -> bool:
-    return model not in SHORT_NAMES and Path(model).is_file()
+    return model not in NAMES and Path(model).is_file()
 
 
 def load(path: str) -> Any:
@@ -102,6 +104,6 @@ def _class_named(name: str) -> Any:
     classes = dict(all_estimators("classifier"))
     if name in classes:
         return classes[name]
-    close = get_close_matches(name, [*SHORT_NAMES, *classes], n=1)
-    hint = f"did you mean {close[0]}?" if close else f"the names are {', '.join(SHORT_NAMES)}"
+    close = get_close_matches(name, [*NAMES, *classes], n=1)
+    hint = f"did you mean {close[0]}?" if close else f"the names are {', '.join(NAMES)}"
     raise InputError(f"the model {name!r} is neither a file nor a known classifier; {hint}")

@@ -1,7 +1,8 @@
 """The classifier M, as the rest of the package sees it: values in, class codes out."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike, fspath
 from typing import Any, Self
@@ -16,7 +17,7 @@ from confacq_stream.features.labels import Classes, RefusedLabel, as_text, is_ma
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.models import wrap
-from confacq_stream.learning.models.base import Model, Votes
+from confacq_stream.learning.models.base import Guidance, Model, Votes
 from confacq_stream.learning.models.remote import RemoteModel
 
 _BLOCK_ROWS = 16_384
@@ -31,15 +32,17 @@ class Classifier:
         seed: int,
         classes: Iterable[Any] = (),
         missing: Sequence[str] = (),
+        descriptions: Mapping[str, str] | None = None,
     ) -> None:
         model = fspath(model) if isinstance(model, PathLike) else model
         self.space = space
         self.prefitted = False
         self.ready = False  # it has learnt two classes or more
         self._name = model if isinstance(model, str) and not catalogue.is_file(model) else None
-        self._model = self._origin = self._chosen(model, seed)
-        self.can_refit = self._model.can_refit
         self._classes = Classes(allowed=classes)
+        self._model = self._origin = self._chosen(model, seed, descriptions or {})
+        self.can_refit, self.uses_unlabelled = self._model.can_refit, self._model.uses_unlabelled
+        self.refit_growth = self._model.refit_growth
         self._missing = missing  # the user's own marks for no label
         self._given_names: list[str] = []
         self._came_with: dict[Any, Any] = {}  # a fitted model's labels, each with the user's for it
@@ -61,7 +64,17 @@ class Classifier:
     def estimator(self) -> Any:
         return self._model.estimator
 
-    def start(self, values: Values, labels: Sequence[Any]) -> None:
+    @property
+    def guidance(self) -> Guidance:
+        return self._model.guidance
+
+    @property
+    def members(self) -> dict[str, float] | None:
+        return self._model.members
+
+    def start(
+        self, values: Values, labels: Sequence[Any], unlabelled: Values | None = None
+    ) -> None:
         """Fit on the training rows, of which there may be none, unless the model came fitted."""
         distinct = {as_text(label): label for label in labels}.values()
         self._classes = Classes(map(single, distinct), self._classes.allowed)
@@ -79,7 +92,7 @@ class Classifier:
                 self._adopt(self._votes(self._model, example, odds=True).classes)
                 self._already_learnt = len(labels) * self._model.incremental
             else:
-                self.refit(values, labels)
+                self.refit(values, labels, unlabelled=unlabelled)
         self._classes.count_as_given()
 
     def refit(
@@ -88,8 +101,13 @@ class Classifier:
         labels: Sequence[Any],
         weights: Floats | None = None,
         unlabelled: Values | None = None,
+        guidance: Guidance | None = None,
     ) -> None:
-        """Fit afresh on the training rows followed by bought ones, or raise and change nothing."""
+        """Fit afresh on the training rows followed by bought ones, or raise and change nothing.
+
+        The last fit's `guidance` holds unless another is given, and its rows unless newer are.
+        """
+        labels = [*labels, *self._origin.described]
         new = slice(self._already_learnt, None)
         values, weights = values[new], None if weights is None else weights[new]
         texts = list(map(as_text, labels[new]))
@@ -103,7 +121,7 @@ class Classifier:
             catalogue.check_size(self._name, len(values), len(distinct))
         spelled = self._targets(distinct)
         targets = [spelled[names[text]] for text in texts]
-        origin = self._origin if unlabelled is None else self._origin.with_unlabelled(unlabelled)
+        origin = self._origin.guided(guidance or self.guidance, unlabelled)
         try:
             fitted = origin.fit(values, targets, weights)
         except (ValueError, TypeError):
@@ -114,12 +132,24 @@ class Classifier:
             self._votes(fitted, values[:1], odds=False)
         self._model, self.ready = fitted, True
 
-    def fitted_copy(self, values: Values, labels: Sequence[Any]) -> Self:
-        """A classifier that has learnt from these rows alone, and shares this one's codes."""
+    def fitted_copy(self, values: Values, labels: Sequence[Any], blind: bool = False) -> Self:
+        """A classifier that has learnt from these labels alone, and shares this one's codes.
+
+        It keeps the few weights that this one chose for its members, unless it is to be `blind`.
+        """
         other = copy.copy(self)
         other._origin = self._origin.afresh() if self.prefitted else self._origin
         other.prefitted, other._already_learnt = False, 0
-        other.refit(values, labels)
+        guidance = self.guidance._replace(recipe=np.empty(0)) if blind else None
+        other.refit(values, labels, guidance=guidance)
+        return other
+
+    def among(self, values: Values, labels: Sequence[Any], unlabelled: Values) -> Self:
+        """A copy that also learns from `unlabelled`, if it can and has had no such rows yet."""
+        if not self.uses_unlabelled or not self.ready or len(self.guidance.unlabelled):
+            return self
+        other = copy.copy(self)
+        other.refit(values, labels, None, unlabelled, Guidance())
         return other
 
     def resolve(self, label: Any) -> str:
@@ -199,10 +229,14 @@ class Classifier:
 
         return plain_pipeline(self.portable())
 
-    def _chosen(self, model: Any, seed: int) -> Model:
+    def _chosen(self, model: Any, seed: int, descriptions: Mapping[str, str]) -> Model:
         if self.space.remote_classes:
             self._name = None
             return RemoteModel(self.space)
+        if self._name == catalogue.AUTO:
+            from confacq_stream.learning.auto.model import AutoModel
+
+            return AutoModel(self.space, seed, _meanings(self.allowed, descriptions))
         if self._name in catalogue.FORESTS:
             from confacq_stream.learning.models.forest import ForestModel
 
@@ -297,6 +331,16 @@ class Classifier:
             except Exception:
                 acceptable[row] = filled[row]
         return acceptable
+
+
+def _meanings(classes: Sequence[str], descriptions: Mapping[str, str]) -> dict[str, str]:
+    """Each class in words. If any is only a number or a letter, the others would take its rows."""
+    texts = {}
+    for name in classes:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name)
+        parts = [words] if re.search(r"[^\W\d_]{2}", words) else []
+        texts[name] = ": ".join(filter(None, [*parts, descriptions.get(name)]))
+    return texts if all(texts.values()) else {}
 
 
 @contextmanager

@@ -25,6 +25,8 @@ from confacq_stream.features.columns import MISSING, Column, number
 from confacq_stream.features.embedding import HASHING
 from confacq_stream.features.embedding.hashing import Hashing
 from confacq_stream.features.space import FeatureSpace
+from confacq_stream.learning.auto.exported import AutoClassifier
+from confacq_stream.learning.auto.plain import plain_stack
 from confacq_stream.learning.portable import NumberedClasses, PortableModel
 
 
@@ -39,8 +41,8 @@ def plain_pipeline(model: Any) -> Any:
         raise InputError("an XGBoost model needs confacq to give its classes their names")
     if not isinstance(model, PortableModel):
         return model
-    if type(inner).__module__.startswith("confacq_stream."):
-        raise InputError("this model is confacq's own and needs it installed; export it as `model`")
+    if isinstance(inner, AutoClassifier):
+        inner = plain_stack(inner)
     if hasattr(inner, "learn_one"):
         raise InputError("a river model cannot be a step of a scikit-learn pipeline")
     space = FeatureSpace.from_plain(model.space)

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -87,15 +88,21 @@ def started(
         space.notes.append(f"training columns left out for having no name: {len(unnamed)}")
     for note in space.notes:
         _log.warning("%s", note)
-    classifier = Classifier(
-        catalogue.model_for(settings, space, model), space, settings.seed, classes, marks
+    model, descriptions = (
+        catalogue.model_for(settings, space, model),
+        getattr(settings, "descriptions", {}),
     )
+    classifier = Classifier(model, space, settings.seed, classes, marks, descriptions)
     train: Values = np.empty((0, space.value_width))
     if labels:
         train = space.training_values(X, labels)
         train = train.copy() if train is X or train.base is not None else train
         refuse_unpaired(space.remote_classes, train, labels, classes)
-    classifier.start(train, labels)
+    unlabelled = None
+    if evaluation is not None and classifier.uses_unlabelled:
+        with suppress(InputError):  # The caller reads these rows too, and says what is wrong.
+            unlabelled = space.values(evaluation)
+    classifier.start(train, labels, unlabelled)
     return classifier, train, labels
 
 

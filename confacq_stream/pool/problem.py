@@ -1,9 +1,9 @@
 """What a selection starts from, and the rounds that it is played in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from confacq_stream._progress import Progress, no_progress
 from confacq_stream.estimates.folds import coded
 from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
+from confacq_stream.learning.auto.rows import MOST_UNLABELLED
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.policies.accuracy import Accuracy
 from confacq_stream.policies.base import Known, Policy
@@ -53,12 +54,24 @@ class Problem:
         values = np.vstack([self.train, self.pool[rows[known]]]) if known else self.train
         return values, [*self.train_labels, *(labels[place] for place in known)]
 
+    def with_pool_seen(self) -> Self:
+        """A model that can use unlabelled rows learns from the evaluation set, or the pool."""
+        if not self.classifier.uses_unlabelled or (some := self._unlabelled()) is None:
+            return self
+        return replace(self, classifier=self.classifier.among(self.train, self.train_labels, some))
+
     def refit(self, rows: Indices, labels: Sequence[Any]) -> None:
         """Change the classifier, or raise whatever the user's model does."""
         values, labels = self.labelled(rows, labels)
         for label in labels[len(self.train) :]:
             self.classifier.code(label)
-        self.classifier.refit(values, labels)
+        self.classifier.refit(values, labels, unlabelled=self._unlabelled())
+
+    def _unlabelled(self) -> Values | None:
+        if self.evaluation is not None or not self.classifier.uses_unlabelled:
+            return self.evaluation
+        drawn = np.random.default_rng(0).permutation(len(self.pool))[:MOST_UNLABELLED]
+        return self.pool[np.sort(drawn)]
 
 
 class Rounds:

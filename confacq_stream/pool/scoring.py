@@ -33,6 +33,10 @@ class Scorer:
         self.classifier, self._train, self._seed = classifier, train, seed
         self._labelled = Labelled(classifier.space.points(train), coded(classifier, labels))
 
+    @property
+    def has_labels(self) -> bool:
+        return len(self._train) > 0
+
     def measure(self, values: Values) -> EvaluationSet:
         """The paper's radii, in which a training row counts under its predicted class."""
         classifier, train = self.classifier, self._labelled.points

@@ -107,6 +107,8 @@ def select(
         raise InputError("`refit_every` needs the pool's labels, to refit the classifier on")
     if settings.refit_every and not problem.classifier.can_refit:
         raise InputError("this model cannot be fitted again here, so leave out `refit_every`")
+    with threads.using(settings.threads):
+        problem = problem.with_pool_seen()
     if settings.refit_every:
         problem = replace(problem, classifier=deepcopy(problem.classifier))
     kind = policy or policy_for(settings.objective, settings.policy)

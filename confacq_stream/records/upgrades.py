@@ -61,6 +61,8 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
         "pace.before_jump": np.empty(0),
         "pace.wary_until": 0,
         "pace.whole": True,
+        "refits.unlabelled": np.empty((0, 0), np.float32),
+        "refits.recipe": np.empty(0),
     }
 
 

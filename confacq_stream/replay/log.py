@@ -23,7 +23,7 @@ from confacq_stream.replay.reused_ids import refuse_reused_ids
 from confacq_stream.replay.settings import ReplayOptions
 from confacq_stream.store import differences
 from confacq_stream.store.folder import State
-from confacq_stream.store.given import Files, with_model, with_test
+from confacq_stream.store.given import Files, with_test
 from confacq_stream.store.ledger.records import Checkpoint, Notice
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
 from confacq_stream.store.status import RunStatus
@@ -60,7 +60,7 @@ def replay(log: Path, job: ReplayJob) -> RunStatus:
     flags |= options.model_dump(include={"time", "label_delay"})
     given = replace(with_test(given, files.test, reading), flags=flags)
     # Checked before any long reading, with a stand-in for the horizon.
-    unpaced = with_model(paced(settings, 1), given.space)
+    unpaced = paced(settings, 1)
     options.check_clock(unpaced)
     fixed: dict[str, Any] = {"command": "replay", "id": reading.id, "time": options.time}
     fixed |= {"label_delay": options.label_delay}

@@ -18,7 +18,6 @@ from confacq_stream.store.given import (
     start_books,
     start_classifier,
     stored_settings,
-    with_model,
 )
 from confacq_stream.store.ledger import lock
 from confacq_stream.store.ledger import schema as ledger_schema
@@ -69,7 +68,6 @@ class State:
         self._worth_keeping = True
         self._flags = {"flags": given.flags} if given.flags else {}
         self._history_at = -_HISTORY_EVERY
-        settings = with_model(settings, given.space)
         fixed = fixed | {"model_digest": differences.model_digest(settings.model)}
         with ExitStack() as stack:
             self._take_folder(stack)

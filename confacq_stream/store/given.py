@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from confacq_stream.books.books import Books
     from confacq_stream.learning.classifier import Classifier
 
-Chosen = TypeVar("Chosen", bound=ModelSettings)
 Kept = TypeVar("Kept", bound="Books")
 
 
@@ -160,19 +159,18 @@ class Files(NamedTuple):
         return reads_alike and (bool(stored.labels) or not carry_over)
 
 
-def with_model(settings: Chosen, space: FeatureSpace) -> Chosen:
-    """The settings with the model that suits the space, if the user named none."""
-    model = catalogue.model_for(settings, space)
-    return settings if model == settings.model else settings.model_copy(update={"model": model})
-
-
-def start_classifier(given: Given, settings: ModelSettings) -> "Classifier":
+def start_classifier(
+    given: Given, settings: ModelSettings, unlabelled: Values | None = None
+) -> "Classifier":
     # Imported late, so that reading the given rows from a ledger does not load scikit-learn.
     from confacq_stream.learning.classifier import Classifier
 
     model = catalogue.model_for(settings, given.space)
-    classifier = Classifier(model, given.space, settings.seed, getattr(settings, "classes", ()))
-    classifier.start(given.train, given.labels)
+    classes, descriptions = getattr(settings, "classes", ()), getattr(settings, "descriptions", {})
+    classifier = Classifier(model, given.space, settings.seed, classes, (), descriptions)
+    classifier.start(
+        given.train, given.labels, given.evaluation if unlabelled is None else unlabelled
+    )
     return classifier
 
 

@@ -29,6 +29,7 @@ class RunStatus(Spend, Streamed):
     state: str
     column_weights: dict[str, float] | None
     refits: int
+    members: dict[str, float] | None
     refit_error: str | None
     command: str
     running: bool
@@ -62,7 +63,8 @@ def read_status(ledger: LedgerView) -> RunStatus:
     assessed = books.pop("assessment", {})  # raw sums, whose meaning is in the estimates
     # Where probabilities come with each row, the default model was never used.
     unused = {"model": None} if assessed.get("remote_model") else {}
-    lacking = {"barred": 0, "wrong_times": 0, "column_weights": None}  # in earlier releases
+    # Earlier releases did not record these.
+    lacking = {"barred": 0, "wrong_times": 0, "column_weights": None, "members": None}
     stored = lacking | books | rounds
     status: RunStatus = cast(RunStatus, stored) | {
         "lag": facts.get("lag"),

@@ -211,6 +211,7 @@ class Engine(Books):
         self.screening = screening_for(settings, self.policy, self.window, self.events)
         self.upkeep = Upkeep(self, self.window, self.screening, self.budget)
         self.refits.stream_counts = self.upkeep.history.predicted_counts
+        self.refits.unlabelled = self.window.values
         own = {
             "budget": self.budget,
             "training": self.window.training,

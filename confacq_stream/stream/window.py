@@ -64,6 +64,9 @@ class Window(Part):
     def policy(self) -> Policy:
         return self._chosen.leader(self._coverage)
 
+    def values(self) -> Values:
+        return np.concatenate([self._given, self._rows]) if len(self._given) else self._rows
+
     def start(self) -> None:
         training, points = self.training, self._points(self._given)
         training.start(self.policy.classifier.space.points(self._given))
@@ -120,8 +123,7 @@ class Window(Part):
         training, codes_before = self.training, self.training.codes
         training.predict_again()
         self.policy.know(training.take_labels)
-        values = np.concatenate([self._given, self._rows]) if len(self._given) else self._rows
-        codes, self._doubts = self.policy.rate_evaluation(values, self.evaluation.points)
+        codes, self._doubts = self.policy.rate_evaluation(self.values(), self.evaluation.points)
         self.evaluation.relabel(codes, training.points, training.codes, codes_before)
         self._weigh_all()
 

@@ -74,7 +74,7 @@ def test_too_few_labels_and_one_class_get_an_answer(wine):
     [
         (["--accept", "1"], "--accept"),
         (["--accept", "nan", "--train", "train.csv"], "--accept"),
-        ([], "--train, or the --state"),
+        ([], "--train, the --state"),
         (["--train", "train.csv", "--state", "s"], "not both"),
         (["--state", "s"], "no ledger"),
     ],

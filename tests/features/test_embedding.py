@@ -46,7 +46,7 @@ def start(rows=FRAME, model=DEFAULT, **keywords):
 
 def test_the_exported_default_takes_raw_text_and_knows_meaning():
     exported = pickle.loads(pickle.dumps(start().portable()))
-    assert type(exported.estimator).__name__ == "LogisticRegression"
+    assert type(exported.estimator).__name__ == "AutoClassifier"
     texts = ["Shipment delayed", "A thief took my wallet and PIN"]
     for rows in (texts, [{"text": text} for text in texts], pd.DataFrame({"text": texts})):
         assert exported.predict(rows).tolist() == ["delivery", "card"]

@@ -9,11 +9,9 @@ import pytest
 from confacq_stream import InputError
 from confacq_stream._settings import ModelSettings
 from confacq_stream.learning.catalogue import SHORT_NAMES
-from confacq_stream.learning.pipeline import plain_pipeline
-from confacq_stream.learning.portable import PortableModel
 from confacq_stream.learning.start import started
 
-SCIKIT = [name for name, (path, _) in SHORT_NAMES.items() if path.startswith("sklearn")]
+SCIKIT = ["auto", *(name for name, (path, _) in SHORT_NAMES.items() if path.startswith("sklearn"))]
 
 
 def table(seed, rows=80):
@@ -72,12 +70,6 @@ def test_it_serves_raw_text_where_confacq_cannot_be_imported(tmp_path):
     )
     served = subprocess.check_output([sys.executable, "-c", serve], cwd=tmp_path, text=True)
     assert served.split() == classifier.portable().predict(rows).tolist()
-
-
-def test_a_model_of_our_own_classes_has_no_plain_form():
-    exported = start("logistic").portable()
-    with pytest.raises(InputError, match="confacq's own"):
-        plain_pipeline(PortableModel(exported, exported.space))
 
 
 def test_a_river_model_has_no_plain_form():

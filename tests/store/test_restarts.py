@@ -197,7 +197,7 @@ def test_raw_text_resumes_and_moves_to_other_columns(tmp_path):
     for rows in (100, 200):
         folder.write("log.csv", log[:rows])
         status = confacq(*usual, *text, "--ignore", "area").json
-    assert (status["seen"], status["changes"], status["settings"]["model"]) == (200, [], "logistic")
+    assert (status["seen"], status["changes"], status["settings"]["model"]) == (200, [], "auto")
     folder.write("log.csv", pl.concat([log[:100], log[100:].with_columns(note=pl.lit("other"))]))
     assert "no longer begins" in confacq(*usual, *text, "--ignore", "area", code=2).err
     folder.write("log.csv", log[:300])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Floats, Indices, Values
+from confacq_stream._arrays import Floats, Indices, Points, Values
 from confacq_stream._errors import InputError
 
 
@@ -20,6 +20,13 @@ class Votes(NamedTuple):
         return cls(classes, probabilities.argmax(axis=1), probabilities)
 
 
+class Guidance(NamedTuple):
+    """What a fit went by besides its labels. With both, the same model can be fitted again."""
+
+    unlabelled: Points = np.empty((0, 0), np.float32)
+    recipe: Floats = np.empty(0)  # choices that are costly to make, and serve for several fits
+
+
 class Model(ABC):
     """An estimator, fitted or not. Fitting gives a new one, so a failed fit spoils nothing."""
 
@@ -27,6 +34,11 @@ class Model(ABC):
     as_given = False  # it takes the user's features, rather than points
     can_refit = False
     incremental = False  # a fit adds to what it had learnt when it was given
+    uses_unlabelled = False
+    refit_growth = 0.0  # On a steady stream, a refit waits until the labels have grown this much.
+    described: Sequence[str] = ()  # the classes that it knows by their names, before any label
+    guidance = Guidance()
+    members: dict[str, float] | None = None  # of a stack, each with its share of the say
 
     def is_fitted(self, example: Values) -> bool:
         return True
@@ -34,8 +46,8 @@ class Model(ABC):
     def fit(self, values: Values, labels: list[Any], weights: Floats | None) -> "Model":
         raise InputError("this model cannot be fitted again; leave out `refit_every`")
 
-    def with_unlabelled(self, values: Values) -> "Model":
-        """The model, such that its next fit may also learn from these rows. Most cannot."""
+    def guided(self, guidance: Guidance, unlabelled: Values | None) -> "Model":
+        """The model, such that its next fit goes by `guidance`, and by newer rows if given."""
         return self
 
     def afresh(self) -> "Model":
