@@ -15,7 +15,8 @@ from confacq_stream.learning.auto.rows import Rows
 
 NEIGHBOURS, FALL = 10, 4
 _PASSED_ON, _STEPS = 0.9, 20  # accuracy hardly moves between 0.8 and 0.95
-_TRACE = np.float32(1e-25)  # so that a node which no label reaches gives all classes alike
+# A cluster may have no path to a label, so every node starts with this much of its nearest one.
+_TRACE = 0.002
 FLOOR = np.float32(0.01)  # added to a share before its logarithm, so that no member has a veto
 
 
@@ -48,12 +49,14 @@ class Spreading:
         graph = _normalised([edges, Edges.among(nodes, len(unlabelled))], len(nodes))
         seeds = np.zeros((len(nodes), rows.classes), np.float32)
         seeds[len(unlabelled) :] = rows.one_hot() * rows.weights[:, None]
+        nearest = Panels(rows.points).nearest(unlabelled, 1)[0][:, 0]
+        seeds[np.arange(len(unlabelled)), rows.codes[nearest]] = _TRACE
         mass = seeds
         for _ in range(_STEPS):
             mass = graph @ mass
             mass += seeds
         # Otherwise the classes with the most labels would flood the graph.
-        mass = mass / np.sqrt(mass.sum(axis=0) + _TRACE) + _TRACE
+        mass = mass / np.sqrt(mass.sum(axis=0) + np.float32(1e-20))
         return cls(nodes, mass / mass.sum(axis=1, keepdims=True))
 
     def scores(self, points: Points) -> Points:
