@@ -6,6 +6,9 @@ no name it closes the request, and with one it leaves the request to the others.
 
 A sheet with no name that contradicts an earlier one may be a correction or a second person. Its
 answer votes as a rival until that is settled: by a nameless answer, or by the same under a name.
+
+An LLM's vote counts only while no person has given a label. Its skip closes the request, so that
+it is not paid for again; a person may still label it.
 """
 
 from collections import Counter, defaultdict
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 NAMELESS = ""
 RIVAL = "? "  # followed by the name of its file
+LLM = "llm:"  # followed by the name of the model
 
 Outcome = Literal["taken", "corrected", "repeated", "stale", "tied", "noted", "unknown"]
 
@@ -65,7 +69,7 @@ class Ballot:
                 continue
             for rival in [name for name in votes if name.startswith(RIVAL)]:
                 if annotator == NAMELESS or (
-                    votes[rival] == label and not annotator.startswith(RIVAL)
+                    votes[rival] == label and not annotator.startswith((RIVAL, LLM))
                 ):
                     del votes[rival]
             votes[annotator] = label
@@ -84,7 +88,9 @@ class Ballot:
     @property
     def label(self) -> str | None:
         """The label that has more votes than any other."""
-        leading = Counter(self.votes.values()).most_common(2)
+        votes = self.votes
+        people = [label for name, label in votes.items() if not name.startswith(LLM)]
+        leading = Counter(people or votes.values()).most_common(2)
         if not leading or (len(leading) == 2 and leading[0][1] == leading[1][1]):
             return None
         return leading[0][0]
@@ -98,7 +104,11 @@ class Ballot:
         """Whether the request needs no more answers."""
         if self.votes:
             return not self.tied
-        return any(said.annotator == NAMELESS for said in self.answers)
+        return any(_skip_closes(said.annotator) for said in self.answers)
+
+
+def _skip_closes(annotator: str) -> bool:
+    return annotator == NAMELESS or annotator.startswith(LLM)
 
 
 def ballots(answers: Iterable[Answer]) -> defaultdict[int, Ballot]:
@@ -159,7 +169,7 @@ class Answers:
             return "tied"
         if ballot.label is not None and ballot.label != purchase.label:
             return self._books.label(purchase.id, ballot.label)
-        if ballot.answers[-1].label is None and annotator == NAMELESS:
+        if ballot.answers[-1].label is None and _skip_closes(annotator):
             return self._books.skip(purchase.id)
         return "noted"
 

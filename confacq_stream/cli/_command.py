@@ -16,7 +16,8 @@ _CONFIG_PATH = "confacq.config"
 # Help lists these first, in this order, for commands that have many more.
 _USUAL = (
     "brokers", "prefix", "url", "train", "label", "id", "embed", "keep", "budget", "per",
-    "objective", "model", "accept", "what", "out", "state", "resume",
+    "objective", "model", "classes", "llm", "llm-model", "accept", "what", "out", "predictions",
+    "state", "resume",
 )  # fmt: skip
 _FEW_OPTIONS = 12
 

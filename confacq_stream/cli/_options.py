@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 from confacq_stream._errors import InputError
 from confacq_stream._settings import BaseSettings, Duration, first_fault
 from confacq_stream.cli._command import SectionOption, is_typed
+from confacq_stream.labellers.llm_settings import LlmSettings
 
 Model = TypeVar("Model", bound=BaseSettings)
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -203,6 +204,8 @@ _METAVARS = dict.fromkeys(
 )
 _METAVARS |= dict.fromkeys(["explore", "verify_share"], "SHARE")
 _METAVARS |= dict.fromkeys(["features_at", "id_at"], "PATH")
-_METAVARS |= dict.fromkeys(["embedder", "sheet"], "NAME")
+_METAVARS |= dict.fromkeys(["embedder", "llm_model", "sheet"], "NAME")
 _METAVARS |= {"brokers": "HOST:PORT", "model": "NAME|FILE", "probabilities": "PREFIX"}
-_METAVARS |= {"classes": "NAME|FILE", "schema_registry": "URL"}
+_METAVARS |= {"classes": "NAME|FILE", "llm": "URL", "schema_registry": "URL"}
+
+llm_options = settings_options(LlmSettings, "llm", "An LLM as the labeller")

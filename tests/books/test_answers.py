@@ -34,6 +34,13 @@ def ballot(*answers):
         ([("a", "x", 1), ("a", "y"), ("a", "x", 1)], "y", True),
         ([("a", "x", 1), ("a", "x", 5), ("a", "y", 3)], "x", True),
         ([("a", None, 9), ("a", "x", 1)], "x", True),
+        ([("llm:m", "x")], "x", True),
+        ([("llm:m", None)], None, True),
+        ([("llm:m", "x"), ("", None)], "x", True),
+        ([("llm:m", "x"), ("", "y")], "y", True),
+        ([("a", "y"), ("llm:m", "x"), ("llm:n", "x")], "y", True),
+        ([("llm:m", "x"), ("a", "x"), ("b", "y")], None, False),
+        ([("", "x"), ("? sheet", "y"), ("llm:m", "y")], None, False),
     ],
 )
 def test_the_rule(answers, label, closed):

@@ -3,29 +3,23 @@
 import re
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from confacq_stream._errors import InputError
 from confacq_stream._secrets import read_secret
 from confacq_stream._settings import BaseSettings, Duration
+from confacq_stream.labellers.addresses import address_like
 
 TOKEN_VARIABLES = ("CONFACQ_LABEL_STUDIO_TOKEN", "LABEL_STUDIO_API_KEY")
-
-
-def _server(url: str) -> str:
-    parts = urlsplit(url)
-    plain = re.fullmatch(r"[!-~]+", url) and not (parts.query or parts.fragment or parts.username)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not plain:
-        raise ValueError("expected the server's address alone, such as http://localhost:8080")
-    return url.rstrip("/")
 
 
 class BridgeSettings(BaseSettings):
     """No field holds a secret."""
 
-    url: Annotated[str, AfterValidator(_server)] = Field(description="Label Studio's address.")
+    url: Annotated[str, address_like("http://localhost:8080")] = Field(
+        description="Label Studio's address."
+    )
     token_file: Path | None = Field(
         None,
         description="A file that holds a personal access token or a legacy one, "
