@@ -76,9 +76,8 @@ def test_the_recipe_gives_the_same_stack_again(digits):
 
 
 def test_unlabelled_rows_show_the_shape_of_the_classes():
-    points, labels = make_moons(1000, noise=0.06, random_state=0)
-    few = points[:8], labels[:8]
-    alone, among = (accuracy(lesson(*few, rows), points, labels) for rows in (None, points[:500]))
+    lessons = (lesson(X[:30], Y[:30], rows) for rows in (None, X[30:1000]))
+    alone, among = (accuracy(each, X[1000:], Y[1000:]) for each in lessons)
     assert among > alone + 0.03
 
 

@@ -16,7 +16,7 @@ from confacq_stream.learning.auto.rows import Rows
 NEIGHBOURS, FALL = 10, 4
 _PASSED_ON, _STEPS = 0.9, 20  # accuracy hardly moves between 0.8 and 0.95
 # A cluster may have no path to a label, so every node starts with this much of its nearest one.
-_TRACE = 1e-9  # More would outweigh labels that come from afar, which cost accuracy.
+_TRACE = 1e-20  # More would outweigh labels that come from afar, which cost accuracy.
 FLOOR = np.float32(0.01)  # added to a share before its logarithm, so that no member has a veto
 
 
