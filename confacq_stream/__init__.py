@@ -6,7 +6,16 @@ The names here and in `confacq_stream.bias` are public. Every other module is pr
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Acquirer", "Client", "InputError", "Purchase", "Selection", "Selector", "read_records"]
+__all__ = [
+    "Acquirer",
+    "Client",
+    "InputError",
+    "Prediction",
+    "Purchase",
+    "Selection",
+    "Selector",
+    "read_records",
+]
 
 if TYPE_CHECKING:
     from confacq_stream._errors import InputError
@@ -15,12 +24,14 @@ if TYPE_CHECKING:
     from confacq_stream.formats.tables.reading import read_records
     from confacq_stream.kafka.client import Client
     from confacq_stream.pool.selection import Selection
+    from confacq_stream.records.predictions import Prediction
 else:
     # Loaded on first use, so that `confacq --help` does not wait for scikit-learn.
     _HOMES = {
         "Acquirer": "api.acquirer",
         "Client": "kafka.client",
         "InputError": "_errors",
+        "Prediction": "records.predictions",
         "Purchase": "api.acquirer",
         "Selection": "pool.selection",
         "Selector": "api.selector",

@@ -1,10 +1,11 @@
 """The engine as users drive it from Python."""
 
 import logging
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from os import PathLike
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,23 +16,31 @@ from confacq_stream.api.arguments import (
     first_rows,
     one_each,
     row_count,
+    row_of,
     seconds,
     single_rows,
 )
 from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
-from confacq_stream.features.labels import as_text, checked_labels, is_missing
+from confacq_stream.features.inference import FIRST_ROWS
+from confacq_stream.features.labels import RefusedLabel, as_text, checked_labels, is_missing
+from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.learning import catalogue
+from confacq_stream.learning.classifier import Classifier
 from confacq_stream.learning.start import started
 from confacq_stream.records.block import Samples
+from confacq_stream.records.predictions import Predicted, Prediction
 from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.engine import Engine
+
+if TYPE_CHECKING:
+    from confacq_stream.api.kept import Kept
+    from confacq_stream.store.ledger.records import Given
 
 _log = logging.getLogger("confacq_stream")
 
 _MOST_DEFERRED = 256
-# With no rows given, the columns and scaling come from the first samples: this few, or this many.
-_FEWEST_FIRST_ROWS, _FIRST_ROWS = 50, 1000
+_FEWEST_FIRST_ROWS = 50  # with no rows given, the columns and scaling come from at least so many
 _WARNINGS = ("refit_failed", "label_refused", "new_class", "accuracy_fell", "wrong_time")
 
 
@@ -58,6 +67,9 @@ class Acquirer:
     any scikit-learn or river classifier; one that is already fitted stays frozen unless
     `refit_every` is given. Other keywords are the flags of `confacq replay`, and one of `horizon`
     and `per` is needed.
+
+    `labeller` is a function from a sample to its label, or to None to skip it. It is called for
+    each purchase. `state` is a folder for the ledger, which is resumed if it holds one.
     """
 
     def __init__(
@@ -65,7 +77,9 @@ class Acquirer:
         X: Any = None,
         y: Iterable[Any] | None = None,
         *,
-        budget: int,
+        budget: int | None = None,
+        labeller: Callable[[Any], Any] | None = None,
+        state: str | PathLike[str] | None = None,
         evaluation: Any = None,
         model: Any = catalogue.DEFAULT,
         test: tuple[Any, Iterable[Any]] | None = None,
@@ -79,7 +93,11 @@ class Acquirer:
         probabilities: str | None = None,
         **settings: Any,
     ) -> None:
-        self._settings = Settings.checked(budget=budget, **settings)
+        self._folder, self._labeller = None if state is None else Path(state), labeller
+        settings |= {} if budget is None else {"budget": budget}
+        if self._folder is not None:
+            settings, model = _stored_settings(self._folder, settings, model), catalogue.DEFAULT
+        self._settings = Settings.checked(**{"predict": labeller is not None} | settings)
         self._model, self._test = model, test
         self._columns: dict[str, Any] = {"ignore": ignore, "text": text, "missing": missing}
         self._columns |= {"keep": keep, "embed": embed, "embedder": embedder}
@@ -87,8 +105,35 @@ class Acquirer:
         self._engine: Engine | None = None
         self._early: list[Any] = []  # samples that came before there were enough to start on
         self._deferred: list[Values] = []  # single samples that the engine has yet to be told of
+        self._unanswered: dict[str, Any] = {}  # the labeller's samples by id, until it has answered
+        self._kept: Kept | None = None
+        self._is_closed = False
         if X is not None or evaluation is not None:
-            self._start(X, y, evaluation)
+            self._start(self._as_rows(X), y, self._as_rows(evaluation))
+        elif self._folder is not None:
+            self._resume(self._folder)
+
+    @classmethod
+    def open(cls, state: str | PathLike[str], **changes: Any) -> Self:
+        """Go on with a state folder. Its settings hold, but for those that are given."""
+        from confacq_stream.store.ledger.view import LedgerView
+
+        with LedgerView.open(Path(state)):  # which says so if there is no ledger
+            pass
+        return cls(state=state, **changes)
+
+    def close(self) -> None:
+        """Store what is left and let go of the state folder, so that `confacq label` can write."""
+        if self._kept is not None and not self._is_closed:
+            self._catch_up()
+            self._is_closed = True
+            self._kept.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def offer(
         self,
@@ -106,62 +151,98 @@ class Acquirer:
         """
         if label_delay < 0:
             raise InputError(f"`label_delay` cannot be {label_delay}")
-        engine = self._engine or self._start_on(X, times)
-        if engine is None:
+        if (samples := self._samples(X, ids, times)) is None:
             return []
-        values = engine.classifier.space.values(X)
-        self._catch_up()
-        named = IdsOrPlaces(one_each("ids", ids, len(values)), engine.seen)
-        moments = one_each("times", times, len(values))
-        answers = one_each("labels", labels, len(values))
-        samples = Samples(values, named, None if moments is None else seconds(moments))
+        answers = one_each("labels", labels, len(samples.values))
+        if self._labeller is not None and answers is None:
+            return [*map(self._public, self._ask_in_turn(X, samples, None))]
 
         def oracle(row: int) -> Any:
             return None if answers is None or is_missing(answers[row]) else answers[row]
 
-        return self._decided(engine.offer(samples, oracle, label_delay))
+        bought = self._running().offer(samples, oracle, label_delay)
+        self._record([(purchase, row) for row, purchase in bought], X)
+        return [self._public(purchase) for _, purchase in bought]
+
+    def classify(
+        self, X: Any, *, ids: Iterable[Any] | None = None, times: Iterable[Any] | None = None
+    ) -> list[Prediction]:
+        """Offer the rows, and give each a label: the labeller's if it was bought, else the model's.
+
+        The model's is made as the row arrives, so it is None until there is a model.
+        """
+        seen = len(self._early)
+        if (samples := self._samples(X, ids, times)) is None:
+            named = IdsOrPlaces(one_each("ids", ids, row_count(X)), seen)
+            return [Prediction(named[row], None, "model", None) for row in range(row_count(X))]
+        engine, predicted = self._running(), Predicted(len(samples.values))
+        self._ask_in_turn(X, samples, predicted)
+        found, classifier = [], engine.classifier
+        for row, code in enumerate(predicted.codes.tolist()):
+            bought = engine.find(id := samples.ids[row])
+            if bought and bought.label and same_values(bought.values, samples.values[row]):
+                found.append(Prediction(id, classifier.original(bought.label), "labeller", 1.0))
+            elif code < 0:
+                found.append(Prediction(id, None, "model", None))
+            else:
+                label = classifier.original(classifier.name(code))
+                found.append(Prediction(id, label, "model", float(predicted.chances[row])))
+        return found
+
+    def teach(self, X: Any, y: Iterable[Any]) -> None:
+        """Learn labels from elsewhere, which cost nothing. Teaching a row again corrects it."""
+        labels = checked_labels(y, row_count(X))
+        if self._engine is None:
+            self._start(self._early + single_rows(self._as_rows(X)), None, None)
+        engine = self._running()
+        values = engine.classifier.space.values(self._as_rows(X))
+        for label in labels:
+            engine.classifier.resolve(label)  # so that a refused label changes nothing
+        with engine.one_refit():
+            taught = [(engine.teach(values[row], label), row) for row, label in enumerate(labels)]
+        self._record([(each, row) for each, row in taught if each is not None], X)
 
     def offer_one(self, x: Any, *, id: Any = None, time: Any = None) -> Purchase | None:
         """Decide on one sample: a dict, as in river, or whatever a row of `offer`'s input is."""
-        times = None if time is None else seconds([time])
-        engine = self._engine or self._start_on(x if _is_a_batch(x) else [x], times)
+        times, rows = None if time is None else seconds([time]), x if _is_a_batch(x) else [x]
+        engine = self._engine or self._start_on(self._as_rows(rows), times)
         if engine is None:
             return None
-        values, ahead = engine.classifier.space.row_values(x)[None], len(self._deferred)
+        sample = self._as_rows(rows)[0] if isinstance(x, str) else x
+        values, ahead = engine.classifier.space.row_values(sample)[None], len(self._deferred)
         # Most samples are plainly not worth buying, and those are far cheaper in a batch.
-        if times is None and ahead < _MOST_DEFERRED and engine.may_defer(values, ahead):
+        may_wait = times is None and ahead < _MOST_DEFERRED and not self._is_closed
+        if may_wait and engine.may_defer(values, ahead):
             self._deferred.append(values)
             return None
-        self._catch_up()
-        named = IdsOrPlaces(None if id is None else [id], engine.seen)
-        bought = self._decided(engine.offer(Samples(values, named, times)))
-        return bought[0] if bought else None
+        named = IdsOrPlaces(None if id is None else [id], self._running().seen)
+        bought = self._ask_in_turn(rows, Samples(values, named, times), None)
+        return self._public(bought[0]) if bought else None
 
     def label(self, id: Any, y: Any) -> None:
         """Give the label of a purchase. A later label corrects an earlier one."""
         if is_missing(y):
             raise InputError(f"the label of {id!r} is missing; `skip` gives up on a purchase")
-        self._buyer_of(id).label(as_text(id), y)
-        self._log_events()
+        self._answer(id, y)
 
     def skip(self, id: Any) -> None:
         """Say that a purchase will get no label."""
-        self._buyer_of(id).skip(as_text(id))
-        self._log_events()
+        self._answer(id, None)
 
     def release_labels(self) -> None:
         """At the end of the data, deliver the labels that `label_delay` still holds back."""
         if self._engine:
-            self._catch_up()
-            self._engine.release_labels()
-            self._log_events()
+            self._running().release_labels()
+            self._record()
 
     def probability_correct(self, X: Any) -> Floats:
         """The chance that the present model's prediction for each row is right."""
         if self._engine is None:
             raise InputError("there is no model yet: offer some samples, and label the purchases")
         self._catch_up()
-        return self._engine.assessment.chances(self._engine.classifier.space.values(X))[1]
+        return self._engine.assessment.chances(
+            self._engine.classifier.space.values(self._as_rows(X))
+        )[1]
 
     @property
     def purchases(self) -> list[Purchase]:
@@ -195,25 +276,137 @@ class Acquirer:
         if self._test is not None:
             rows = np.array(space.values(self._test[0]))
             test = rows, [*map(as_text, checked_labels(self._test[1], len(rows)))]
-        self._engine = Engine(self._settings, classifier, train, labels, evaluation, test=test)
+        if self._folder is None:
+            self._engine = Engine(self._settings, classifier, train, labels, evaluation, test=test)
+        else:
+            from confacq_stream.store.ledger.records import Given
+
+            given_rows = [] if not labels or not space.embedded else single_rows(X)
+            texts = {
+                name: [space.flattened(row).get(name) for row in given_rows]
+                for name in space.embedded
+            }
+            given = Given(space, train, [*map(as_text, labels)], evaluation, space.notes, test=test)
+            self._keep(
+                self._folder,
+                replace(given, texts=texts if len(given_rows) == len(labels) else {}),
+                classifier,
+            )
+        assert self._engine is not None
+        if self._early:
+            self._engine.pass_over(len(self._early))
         return self._engine
+
+    def _resume(self, folder: Path) -> None:
+        from confacq_stream.api.kept import stored_given
+
+        if (given := stored_given(folder)) is not None:
+            self._columns["embed"] = given.space.embedded
+            self._keep(folder, given, None)
+
+    def _keep(self, folder: Path, given: "Given", classifier: Classifier | None) -> None:
+        from confacq_stream.api.kept import Kept  # the ledger's libraries are slow to import
+
+        self._kept = Kept(folder, given, self._settings, classifier)
+        self._engine, self._unanswered = self._kept.engine, self._kept.unanswered()
+        self._record()
 
     def _start_on(self, X: Any, times: Any) -> Engine | None:
         """Start once there are enough samples. Those before that are counted, but not bought."""
         if times is None and self._settings.per is not None:
             raise InputError("a budget with `per` needs the `time` of each sample")
-        early, first = self._early, first_rows(X, _FIRST_ROWS)
-        if len(early) + row_count(X) < min(_FEWEST_FIRST_ROWS, (self._settings.horizon or 1e9) / 4):
+        early, first = self._early, first_rows(X, FIRST_ROWS)
+        fewest = min(_FEWEST_FIRST_ROWS, (self._settings.horizon or 1e9) / 4)
+        if len(early) + row_count(X) < fewest and not self._is_only_text(first):
             early += single_rows(X)
             return None
-        engine = self._start(early + single_rows(first) if early else first, None, None)
-        if early:
-            engine.pass_over(len(early))
-        return engine
+        return self._start(early + single_rows(first) if early else first, None, None)
 
-    def _buyer_of(self, id: Any) -> Engine:
+    def _is_only_text(self, X: Any) -> bool:
+        """Embedded text needs no scaling, so one sample is enough to start on."""
+        rows, embedded = single_rows(first_rows(X, 1)), self._embedded()
+        return bool(rows) and isinstance(rows[0], dict) and rows[0].keys() - {"id"} == {*embedded}
+
+    def _embedded(self) -> list[str]:
+        embed = self._columns["embed"]
+        return [embed] if isinstance(embed, str) else [*embed]
+
+    def _as_rows(self, X: Any) -> Any:
+        """A plain list of texts stands for the one column that is embedded."""
+        is_texts = isinstance(X, list | tuple) and X and all(isinstance(row, str) for row in X)
+        if is_texts and len(embedded := self._embedded()) == 1:
+            return [{embedded[0]: text} for text in X]
+        return X
+
+    def _samples(self, X: Any, ids: Any, times: Any) -> Samples | None:
+        """The checked batch, or None while there are too few samples to start on."""
+        if (engine := self._engine or self._start_on(self._as_rows(X), times)) is None:
+            return None
+        values = engine.classifier.space.values(self._as_rows(X))
+        named = IdsOrPlaces(one_each("ids", ids, len(values)), self._running().seen)
+        moments = one_each("times", times, len(values))
+        return Samples(values, named, None if moments is None else seconds(moments))
+
+    def _ask_in_turn(self, X: Any, samples: Samples, predicted: Predicted | None) -> list[Bought]:
+        """Decide on the samples, stopping at each purchase for the labeller, if there is one.
+
+        So a purchase is stored before it is paid for, and whatever the labeller raises finds the
+        engine at rest. The request then stays open, and is asked again with the next batch.
+        """
+        engine, bought, start, count = self._running(), [], 0, len(samples.values)
+        self._ask()
+        while start < count:
+            stop = count if self._labeller is None else self._next_chance(samples, start) + 1
+            ids = [samples.ids[row] for row in range(start, stop)]
+            times = None if samples.times is None else samples.times[start:stop]
+            own = predicted and predicted.part(start, stop)
+            found = engine.offer(Samples(samples.values[start:stop], ids, times), predicted=own)
+            self._record([(purchase, start + row) for row, purchase in found], X)
+            for row, purchase in found:
+                self._unanswered[purchase.id] = row_of(X, start + row) if self._labeller else None
+                bought.append(purchase)
+            self._ask()
+            start = stop
+        return bought
+
+    def _next_chance(self, samples: Samples, start: int) -> int:
+        """The first row from here that may be bought, or else the last that is worth looking at."""
+        engine, last = self._running(), min(len(samples.values), start + _MOST_DEFERRED) - 1
+        for row in range(start, last):
+            values = samples.values[row : row + 1]
+            if samples.times is not None or not engine.may_defer(values, row - start):
+                return row
+        return last
+
+    def _ask(self) -> None:
+        for id, sample in list(self._unanswered.items()):
+            purchase = self._running().find(id)
+            if self._labeller is not None and purchase and purchase.state == "pending":
+                label = self._labeller(sample)
+                try:
+                    self._answer(id, None if is_missing(label) else label)
+                except RefusedLabel as refusal:
+                    _log.warning("The labeller's answer for %r is a skip: %s", id, refusal)
+                    self._answer(id, None)
+            del self._unanswered[id]
+
+    def _answer(self, id: Any, label: Any) -> None:
         if self._engine is None or self._engine.find(as_text(id)) is None:
             raise InputError(f"no sample with the id {id!r} was bought")
+        engine = self._running()
+        if self._kept is not None:  # where it has a vote beside those of `confacq label`
+            self._kept.answer(as_text(id), label)
+        elif label is None:
+            engine.skip(as_text(id))
+        else:
+            engine.label(as_text(id), label)
+        self._record(urgent=True)
+
+    def _running(self) -> Engine:
+        """The engine, once it has heard of every sample so far."""
+        if self._is_closed:
+            raise InputError("this Acquirer is closed: `Acquirer.open` goes on with its state")
+        assert self._engine is not None
         self._catch_up()
         return self._engine
 
@@ -222,12 +415,19 @@ class Acquirer:
             values, self._deferred = np.concatenate(self._deferred), []
             self._engine.offer(Samples(values, IdsOrPlaces(None, self._engine.seen)))
 
-    def _decided(self, bought: list[tuple[int, Bought]]) -> list[Purchase]:
-        self._log_events()
-        return [self._public(purchase) for _, purchase in bought]
-
-    def _log_events(self) -> None:
-        for event in self._engine.changes().events if self._engine else ():
+    def _record(
+        self, rows: Sequence[tuple[Bought, int]] = (), X: Any = None, urgent: bool = False
+    ) -> None:
+        """Log what has happened, and store it with these rows, which are at those places in X."""
+        assert self._engine is not None
+        events: Sequence[Any]
+        if self._kept is None:
+            events = self._engine.changes().events
+        else:
+            for each, row in rows:
+                self._kept.note(each, self._as_rows([row_of(X, row)])[0])
+            events = self._kept.commit(urgent or bool(rows) or self._engine.spend.has_changed)
+        for event in events:
             level = logging.WARNING if event.kind in _WARNINGS else logging.INFO
             _log.log(level, "%s at sample %d: %s", event.kind, event.sample, event.message)
 
@@ -244,6 +444,21 @@ class Acquirer:
             None if purchase.label is None else original(purchase.label),
             purchase.probability_correct,
         )
+
+
+def _stored_settings(folder: Path, given: dict[str, Any], model: Any) -> dict[str, Any]:
+    """The settings that are given, with the state's own for the rest."""
+    from confacq_stream.api.kept import COMMAND
+    from confacq_stream.store.remembered import left_out
+
+    if not isinstance(model, str | PathLike):
+        raise InputError(
+            "with `state`, the model is a name or a file, so that the commands can load it too: "
+            "save yours with joblib.dump, and give the path"
+        )
+    given = given if model is catalogue.DEFAULT else given | {"model": fspath(model)}
+    stored = left_out(folder, COMMAND, given)
+    return {name: stored[name] for name in stored.keys() & Settings.model_fields} | given
 
 
 def _is_a_batch(x: Any) -> bool:

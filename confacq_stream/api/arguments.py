@@ -54,6 +54,11 @@ def first_rows(X: Any, count: int) -> Any:
     return X.iloc[:count] if hasattr(X, "iloc") else X[:count]
 
 
+def row_of(X: Any, row: int) -> Any:
+    """One sample, as a labeller is given it: a frame's row is a dict."""
+    return single_rows(X.iloc[row : row + 1] if hasattr(X, "iloc") else X[row : row + 1])[0]
+
+
 def single_rows(X: Any) -> list[Any]:
     """A batch of any kind as a list of dicts or of lists, which can be added to another."""
     if hasattr(X, "columns"):

@@ -3,9 +3,10 @@
 Selection from a pool keeps these books and nothing else. The engine adds a stream to them.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
@@ -27,7 +28,14 @@ from confacq_stream.policies.base import Policy
 from confacq_stream.policies.budget import Verdict
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Bought, Changes, LabelOutcome, learnable
+from confacq_stream.records.purchase import (
+    Bought,
+    Changes,
+    Examples,
+    LabelOutcome,
+    learnable,
+    taught_row,
+)
 from confacq_stream.records.snapshot import Part, Snapshot, pack, unpack
 
 Threaded = TypeVar("Threaded", bound=Callable[..., Any])
@@ -42,6 +50,10 @@ def on_threads(method: Threaded) -> Threaded:
             return method(books, *arguments, **keywords)
 
     return cast(Threaded, threaded)
+
+
+def _digest(values: Values) -> str:
+    return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:16]
 
 
 class Books:
@@ -71,9 +83,13 @@ class Books:
         self.policy = (policy or policy_for(settings.objective, settings.policy))(
             classifier, self.metric
         )
-        self.spend = Purchases(settings, resume.purchases if resume else [])
+        earlier = resume.purchases if resume else []
+        self.spend = Purchases(settings, [each for each in earlier if each.number >= 0])
         self.purchases = self.spend.all
-        self.refits = Refits(settings, self.policy, train, train_labels, self.purchases)
+        self.examples = Examples(self.purchases, [each for each in earlier if each.number < 0])
+        self._taught = {each.id: each for each in self.examples.taught}
+        self._newly_taught: list[Bought] = []
+        self.refits = Refits(settings, self.policy, train, train_labels, self.examples)
         self.refits.unlabelled = lambda: evaluation
         self.assessment = Assessment(
             classifier,
@@ -81,7 +97,7 @@ class Books:
             train_labels,
             evaluation,
             test,
-            self.purchases,
+            self.examples,
             self.events,
             settings.seed,
         )
@@ -146,6 +162,31 @@ class Books:
         return "taken" if first else "corrected"
 
     @on_threads
+    def teach(self, values: Values, label: Any) -> Bought | None:
+        """Learn a label from elsewhere, at no cost. Gives the row, unless nothing has changed.
+
+        A row is known by its features, so teaching it again corrects it.
+        """
+        text, id = self._class_of(label), _digest(values)
+        row = self._taught.get(id)
+        if id in self._training_rows or (row is not None and row.label == text):
+            return None
+        if first := row is None:
+            row = taught_row(-1 - len(self._taught), id, np.array(values, np.float64), text)
+            self._taught[id] = row
+            self.examples.taught.append(row)
+            self._on_awaited(row)
+        assert row is not None
+        row.label = text
+        self._newly_taught.append(row)
+        self._on_label(row, first, was_pending=False)
+        return row
+
+    @cached_property
+    def _training_rows(self) -> set[str]:
+        return set(map(_digest, self.train))
+
+    @on_threads
     def skip(self, sample_id: str) -> LabelOutcome:
         """The labeller gave up on this sample. A label that has come is never taken away."""
         if (purchase := self.find(sample_id)) is None:
@@ -189,16 +230,17 @@ class Books:
         """Let the labels so far weigh the columns, if that is due. Says if distance changed."""
 
         def labelled() -> tuple[Values, Codes]:
-            bought = learnable(self.purchases)
+            bought = learnable(self.examples)
             labels = [*self.train_labels, *(each.label for each in bought)]
             values = np.vstack([self.train, *(each.values for each in bought)])
             return values, coded(self.classifier, labels)
 
-        count = len(self.train) + self.spend.labelled
+        count = len(self.train) + self.spend.labelled + len(self._taught)
         return self.policy.learn_metric(count, labelled, self.settings.seed)
 
     def changes(self) -> Changes:
-        return Changes(self.spend.take_changed(), self.events.take())
+        taught, self._newly_taught = self._newly_taught, []
+        return Changes(self.spend.take_changed(), self.events.take(), taught)
 
     def snapshot(self) -> Snapshot:
         return pack(self._parts)
@@ -212,6 +254,7 @@ class Books:
             **self.spend.status(),
             **no_stream(),
             "column_weights": self.metric.by_column(),
+            "taught": len(self._taught),
             "refits": self.refits.count,
             "members": self.classifier.members,
             "refit_error": self.refits.error,

@@ -138,6 +138,10 @@ class Purchases(Part):
         """No request times out before this."""
         return self._oldest_pending + timeout
 
+    @property
+    def has_changed(self) -> bool:
+        return bool(self._changed)
+
     def take_changed(self) -> list[Bought]:
         changed = [self.all[number] for number in sorted(self._changed)]
         self._changed.clear()

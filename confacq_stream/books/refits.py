@@ -9,7 +9,7 @@ from confacq_stream.bias.weights import shares_by_prediction
 from confacq_stream.books.settings import Settings
 from confacq_stream.learning.models.base import Guidance
 from confacq_stream.policies.base import Policy
-from confacq_stream.records.purchase import Bought, learnable
+from confacq_stream.records.purchase import Bought, Examples, learnable
 from confacq_stream.records.snapshot import Part, Stored
 
 _USUAL_LABELS = 25
@@ -34,7 +34,7 @@ class Refits(Part):
         policy: Policy,
         train: Values,
         labels: Sequence[str],
-        bought: list[Bought],
+        bought: Examples,
     ) -> None:
         self._settings, self._classifier, self._bought = settings, policy.classifier, bought
         self._train, self._labels = train, labels

@@ -11,7 +11,7 @@ class Resume(NamedTuple):
     """A run's past, and what has changed since."""
 
     snapshot: Snapshot
-    purchases: list[Bought]  # under "geometry", with their values in the new space
+    purchases: list[Bought]  # and taught rows; under "geometry", with values in the new space
     change: Literal["model", "geometry"] | None = None
     before: Settings | None = None  # the settings that the snapshot was made under, if others
 

@@ -39,6 +39,7 @@ class Streamed(TypedDict):
 class Status(Spend, Streamed):
     state: Literal["buying", "waiting", "exhausted", "stopped"]
     column_weights: dict[str, float] | None
+    taught: int  # labels from elsewhere
     refits: int
     members: dict[str, float] | None  # of the `auto` model, each with its share of the say
     refit_error: str | None

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from confacq_stream._errors import InputError
 from confacq_stream._text import listed
 from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._options import (
@@ -17,6 +18,7 @@ from confacq_stream.kafka.settings import KafkaSettings
 
 _LINES = {
     "taken": "taken",
+    "taught": "learnt for nothing",
     "sent": "sent",
     "corrected": "corrected",
     "tied": "tied, so still open",
@@ -76,9 +78,11 @@ def label(
     """Hand in the id and label columns of a filled-in table.
 
     An empty cell stays pending, /skip gives a row up, and a changed cell corrects its label.
+    Rows that were never asked for are learnt for nothing, if they have the feature columns.
     The same file can be handed in as often as you like.
     """
-    from confacq_stream.jobs.queues import open_queue
+    from confacq_stream.jobs.queues import StateQueue, open_queue
+    from confacq_stream.jobs.teach import teach_from
     from confacq_stream.labellers.labeller import serve
     from confacq_stream.labellers.sheet import FilledSheet
 
@@ -90,9 +94,20 @@ def label(
         names = reading.build().model_dump(include={"id", "label"})
         readings.append(readings[1].model_copy(update=names))
     with open_queue(state, model, kafka.values) as queue:
-        sheet = FilledSheet(queue, file, list(dict.fromkeys(readings)), annotator.strip(), correct)
-        serve(queue, sheet)
-        result = queue.totals() | sheet.result
+        asked, readings = set(queue.ballots()), list(dict.fromkeys(readings))
+        taught = set[int]()
+        if state is not None and isinstance(queue, StateQueue) and file.exists():
+            taught = teach_from(file, state, readings[-1], model, asked)
+        try:
+            sheet = FilledSheet(queue, file, readings, annotator.strip(), correct, taught)
+        except InputError:
+            if not taught:
+                raise
+            result = {"seen": len(taught), "rejected": 0, "corrected_ids": []}  # it has no ids
+        else:
+            serve(queue, sheet)
+            result = sheet.result
+        result = queue.totals() | result | {"taught": len(taught)}
     lines = {text: result[name] for name, text in _LINES.items() if result.get(name)}
     if result["corrected_ids"]:
         lines["corrected"] = f"{result['corrected']:,}: {listed(result['corrected_ids'])}"

@@ -20,7 +20,7 @@ from confacq_stream.estimates.wording import TOO_SCARCE
 from confacq_stream.features.probabilities import unpaired
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import Bought
+from confacq_stream.records.purchase import Bought, Examples
 from confacq_stream.records.snapshot import Part, Stored
 
 _FEWEST_ROWS = 25
@@ -55,13 +55,13 @@ class Assessment(Part):
         labels: Sequence[str],
         evaluation: Values | None,
         test: tuple[Values, Sequence[str]] | None,
-        bought: Sequence[Bought],
+        examples: Examples,
         events: Events,
         seed: int,
     ) -> None:
-        self._classifier, self._bought, self._events = classifier, bought, events
-        self.evidence = Evidence(classifier, train, labels, bought, seed)
-        self._stream = StreamSample(train[:0], whole=not bought)
+        self._classifier, self._bought, self._events = classifier, examples.purchases, events
+        self.evidence = Evidence(classifier, train, labels, examples, seed)
+        self._stream = StreamSample(train[:0], whole=not self._bought)
         self._curve = None if test is None else LearningCurve(classifier, *test)
         self._auditing: Auditing | None = None
         given = train[:0] if evaluation is None else evaluation

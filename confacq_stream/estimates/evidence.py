@@ -17,7 +17,7 @@ from confacq_stream.estimates.folds import FOLDS, coded, fair_cases
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
 from confacq_stream.estimates.signals import Labelled, signals, strangeness
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.records.purchase import Bought, learnable
+from confacq_stream.records.purchase import Bought, Examples, learnable
 from confacq_stream.records.snapshot import Part, Stored
 
 # These bound the cost of a purchase, however many labels there are.
@@ -47,7 +47,7 @@ class Evidence(Part):
         classifier: Classifier,
         train: Values,
         labels: Sequence[str],
-        bought: Sequence[Bought],
+        bought: Examples,
         seed: int,
     ) -> None:
         self._classifier, self._bought, self._seed = classifier, bought, seed
@@ -124,7 +124,7 @@ class Evidence(Part):
             case[0, RIGHT] = np.nan if purchase.label is None else right
 
     def note_change(self) -> None:
-        self.changed_at, self.strangeness = len(self._bought), np.empty(0)
+        self.changed_at, self.strangeness = len(self._bought.purchases), np.empty(0)
 
     def arrivals(self, since: int | None = None) -> Floats:
         """The answered purchases' cases, oldest first."""

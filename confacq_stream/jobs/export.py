@@ -85,7 +85,7 @@ def export_training(
 ) -> dict[str, Any]:
     """The training rows and the labelled purchases, as a file that `train` takes."""
     rows = LabelledRows.read(ledger)
-    given, bought = rows.given, rows.bought
+    given, bought = rows.given, [each for each in rows.bought if each.number >= 0]
     columns = feature_columns(given.space, rows.values, rows.sources)
     columns[given.label_column] = rows.labels
     summary: dict[str, Any] = {"rows": len(rows.labels), "notes": []}
@@ -97,7 +97,7 @@ def export_training(
             weight = np.array([purchase.sed for purchase in bought], float)
         elif weight.any():
             weight /= weight.mean()
-        columns["weight"] = np.concatenate([np.ones(len(given.train)), weight])
+        columns["weight"] = np.concatenate([np.ones(len(rows.labels) - len(bought)), weight])
         summary |= _about_weights(ledger, weights, columns["weight"])
         summary["notes"].append("To give this file as --train, add --ignore weight.")
     if lacking := ledger.status()["labelled"] - len(bought):
@@ -108,7 +108,7 @@ def export_training(
 
 
 class LabelledRows(NamedTuple):
-    """The given rows, followed by the labelled purchases that have the same columns."""
+    """The given rows, followed by the taught and the bought ones that have the same columns."""
 
     given: Given
     bought: list[Bought]
@@ -118,7 +118,7 @@ class LabelledRows(NamedTuple):
 
     @classmethod
     def read(cls, ledger: LedgerView) -> Self:
-        given, purchases = ledger.given(), ledger.purchases()
+        given, (purchases, received) = ledger.given(), ledger.examples()
         usable = [each.label is not None and len(each.values) > 0 for each in purchases]
         bought = list(compress(purchases, usable))
         values = np.vstack([given.train, *(purchase.values for purchase in bought)])
@@ -127,7 +127,7 @@ class LabelledRows(NamedTuple):
             for row in range(len(given.train))
         ]
         labels = [*given.labels, *(str(purchase.label) for purchase in bought)]
-        return cls(given, bought, values, labels, [*sources, *compress(ledger.sources(), usable)])
+        return cls(given, bought, values, labels, [*sources, *compress(received, usable)])
 
 
 def feature_columns(space: FeatureSpace, values: Values, sources: list[Source]) -> dict[str, Any]:
@@ -169,7 +169,7 @@ def export_regressor(ledger: LedgerView, out: Path, model: str | None) -> None:
     stored = stored_settings(ledger, model)
     # A selection keeps no regressor, so one is grown now.
     settings = stored.model_copy(update={"scorer": "verified"}) if read_rounds(ledger) else stored
-    resume = Resume(ledger.snapshot(), ledger.purchases(), before=stored)
+    resume = Resume(ledger.snapshot(), ledger.examples()[0], before=stored)
     engine = start_books(Engine, ledger.given(), settings, resume)
     write_regressor(out, engine.classifier.space, engine.screen())
 

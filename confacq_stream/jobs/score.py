@@ -24,7 +24,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.jobs.select import read_usable
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.pool.scoring import FEWEST_LABELLED, Scorer, refined
-from confacq_stream.records.purchase import Bought
+from confacq_stream.records.purchase import Bought, learnable
 from confacq_stream.store.given import Given, start_classifier, stored_books
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -64,7 +64,7 @@ class Basis:
         with LedgerView.open(folder) as ledger:
             given, books = ledger.given(), stored_books(ledger, model)
         evidence, classifier = books.assessment.evidence, books.classifier
-        bought = [p for p in books.purchases if p.label is not None and len(p.values)]
+        bought = learnable(books.examples)
         is_fair, since = books.policy.is_uniform_draw, evidence.changed_at or 0
         fair = [p for p in bought if p.number >= since and is_fair(p.reason)]
         if evidence.taught:

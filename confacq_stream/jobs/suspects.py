@@ -27,7 +27,7 @@ def suspects_in_state(
     rows = LabelledRows.read(ledger)
     given = len(rows.given.train)
     places = {
-        "id": [None] * given + [purchase.id for purchase in rows.bought],
+        "id": [None] * given + [each.id if each.number >= 0 else None for each in rows.bought],
         "training_row": [*range(given)] + [None] * len(rows.bought),
     }
     settings = stored_settings(ledger, model)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ class FilledSheet:
 
     Its answers date from when the file was saved, so an older copy cannot undo a correction. With
     `correct` they date from now, and replace what their annotator has said in any other sheet.
+    The data rows in `taught` were never asked for, and have been learnt as labels from elsewhere.
     """
 
     def __init__(
@@ -34,12 +35,15 @@ class FilledSheet:
         readings: Sequence[TableOptions],
         annotator: str,
         correct: bool,
+        taught: Container[int] = (),
     ) -> None:
         self._name, self.origin = name_of(path), str(path.resolve()) if path.is_file() else None
         now, cast = time.time(), queue.ballots()
         saved = min(path.stat().st_mtime, now) if self.origin and not correct else now
         self.asked = set(cast)
-        self._rows, self._doubts = _read(path, readings, self.asked, queue)
+        self._rows, doubts = _read(path, readings, self.asked, queue)
+        self._doubts = [doubt for doubt in doubts if doubt.row not in taught]
+        self._taught = len(doubts) - len(self._doubts)
         replaces = correct or (self.origin and is_second_look(path, readings[0]))
         others = {} if replaces else queue.ballots(self.origin)
         self.result: dict[str, Any] = {}  # the object of `label --json`, once it is served
@@ -68,7 +72,7 @@ class FilledSheet:
         receipt.outcomes["repeated"] += self._upheld
         causes = [(doubt.line, doubt.cause) for doubt in self._doubts]
         causes += [(self._lines[reply], cause) for reply, cause in receipt.refused.items()]
-        if not receipt.outcomes.total():
+        if not receipt.outcomes.total() and not self._taught:
             why = "line {}: {}".format(*min(causes)) if causes else "it has no labels"
             raise InputError(f"no row of {self._name} can be used; {why}")
         refused = {reply.id for reply in receipt.refused}
@@ -81,7 +85,7 @@ class FilledSheet:
         for line, cause in sorted(causes):
             log.warning("%s: set aside line %d: %s", self._name, line, cause)
         self.result = {
-            "seen": len(self._rows) + len(self._doubts),
+            "seen": len(self._rows) + len(self._doubts) + self._taught,
             "empty": sum(row.label is None for row in self._rows),
             **{outcome: receipt.outcomes[outcome] for outcome in _OUTCOMES},
             "rejected": len(causes),

@@ -24,3 +24,9 @@ class Predicted:
         self.codes: Codes = np.full(samples, -1, np.int32)  # -1 while no class is known
         self.chances: Floats = np.full(samples, np.nan)
         self.done = 0  # samples that have been predicted
+
+    def part(self, start: int, stop: int) -> "Predicted":
+        """For a part of the batch. Filling it in fills in the whole."""
+        part = Predicted(0)
+        part.codes, part.chances = self.codes[start:stop], self.chances[start:stop]
+        return part

@@ -1,8 +1,9 @@
 """A purchase, and what can become of it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal, NamedTuple, SupportsIndex
 
 from confacq_stream._arrays import Floats
 from confacq_stream.records.events import Event
@@ -38,6 +39,33 @@ class Bought:
     doubt: float | None = None  # under the accuracy objective
 
 
+@dataclass(frozen=True)
+class Examples:
+    """What may be learnt from beside the training rows: purchases, and rows labelled elsewhere.
+
+    Those are taught for nothing, and are numbered -1, -2 and so on.
+    """
+
+    purchases: list[Bought]
+    taught: list[Bought]
+
+    def __getitem__(self, index: SupportsIndex) -> Bought:
+        number = int(index)
+        return self.purchases[number] if number >= 0 else self.taught[-1 - number]
+
+    def __iter__(self) -> Iterator[Bought]:
+        return chain(self.taught, self.purchases)
+
+
+def taught_row(number: int, id: str, values: Floats, label: str | None) -> Bought:
+    """It was never chosen, so it has no chance of having been, and is no fair case."""
+    return Bought(
+        number, id, sample=0, time=None, values=values, predicted="", gain=0.0, probability=1.0,
+        reason="score", estimate=None, score=0.0, rank=0.0, rate=0.0, explore_chance=0.0,
+        verify_chance=1.0, pass_chance=1.0, sed=None, state="labelled", label=label,
+    )  # fmt: skip
+
+
 def learnable(purchases: Iterable[Bought]) -> list[Bought]:
     """Those that have both a label and features."""
     return [each for each in purchases if each.label is not None and len(each.values)]
@@ -56,3 +84,4 @@ class Changes:
 
     purchases: list[Bought]  # new or changed, in order
     events: list[Event]
+    taught: list[Bought] = field(default_factory=list)

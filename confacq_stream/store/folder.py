@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
@@ -28,6 +28,7 @@ from confacq_stream.store.rounds import COMMAND
 from confacq_stream.store.status import RunStatus, read_status
 
 if TYPE_CHECKING:
+    from confacq_stream.learning.classifier import Classifier
     from confacq_stream.stream.engine import Engine
 
 # The history is only drawn, never resumed from, and it is the largest document.
@@ -61,8 +62,9 @@ class State:
         resume: bool = True,
         carry_over: bool = False,
         rereading: Rereading | None = None,
+        start: Callable[[Given, Settings], "Classifier"] = start_classifier,
     ) -> None:
-        self.folder, self._command = folder, fixed["command"]
+        self.folder, self._command, self._start_classifier = folder, fixed["command"], start
         self.stopwatch = Stopwatch()  # leaves out the classifier's first fit and the first commit
         self.changes: list[str] = []
         self._worth_keeping = True
@@ -165,19 +167,21 @@ class State:
         rereading: Rereading,
     ) -> None:
         ledger, given = self.ledger, restart.given
-        last, purchases, seen = ledger.stage(), ledger.purchases(), ledger.status()["seen"]
+        last, (purchases, sources), seen = (
+            ledger.stage(),
+            ledger.examples(),
+            ledger.status()["seen"],
+        )
         self.changes += restart.differences
         if restart.change == "geometry":
-            self.changes += carry(
-                purchases, ledger.sources(), ledger.given(), given, rereading.cells
-            )
+            self.changes += carry(purchases, sources, ledger.given(), given, rereading.cells)
             ledger.carry_over(given, purchases)
         elif restart.new_test:
             ledger.put_test(given.test)
         # A model file that has only moved is no change, but its new place is worth knowing.
         is_news = settings.model_dump() != last.settings.model_dump()
         if self.changes or is_news or fixed.keys() - last.fixed.keys():
-            stage = Stage(settings, fixed, seen, len(purchases))
+            stage = Stage(settings, fixed, seen, sum(each.number >= 0 for each in purchases))
             ledger.put_stage(stage._replace(change=restart.change, differences=tuple(self.changes)))
         resume = Resume(ledger.snapshot(), purchases, restart.change, last.settings)
         self._start_books(given, settings, resume)
@@ -190,7 +194,7 @@ class State:
         from confacq_stream.books.books import Books
         from confacq_stream.stream.engine import Engine
 
-        self.given, classifier = given, start_classifier(given, settings)
+        self.given, classifier = given, self._start_classifier(given, settings)
         kind = Books if self._command == COMMAND else Engine
         with self.stopwatch.running():
             self.books = start_books(kind, given, settings, resume, classifier)

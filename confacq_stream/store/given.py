@@ -204,7 +204,7 @@ def stored_books(ledger: LedgerView, model: str | None = None) -> "Books":
     """The ledger's books, to look at. Nothing they do is recorded."""
     from confacq_stream.books.books import Books
 
-    resume = Resume(ledger.snapshot(), ledger.purchases())
+    resume = Resume(ledger.snapshot(), ledger.examples()[0])
     return start_books(Books, ledger.given(), stored_settings(ledger, model), resume)
 
 

@@ -6,6 +6,7 @@ from confacq_stream.features.metric import Metric
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.events import Events
+from confacq_stream.records.purchase import Examples
 from confacq_stream.stream.screen import Screen
 from confacq_stream.stream.screening import RegressorScreening
 from confacq_stream.stream.training import TrainingSet
@@ -18,7 +19,9 @@ def first_screen(
     """The screen, and the evaluation rows' mean confidence."""
     metric, events = Metric(classifier.space), Events()
     policy = policy_for(settings.objective, settings.policy)(classifier, metric)
-    window = Window(policy, TrainingSet(classifier, metric, train, [], []), evaluation, 0, events)
+    window = Window(
+        policy, TrainingSet(classifier, metric, train, [], Examples([], [])), evaluation, 0, events
+    )
     window.start()
     screening = RegressorScreening(settings, window, events)
     screening.start_again()

@@ -54,7 +54,8 @@ class Horizon(Part):
             return remaining
         elapsed = (1 - remaining / self._horizon).clip(_EARLIEST, 1)
         slope = self._power * elapsed ** (self._power - 1)
-        return np.minimum(remaining, self._horizon * (1 - elapsed**self._power) / slope + 1)
+        early: Floats = self._horizon * (1 - elapsed**self._power) / slope + 1
+        return np.minimum(remaining, early)
 
     def planned(self, seen: int, time: float | None) -> float:
         samples = self._horizon * ((seen - self._origin) / self._horizon) ** self._power

@@ -11,7 +11,7 @@ from confacq_stream.geometry.projection import principal_axes
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.learning.regressor import MAX_AXES
 from confacq_stream.policies.base import Known
-from confacq_stream.records.purchase import Bought, learnable
+from confacq_stream.records.purchase import Bought, Examples, learnable
 from confacq_stream.records.snapshot import Part, Stored
 
 _FEWEST_REFERENCE_ROWS = 10
@@ -34,7 +34,7 @@ class TrainingSet(Part):
         metric: Metric,
         given: Values,
         labels: Sequence[str],
-        bought: list[Bought],
+        bought: Examples,
     ) -> None:
         self._classifier, self._given, self._labels = classifier, given, labels
         self._bought, self.metric = bought, metric

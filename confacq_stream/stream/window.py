@@ -55,7 +55,7 @@ class Window(Part):
     def of(cls, books: Books) -> Self:
         train = books.train
         training = TrainingSet(
-            books.classifier, books.metric, train, books.train_labels, books.purchases
+            books.classifier, books.metric, train, books.train_labels, books.examples
         )
         given = train[:0] if books.evaluation is None else books.evaluation
         return cls(books.policy, training, given, books.settings.window, books.events)

@@ -68,6 +68,9 @@ MIGRATIONS = [
     UPDATE settings SET sample = 0, purchases = 0 WHERE number = 1;
     DELETE FROM documents WHERE name = 'fixed'
     """,
+    """
+    CREATE TABLE taught (number INTEGER PRIMARY KEY, id TEXT NOT NULL, label TEXT NOT NULL)
+    """,
 ]
 PURCHASE_COLUMNS = (
     "number", "id", "sample", "time", "predicted", "gain", "probability", "reason", "estimate",

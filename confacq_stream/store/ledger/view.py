@@ -13,7 +13,7 @@ import numpy as np
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
-from confacq_stream.records.purchase import Answer, Bought
+from confacq_stream.records.purchase import Answer, Bought, taught_row
 from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import lock, schema
 from confacq_stream.store.ledger.arrays import read_arrays
@@ -144,7 +144,19 @@ class LedgerView:
         return {name: [row[place] for row in rows] for place, name in enumerate(names)}
 
     def sources(self) -> list[Source]:
-        return [_source(*row) for row in self._rows(f"{_SOURCES} ORDER BY purchase")]
+        return [
+            _source(*row) for row in self._rows(f"{_SOURCES} WHERE purchase >= 0 ORDER BY purchase")
+        ]
+
+    def examples(self) -> tuple[list[Bought], list[Source]]:
+        """The rows that were taught, followed by the purchases; and where each came from."""
+        query = f"SELECT number, id, vector, label FROM taught {_WITH_SAMPLES} ORDER BY -number"
+        taught = [
+            taught_row(number, id, np.frombuffer(vector, "<f8").copy(), label)
+            for number, id, vector, label in self._rows(query)
+        ]
+        sources = self._rows(f"{_SOURCES} WHERE purchase < 0 ORDER BY -purchase")
+        return taught + self.purchases(), [_source(*row) for row in sources] + self.sources()
 
     def find(self, id: str) -> tuple[Bought, Source] | None:
         for row in self._rows(f"{_PURCHASES} WHERE id = ?", id):

@@ -181,11 +181,15 @@ class Ledger(LedgerView):
         """Never waits for the disk. Whatever is prepared must be written, and in order."""
         events = [Notice(e.kind, e.sample, e.message) for e in changes.events] + progress.notices
         counts = progress.counts + Counter(f"events.{event.kind}" for event in events)
-        bought, sources = changes.purchases, progress.sources
+        bought, taught, sources = changes.purchases, changes.taught, progress.sources
         offsets = [(*place, offset) for place, offset in progress.offsets.items()]
         statements: Statements = [
             (_PUT_PURCHASE, [_purchase_row(purchase) for purchase in bought]),
-            (_ADD_SAMPLE, [_sample_row(p, sources.get(p.number, Source())) for p in bought]),
+            ("REPLACE INTO taught VALUES (?, ?, ?)", [(r.number, r.id, r.label) for r in taught]),
+            (
+                _ADD_SAMPLE,
+                [_sample_row(p, sources.get(p.number, Source())) for p in bought + taught],
+            ),
             (_ADD_ANSWER, list(progress.answers)),
             (_ADD_MESSAGE, [(*each[:3], _pack_headers(each)) for each in progress.messages]),
             ("REPLACE INTO offsets VALUES (?, ?, ?)", offsets),

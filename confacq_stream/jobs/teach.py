@@ -1,0 +1,57 @@
+"""Labels from elsewhere: rows of a table that nobody asked for, but that have their features."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+from confacq_stream._errors import InputError
+from confacq_stream.features.labels import RefusedLabel
+from confacq_stream.formats.tables.answers import Spellings
+from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.tables.reading import read_rows
+from confacq_stream.jobs.queues import wait_for
+from confacq_stream.labellers.queue import SKIP
+from confacq_stream.replay.rereading import source_of
+from confacq_stream.store.folder import State
+from confacq_stream.store.ledger.records import Checkpoint
+from confacq_stream.store.ledger.view import LedgerView
+
+log = logging.getLogger(__name__)
+
+
+def teach_from(
+    table: Path, folder: Path, reading: TableOptions, model: str | None, asked: Collection[str]
+) -> set[int]:
+    """Learn the labelled rows whose ids are not among `asked`, and give their data row numbers.
+
+    A table that lacks the feature columns teaches nothing.
+    """
+    with LedgerView.open(folder) as ledger:
+        space = ledger.space()
+    columns = {"embed": space.embedded, "keep": (), "probabilities": None}
+    logging.disable(logging.WARNING)  # most tables are sheets, whose other columns need no remark
+    try:
+        batch = read_rows(table, space, reading.model_copy(update=columns))
+    except InputError:
+        return set()
+    finally:
+        logging.disable(logging.NOTSET)
+    ids = Spellings(asked)
+    labelled = [at for at in range(len(batch)) if batch.label(at) not in (None, SKIP)]
+    if not (new := [at for at in labelled if not ids.meant_by(batch.ids[at])]):
+        return set()
+    wait_for(folder)
+    learnt, progress = set(), Checkpoint()
+    with State.reopen(folder, model) as state:
+        with state.books.one_refit():
+            for at in new:
+                try:
+                    row = state.books.teach(batch.values[at], batch.label(at))
+                except RefusedLabel as refusal:
+                    log.warning("%s: set aside data row %d: %s", table, batch.rows[at], refusal)
+                    continue
+                learnt.add(int(batch.rows[at]))
+                if row is not None:
+                    progress.sources[row.number] = source_of(batch, at)
+        state.commit(progress, history=True)
+    return learnt

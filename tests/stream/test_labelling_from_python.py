@@ -1,0 +1,195 @@
+"""A label for every sample from Python: a labeller, labels from elsewhere, and a state folder."""
+
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.naive_bayes import GaussianNB
+
+from confacq_stream import Acquirer, InputError
+from tests.cli.invoke import confacq
+
+_rng = np.random.default_rng(0)
+Y = np.arange(640) % 3
+X = 2 * np.eye(3)[Y] + _rng.normal(size=(640, 3))
+ROWS = pl.DataFrame(X, [*"abc"])
+TRUTH = {row["a"]: int(label) for row, label in zip(ROWS.to_dicts(), Y, strict=True)}
+USUAL = {"budget": 30, "horizon": 600, "model": "naive-bayes"}
+
+
+def truth(sample):
+    return TRUTH[sample["a"]]
+
+
+def acquirer(**settings):
+    return Acquirer(ROWS[:40], Y[:40], **USUAL | settings)
+
+
+def test_every_sample_gets_a_label_and_only_the_bought_ones_are_paid_for():
+    calls = []
+    buyer = acquirer(labeller=lambda sample: calls.append(sample) or truth(sample))
+    found = buyer.classify(ROWS[40:])
+    assert [each.id for each in found] == [*map(str, range(600))]
+    paid = [row for row, each in enumerate(found) if each.source == "labeller"]
+    assert paid == [each.row for each in buyer.purchases]
+    assert len(calls) == len(paid) == 30
+    assert all(found[row].label == Y[40 + row] for row in paid)
+    rest = np.setdiff1d(range(600), paid)
+    right = np.mean([found[row].label == Y[40 + row] for row in rest])
+    assert right > 0.8
+    assert np.mean([found[row].probability_correct for row in rest]) == pytest.approx(
+        right, abs=0.08
+    )
+
+
+@pytest.mark.parametrize("model", ["naive-bayes", "auto"])
+def test_batches_change_no_prediction(model):
+    whole = acquirer(labeller=truth, model=model).classify(ROWS[40:])
+    buyer = acquirer(labeller=truth, model=model)
+    cut = [
+        each for start in range(40, 640, 23) for each in buyer.classify(ROWS[start : start + 23])
+    ]
+    assert [(e.id, e.label, e.source) for e in cut] == [(e.id, e.label, e.source) for e in whole]
+    chances = [[each.probability_correct for each in found] for found in (cut, whole)]
+    np.testing.assert_allclose(*chances, atol=1e-3)
+
+
+def test_a_labeller_is_as_labels_at_hand_and_its_budget_is_spent_early():
+    asked = acquirer(labeller=truth, budget=60).offer(ROWS[40:])
+    at_hand = acquirer(predict=True, budget=60).offer(ROWS[40:], labels=Y[40:])
+    assert asked == at_hand
+    evenly = acquirer(budget=60).offer(ROWS[40:], labels=Y[40:])
+    early, even = (sum(each.row < 150 for each in bought) for bought in (asked, evenly))
+    assert early >= even + 5
+
+
+def test_a_labeller_that_fails_is_asked_again_and_a_stray_answer_is_a_skip():
+    answers = [RuntimeError("down"), "maybe", None]
+
+    def flaky(sample):
+        answer = answers.pop(0) if answers else truth(sample)
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    buyer = acquirer(labeller=flaky, classes=[0, 1, 2])
+    with pytest.raises(RuntimeError, match="down"):
+        buyer.classify(ROWS[40:])
+    assert (buyer.status()["spent"], buyer.status()["pending"]) == (1, 1)
+    buyer.classify(ROWS[40 + buyer.status()["seen"] :])
+    status = buyer.status()
+    assert [status[n] for n in ("seen", "spent", "pending", "skipped")] == [600, 30, 0, 2]
+
+
+def test_plain_texts_are_labelled_from_the_first_one_on():
+    texts = [f"{word} {number}" for number in range(60) for word in ("card lost", "wrong bill")]
+    buyer = Acquirer(
+        embed=["text"],
+        embedder="hashing",
+        classes=["card", "bill"],
+        labeller=lambda text: "card" if text.startswith("card") else "bill",
+        budget=6,
+        horizon=120,
+    )
+    found = [buyer.classify([text])[0] for text in texts]
+    assert [each.label for each in found] == ["card", "bill"] * 60
+    assert 1 <= sum(each.source == "labeller" for each in found) <= 6
+
+
+def test_labels_from_elsewhere_are_learnt_and_cost_nothing():
+    known = Y[:40] < 2
+    buyer = Acquirer(ROWS[:40].filter(known), Y[:40][known], **USUAL)
+    buyer.teach(ROWS[100:160], Y[100:160])
+    buyer.teach(ROWS[100:160], Y[100:160])
+    status = buyer.status()
+    assert (status["taught"], status["spent"], status["left"], buyer.purchases) == (60, 0, 30, [])
+    assert np.mean(buyer.model.predict(ROWS[200:]) == Y[200:]) > 0.8
+    buyer.teach(ROWS[100:160], (Y[100:160] == 2) * 5 + Y[100:160])  # a correction
+    assert (buyer.status()["taught"], set(buyer.model.predict(ROWS[200:]))) == (60, {0, 1, 7})
+    assert len(buyer.offer(ROWS[40:], labels=Y[40:])) == 30
+
+
+def test_a_state_goes_on_as_if_it_had_never_been_closed(tmp_path):
+    def first_part(buyer):
+        found = buyer.classify(ROWS[40:300])
+        buyer.teach(ROWS[:60], Y[:60])
+        return found
+
+    calm = acquirer(labeller=truth)
+    expected = first_part(calm) + calm.classify(ROWS[300:])
+    with acquirer(labeller=truth, state=tmp_path) as buyer:
+        found = first_part(buyer)
+    with pytest.raises(InputError, match="closed"):
+        buyer.classify(ROWS[300:])
+    with Acquirer.open(tmp_path, labeller=truth) as buyer:
+        assert buyer.status()["taught"] == 20
+        found += buyer.classify(ROWS[300:])
+    assert [(e.id, e.label, e.source) for e in found] == [
+        (e.id, e.label, e.source) for e in expected
+    ]
+
+
+def test_money_spent_survives_a_crash(tmp_path):
+    ROWS.with_columns(label=Y).write_parquet(tmp_path / "rows.parquet")
+    program = f"""
+import os, polars as pl
+from confacq_stream import Acquirer
+rows, calls = pl.read_parquet("{tmp_path}/rows.parquet"), []
+def labeller(sample):
+    calls.append(sample)
+    return os._exit(9) if len(calls) == 8 else rows.filter(a=sample["a"])["label"].item()
+X, y = rows.drop("label"), rows["label"]
+Acquirer(X[:40], y[:40], labeller=labeller, state="{tmp_path}/s", **{USUAL}).classify(X[40:])
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 9
+    calls = []
+    with Acquirer.open(tmp_path / "s", labeller=lambda s: calls.append(s) or truth(s)) as buyer:
+        assert (buyer.status()["spent"], buyer.status()["labelled"]) == (8, 7)
+        buyer.classify(ROWS[40 + buyer.status()["seen"] :])
+        assert buyer.status()["labelled"] == 30 == 7 + len(calls)
+
+
+def test_the_commands_work_on_a_state_made_in_python(tmp_path):
+    state = "--state", tmp_path / "s"
+    with acquirer(state=tmp_path / "s") as buyer:
+        bought = buyer.offer(ROWS[40:])
+        assert confacq("status", *state, "--json").json["pending"] == 30
+    answers = {"id": [each.id for each in bought], "label": [Y[40 + each.row] for each in bought]}
+    pl.DataFrame(answers).write_csv(tmp_path / "answers.csv")
+    assert confacq("label", tmp_path / "answers.csv", *state, "--json").json["taken"] == 30
+    confacq("report", *state, "--out", tmp_path / "report.html")
+    assert "30 labels bought" in (tmp_path / "report.html").read_text()
+    with acquirer(state=tmp_path / "s") as buyer:
+        assert [each.label for each in buyer.purchases] == answers["label"]
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_label_learns_a_table_that_has_the_feature_columns(tmp_path, monkeypatch, with_ids):
+    monkeypatch.chdir(tmp_path)
+    table = ROWS.with_columns(id=pl.Series([f"r{row}" for row in range(640)]), label=Y)
+    table[:40].write_csv("train.csv")
+    table[40:500].drop("label").write_csv("pool.csv")
+    state = "--state", "s"
+    usual = "--train", "train.csv", "--model", "naive-bayes", "--budget", 5
+    confacq("select", "pool.csv", *usual, *state, "--out", "sheet.csv")
+    asked = table.filter(pl.col("id").is_in(pl.read_csv("sheet.csv")["id"].implode()))
+    handed = pl.concat([asked, table[500:]]) if with_ids else table[500:].drop("id")
+    handed.write_csv("more.csv")
+    result = confacq("label", "more.csv", *state, "--json").json
+    assert (result["taught"], result["rejected"], result["spent"]) == (140, 0, 5)
+    assert result["labelled"] == 5 * with_ids
+    confacq("export", *state, "--what", "training", "--out", "all.csv")
+    assert len(pl.read_csv("all.csv")) == 40 + 140 + 5 * with_ids
+    again = "select", "pool.csv", *state, "--resume", "--out", "next.csv"
+    confacq(*again, "--train", "train.csv", "--scale", "none", "--carry-over")
+    assert confacq("status", *state, "--json").json["taught"] == 140
+
+
+def test_a_state_needs_a_model_that_the_commands_can_load(tmp_path):
+    with pytest.raises(InputError, match="joblib"):
+        acquirer(model=GaussianNB(), state=tmp_path / "s")
+    with pytest.raises(InputError, match="no ledger"):
+        Acquirer.open(tmp_path / "s")
+    assert not (tmp_path / "s").exists()
