@@ -155,7 +155,7 @@ def accuracy_table(sets, found):
         error = by_seed.mean(axis=1).std(ddof=1) / len(by_seed) ** 0.5 if len(by_seed) > 1 else 0
         cells = (f"{mean:.1f}" for mean in by_seed.mean(axis=0))
         rows.append([label, f"{by_seed.mean():.1f} ± {error:.1f}", *cells])
-    return protocol.table([f"{len(by_seed)} seeds", "Mean", *sets], rows)
+    return protocol.table([f"Seeds: {len(by_seed)}", "Mean", *sets], rows)
 
 
 def promises_table(found):

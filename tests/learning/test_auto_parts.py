@@ -78,6 +78,14 @@ def test_a_column_stays_for_its_place_its_spread_or_its_company():
 def test_the_weights_go_to_the_member_that_knows():
     codes, scores = np.arange(300) % 3, normal(3, 300, 3).astype(float)
     scores[1, np.arange(300), codes] += 2
-    weights, shares = stacked(scores, codes, np.ones(3), [])
+    weights, shares = stacked(scores, codes, np.ones(3), {})
     assert shares.tolist() == [0, 1, 0]
     assert weights[1] == pytest.approx(2, abs=0.4)
+
+
+def test_a_slow_member_that_repeats_another_is_left_out():
+    codes, scores = np.arange(300) % 3, normal(300, 3).astype(float)
+    scores[np.arange(300), codes] += 2
+    twins = np.array([scores, scores]), codes, np.ones(2)
+    assert stacked(*twins, {})[1] == pytest.approx([0.5, 0.5])
+    assert stacked(*twins, {0: 0.02})[1].tolist() == [0, 1]

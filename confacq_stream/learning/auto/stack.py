@@ -20,7 +20,9 @@ from confacq_stream.learning.auto.views import View
 from confacq_stream.learning.auto.weights import softmax, stacked
 
 _RIDGES = ("kernel_ridge", "metric_ridge")
-_SLOW = ("label_spreading", *_RIDGES)  # A prediction compares the row with every row they hold.
+# These compare a row with every row that they hold. Once there are many, they must earn that time
+# by this share of the log loss.
+_SLOW = {"label_spreading": 0.05, "kernel_ridge": 0.02, "metric_ridge": 0.02}
 _FOLDS, _FEWEST_CASES, _ENOUGH_CASES, _MOST_CASES = 5, 20, 400, 1000
 _GROWTH, _FEWEST_NEW = 1.5, 20  # of the labels, before the members are weighed again
 _TREES, _FEWER_TREES, _MANY_ROWS = 100, 40, 500
@@ -149,7 +151,8 @@ def _tried(lesson: Lesson) -> tuple[Groundwork, Recipe]:
         some = rows.at_most(_MOST_CASES)
         seen = (ground.view(MEMBERS[name].view, rows)(some.points) for name in _RIDGES)
         smoothness = np.array([best_smoothness(some.at(points)) for points in seen])
-        slow = [names.index(name) for name in _SLOW if name in names and lesson.labels > _MANY_ROWS]
+        slow = {names.index(name): share for name, share in _SLOW.items() if name in names}
+        slow = slow if lesson.labels > _MANY_ROWS else {}
         found = stacked(*_fair_scores(ground, names, smoothness, folds), usual, slow)
     weights, shares = np.zeros((2, len(MEMBERS)))
     places = [name in names for name in MEMBERS]

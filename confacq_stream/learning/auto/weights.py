@@ -1,6 +1,6 @@
 """How much each member counts: the weights under which held-out labels are likeliest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from confacq_stream._arrays import Codes, Floats, Mask
 
 _PRIOR_STRENGTH = 2.0  # the log loss that it costs to double a member's usual weight, or drop it
 _LEAST_SHARE = 0.07  # A member with less is not worth its time.
-_NEARLY = 0.02  # of the log loss
 
 
 def softmax(scores: NDArray[Any]) -> NDArray[Any]:
@@ -21,11 +20,11 @@ def softmax(scores: NDArray[Any]) -> NDArray[Any]:
 
 
 def stacked(
-    scores: Floats, codes: Codes, usual: Floats, slow: Sequence[int]
+    scores: Floats, codes: Codes, usual: Floats, slow: Mapping[int, float]
 ) -> tuple[Floats, Floats]:
     """Weights, and each member's share of the say. `scores` are by member, row and class.
 
-    The `slow` members are tried in turn, and left out if the others do nearly as well alone.
+    Each of the `slow` members is left out, unless the log loss would then rise by its share.
     """
     ranges = np.ptp(scores, axis=2).mean(axis=1) + 1e-9
 
@@ -38,11 +37,11 @@ def stacked(
     kept = weights * ranges >= _LEAST_SHARE * (weights @ ranges)
     if weights[~kept].any():
         weights, least = among(kept)
-    for member in slow:
+    for member, share in slow.items():
         others = (weights > 0) & (np.arange(len(usual)) != member)
         if weights[member] and others.any():
             without, loss = among(others)
-            weights = without if loss < (1 + _NEARLY) * least else weights
+            weights = without if loss < (1 + share) * least else weights
     if not weights.any():  # No member beats chance, yet a class must be predicted.
         weights = usual / 100
     return weights, weights * ranges / (weights @ ranges)
