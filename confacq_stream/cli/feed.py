@@ -6,9 +6,9 @@ from confacq_stream.cli._command import command
 from confacq_stream.cli._options import IN_FILE_OR_STDIN, Flags, settings_options, train_option
 from confacq_stream.cli._output import emit, facts, progress
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.kafka.settings import KafkaSettings, Topics
 
-_OTHER_TOPICS = [f"{use}_topic" for use in ("requests", "labels", "dead", "model", "candidates")]
+_OTHER_TOPICS = [f"{use}_topic" for use in Topics._fields if use != "samples"]
 
 
 @command(example="confacq feed log.csv --brokers localhost:19092 --prefix demo --rate 100")

@@ -46,6 +46,7 @@ class Topics(NamedTuple):
     dead: str
     model: str
     candidates: str
+    predictions: str
 
 
 class KafkaSettings(BaseSettings):
@@ -61,6 +62,7 @@ class KafkaSettings(BaseSettings):
     dead_topic: TopicName | None = Field(None, description="In place of PREFIX.dead.")
     model_topic: TopicName | None = Field(None, description="In place of PREFIX.model.")
     candidates_topic: TopicName | None = Field(None, description="In place of PREFIX.candidates.")
+    predictions_topic: TopicName | None = Field(None, description="In place of PREFIX.predictions.")
     partitions: int = Field(1, ge=1, le=10_000, description="For topics that do not exist yet.")
     tls: bool = Field(False, description="Connect with TLS. Implied by the TLS files.")
     tls_ca: FilePath | None = Field(

@@ -7,7 +7,7 @@ import numpy as np
 
 from confacq_stream import Acquirer
 
-for name in ("cli.run", "formats.tables.reading", "runtime.daemon.startup"):
+for name in ("cli.run", "formats.tables.reading", "kafka.daemon.startup"):
     import_module(f"confacq_stream.{name}")
 import_module("tests.kafka.races")
 

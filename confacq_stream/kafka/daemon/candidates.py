@@ -55,6 +55,8 @@ class Candidates:
             )
         if not engine.settings.uses_regressor:
             raise InputError("`workers` need the regressor; this `scorer` or `policy` has none")
+        if engine.settings.predict:
+            raise InputError("`workers` cannot `predict`: leave one of them out")
         screen = engine.screen()
         trees = 12 * screen.regressor.leaves.size
         size = len(self._message(screen, self._config(screen)).value or b"")

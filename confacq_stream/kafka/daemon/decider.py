@@ -12,11 +12,14 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.wire.decoding import Decoded
 from confacq_stream.formats.wire.messages import KafkaRecord, Request, read_label, request_message
+from confacq_stream.formats.wire.predictions import prediction_messages
 from confacq_stream.kafka.daemon.candidates import Report
 from confacq_stream.kafka.daemon.intake import Arrivals, Intake, MessageFormat
+from confacq_stream.kafka.daemon.predicting import Arrived, arrived, standing_prediction
 from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.settings import Partition, Topics
 from confacq_stream.records.block import Ids, Samples
+from confacq_stream.records.predictions import Predicted, Prediction
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Notice, Source
@@ -68,6 +71,9 @@ class Decider:
         self.state, self.topics = state, topics
         self.progress = Uncommitted(state, topics, silent)
         self.intake = Intake(self.progress, form or MessageFormat(), workers)
+        self.on_predictions: Callable[[Arrived], object] | None = None
+        if state.engine.settings.predict and not silent:
+            self.on_predictions = lambda batch: self._send_predictions(batch.standing())
         self._by_record = {topics.labels: self._answer, topics.requests: self._adopt}
 
     def decode(self, partition: Partition, records: Sequence[KafkaRecord], stop: int) -> Read:
@@ -109,7 +115,7 @@ class Decider:
         label_delay: int = 0,
     ) -> bool:
         """Returns whether any sample claimed a time later than `now`."""
-        clamped = False
+        engine, clamped = self.state.engine, False
         for samples, source_of, refused in arrivals:
             for record, cause in refused:
                 self.progress.refuse(record, cause, "rejected")
@@ -118,7 +124,12 @@ class Decider:
                 samples, clamped = replace(samples, times=samples.times.clip(max=now)), True
             oracle_at = _by_position(oracle, samples) if oracle else None
             offered = replace(samples, ids=(wanted := _Wanted(samples.ids)))
-            for position, purchase in self.state.engine.offer(offered, oracle_at, label_delay):
+            predicted = Predicted(len(samples.values)) if self.on_predictions else None
+            bought = engine.offer(offered, oracle_at, label_delay, predicted)
+            if self.on_predictions and predicted:
+                ids = [samples.ids[position] for position in range(len(samples.values))]
+                self.on_predictions(arrived(engine, ids, samples.values, predicted, bought))
+            for position, purchase in bought:
                 source = self.progress.checkpoint.sources[purchase.number] = source_of(position)
                 self._ask(purchase, source)
             for position in wanted.positions:
@@ -160,6 +171,9 @@ class Decider:
             request = request._replace(headers=[*request.headers, paid])
         self.progress.queue(request)
 
+    def _send_predictions(self, predictions: list[Prediction]) -> None:
+        self.progress.send_first(prediction_messages(self.topics.predictions, predictions))
+
     def _adopt(self, record: KafkaRecord) -> None:
         request = Request.model_validate_json(record.value or b"")
         time = record.timestamp / 1000
@@ -184,6 +198,8 @@ class Decider:
         progress, take = self.progress, self.state.answers.take
         try:
             said = read_label(record.value)
+            purchase = self.state.engine.find(said.id)
+            before = purchase and purchase.label
             taken = take(
                 progress.checkpoint.answers, said.id, said.label, said.annotator, said.answered_at
             )
@@ -194,6 +210,8 @@ class Decider:
             progress.refuse(record, f"unknown id: {said.id!r} was not bought", "labels.unknown")
         else:
             progress.checkpoint.counts[f"labels.{taken.outcome}"] += 1
+        if self.on_predictions and purchase and purchase.label != before:
+            self._send_predictions([standing_prediction(purchase)])
 
 
 def _by_position(oracle: Oracle, samples: Samples) -> Callable[[int], str | None]:

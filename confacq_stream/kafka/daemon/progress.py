@@ -10,12 +10,14 @@ from confacq_stream.store.ledger.writing import Prepared
 
 
 class Uncommitted:
-    """The one owner of the decider's offsets. Nothing here is durable, or sent, before `commit`."""
+    """The one owner of the decider's offsets. Nothing here is durable before `commit`."""
 
     def __init__(self, state: State, topics: Topics, silent: bool) -> None:
         self.state, self.topics, self._silent = state, topics, silent
         self.positions = state.ledger.offsets()  # the next offset of each partition
         self.checkpoint = Checkpoint()
+        # These are too many or too large for the outbox, so Kafka must have them before a commit.
+        self.before_commit: list[Message] = []
         self._facts = state.ledger.facts()
 
     def move(self, partition: Partition, offset: int) -> None:
@@ -29,6 +31,10 @@ class Uncommitted:
     def queue(self, message: Message) -> None:
         if not self._silent:
             self.checkpoint.messages.append(message)
+
+    def send_first(self, messages: list[Message]) -> None:
+        if not self._silent:
+            self.before_commit += messages
 
     def notice(self, kind: str, message: str) -> None:
         self.checkpoint.notices.append(Notice(kind, self.state.engine.seen, message))

@@ -6,9 +6,10 @@ Fetching, deciding and checkpoints are three loops, and none waits for another u
 import asyncio
 import threading
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from itertools import starmap
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from confacq_stream.kafka.claim import Claim, Found
 from confacq_stream.kafka.connections import (
@@ -56,6 +57,7 @@ class Session:
         kafka, topics, workers = self._kafka, self._kafka.topics, self._settings.workers
         inputs = {topics.candidates if workers else topics.samples, topics.labels}
         outputs = set() if self._settings.dry_run else {topics.requests, topics.dead}
+        outputs |= {topics.predictions} if self._decider.on_predictions else set()
         theirs = {topics.samples, topics.model} if workers else set()
         admin = await clients.enter_async_context(administrator(kafka))
         partitions = await find_partitions(admin, kafka, inputs | outputs | theirs)
@@ -70,16 +72,25 @@ class Session:
         await self._claim.renew(release=True)
 
     async def _work(self, found: Found, stop: threading.Event) -> None:
+        await self._act(lambda: None)  # sends what the last session could not
         # An older release's requests name no group. They are ours unless the topic may be shared.
         unshared = self._settings.group is None and self._kafka.requests_topic is None
         behind = await self._threads.engine(offsets.ahead, self._progress, found.offsets)
         await self._requests.adopt(self._writer, found.reserved, unshared or bool(behind))
-        await self._threads.engine(self._align, found, await self._probe())
+        await self._act(self._align, found, await self._probe())
         await self._checkpoint()
         await self._claim.renew()  # every partition now has an offset, so a gap means a loss
         reader = Reader(self._source, {p: self._progress.positions[p] for p in self._inputs})
         loops = (self._fetching(reader), self._deciding(stop), self._checkpointing())
         await together(*loops, self._requests.watch())
+
+    async def _act(self, job: Callable[..., None], *arguments: Any) -> None:
+        """Run a job on the engine, and let no commit cover it until Kafka has its predictions."""
+        async with self._threads.between_commits:
+            await self._threads.engine(job, *arguments)
+            if messages := self._progress.before_commit:
+                await send(self._writer, messages)
+                messages.clear()
 
     async def _checkpoint(self) -> None:
         """A crash at any step can repeat a message, but can neither lose nor invent one."""
@@ -137,7 +148,7 @@ class Session:
         while not stop.is_set():
             batch = await self._batches.get()
             if batch.reads or batch.held:
-                await self._threads.engine(self._decide, batch)
+                await self._act(self._decide, batch)
             self._batches.task_done()
             waiting = self._progress.checkpoint
             if len(waiting.messages) > _MOST_UNCOMMITTED:

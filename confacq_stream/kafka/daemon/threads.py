@@ -39,6 +39,7 @@ class Threads:
         self._ledger_thread = ThreadPoolExecutor(1, "ledger")
         self._failure: Exception | None = None
         self._report_turn = Every(_REPORT_EVERY)
+        self.between_commits = asyncio.Lock()  # held from deciding until its predictions are sent
 
     def __enter__(self) -> Self:
         self._switch_interval = sys.getswitchinterval()
@@ -59,15 +60,19 @@ class Threads:
     async def commit(self, last: bool = False, then: Callable[[], Any] = lambda: None) -> Any:
         """Make all that has been decided durable. The engine goes on while the disk is at work.
 
-        `then` runs next in the ledger's thread, which saves a wait for the GIL.
+        `then` runs next in the ledger's thread, which saves a wait for the GIL. If an outage has
+        left predictions unsent, nothing is committed, so that a restart would make them again.
         """
 
         def hand_over() -> Future[Any]:
-            prepared = self.decider.prepare(history=last)
-            self._ledger_thread.submit(self._unless_failed, self._write, prepared, last)
+            if not self.decider.progress.before_commit:
+                prepared = self.decider.prepare(history=last)
+                self._ledger_thread.submit(self._unless_failed, self._write, prepared, last)
             return self._ledger_thread.submit(self._unless_failed, then)
 
-        return await _outcome(await self.engine(hand_over))
+        async with self.between_commits:
+            written = await self.engine(hand_over)
+        return await _outcome(written)
 
     async def note_outage(self, outage: Outage) -> None:
         def note() -> None:
@@ -79,6 +84,8 @@ class Threads:
         if first:
             await self.engine(note)
             await self.commit()
+            if self.decider.progress.before_commit:  # `status` must tell of it all the same
+                await self.ledger(self._ledger.write, Prepared([], [], [], {"outage": str(outage)}))
 
     def _write(self, prepared: Prepared, last: bool) -> None:
         for event in self.decider.state.write(prepared):

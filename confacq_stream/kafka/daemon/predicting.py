@@ -1,0 +1,54 @@
+"""What is said of each sample: the model's prediction, until a labeller has answered."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from confacq_stream._arrays import Values
+from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.wire.predictions import by_the_model
+from confacq_stream.records.predictions import Predicted, Prediction
+from confacq_stream.records.purchase import Bought
+from confacq_stream.stream.engine import Engine
+
+
+class Arrived(NamedTuple):
+    """What the model said of each sample of a batch, and which samples a labeller answers for."""
+
+    predictions: list[Prediction]
+    bought: dict[int, Bought]  # by position: bought there, or a repeat of what was bought before
+
+    def standing(self) -> list[Prediction]:
+        """With the labeller's answer wherever there is one by now."""
+        found = list(self.predictions)
+        for position, purchase in self.bought.items():
+            if purchase.label is not None:
+                found[position] = standing_prediction(purchase)
+        return found
+
+
+def arrived(
+    engine: Engine,
+    ids: Sequence[str],
+    values: Values,
+    predicted: Predicted,
+    new: list[tuple[int, Bought]],
+) -> Arrived:
+    """`predicted` and `new` are what came of offering these samples."""
+    first = {purchase.id: position for position, purchase in new}
+    bought = {
+        position: purchase
+        for position, purchase in enumerate(map(engine.find, ids))
+        if purchase is not None
+        and position >= first.get(purchase.id, 0)
+        and same_values(purchase.values, values[position])
+    }
+    classes = engine.classifier.classes
+    return Arrived(by_the_model(ids, predicted.codes, predicted.chances, classes), bought)
+
+
+def standing_prediction(purchase: Bought) -> Prediction:
+    """The labeller's answer, or what the model said if that has been taken back."""
+    if purchase.label is not None:
+        return Prediction(purchase.id, purchase.label, "labeller", 1.0)
+    chance = purchase.probability_correct
+    return Prediction(purchase.id, purchase.predicted or None, "model", chance and round(chance, 4))

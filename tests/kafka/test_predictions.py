@@ -1,0 +1,108 @@
+"""A prediction for every sample, on a real broker."""
+
+import asyncio
+import json
+import os
+import signal
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from confacq_stream.kafka.connections import Outage
+from confacq_stream.kafka.daemon import session
+
+
+@pytest.fixture
+def predictor(daemon):
+    daemon.settings |= {"predict": True}
+    return daemon
+
+
+async def predictions(setup, at_least=0):
+    """Each id's predictions, in order."""
+    found = defaultdict(list)
+    for record in await setup.read("predictions", at_least):
+        prediction = json.loads(record.value)
+        assert prediction.pop("id") == record.key.decode()
+        found[record.key.decode()].append(prediction)
+    return found
+
+
+def check_quality(found, stream):
+    said = [found[str(row)][0] for row in range(1500)]
+    right = np.array([each["label"] for each in said]) == stream.y.astype(str)
+    chances = np.array([each["probability_correct"] for each in said])
+    assert right.mean() > 0.7
+    assert abs(chances.mean() - right.mean()) < 0.12
+    assert chances[right].mean() > chances[~right].mean() + 0.1
+
+
+async def test_the_model_speaks_on_arrival_and_the_labeller_has_the_last_word(predictor):
+    stream = predictor.stream
+    await predictor.send("samples", stream.samples(0, 1500))
+    async with predictor.running():
+        await predictor.reaches(seen=1500, unsent=0)
+        first = await predictions(predictor)
+        assert [[each["source"] for each in said] for said in first.values()] == [["model"]] * 1500
+        check_quality(first, stream)
+        kept, tied, reused = (purchase.id for purchase in predictor.purchases()[:3])
+        labels = [(kept, 1, "a"), (kept, 1, "a"), (kept, 2, "a"), (tied, 1, "a"), (tied, 2, "b")]
+        labels += [(reused, 3, "a")]
+        fields = ("id", "label", "annotator")
+        answers = [dict(zip(fields, each, strict=True)) for each in labels]
+        await predictor.send("labels", answers, partition=0)
+        await predictor.read("predictions", 1505)
+        again = [{"id": id, "features": stream.x[int(kept)].tolist()} for id in (kept, reused)]
+        await predictor.send("samples", again)
+        found = await predictions(predictor, 1507)
+    sure = {"source": "labeller", "probability_correct": 1}
+    assert found[kept][1:] == [{"label": label, **sure} for label in "122"]
+    assert found[tied][1:] == [{"label": "1", **sure}, first[tied][0]]
+    assert [each["source"] for each in found[reused]] == ["model", "labeller", "model"]
+
+
+async def test_no_offset_is_committed_while_its_prediction_is_unsent(predictor, monkeypatch):
+    send, down = session.send, True
+
+    async def failing(client, messages, *rest):
+        if down and messages[0].topic == predictor.topic("predictions"):
+            raise Outage("the predictions' leader is away")
+        await send(client, messages, *rest)
+
+    monkeypatch.setattr(session, "send", failing)
+    await predictor.send("samples", predictor.stream.samples(0, 500))
+    async with predictor.running():
+        await predictor.reaches(lambda status: status["outage"])
+    assert (predictor.status()["seen"], await predictor.read("requests")) == (0, [])
+    async with predictor.running() as task:
+        await asyncio.wait([task], timeout=2)
+        down = False
+        await predictor.reaches(seen=500, outage=None)
+    assert len(await predictions(predictor)) == 500
+
+
+def die_before_the_second_send():
+    send, sends = session.send, []
+
+    async def dying(client, messages, *rest):
+        if messages[0].topic.endswith(".predictions"):
+            sends.append(messages)
+            if len(sends) == 2:
+                await asyncio.sleep(1.5)  # time enough for a commit, if one could be made
+                os.kill(os.getpid(), signal.SIGKILL)
+        await send(client, messages, *rest)
+
+    session.send = dying
+
+
+async def test_a_kill_loses_no_prediction(predictor):
+    for start in (0, 500):
+        await predictor.send("samples", predictor.stream.samples(start, start + 250))
+        with predictor.fork(die_before_the_second_send) as process:
+            await predictor.read("predictions", start + 1)
+            await predictor.send("samples", predictor.stream.samples(start + 250, start + 500))
+            assert (await process.ends())[0] == -signal.SIGKILL
+    with predictor.fork():
+        await predictor.reaches(seen=1000)
+    assert (await predictions(predictor)).keys() == set(map(str, range(1000)))
