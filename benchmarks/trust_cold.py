@@ -3,7 +3,6 @@
 import sys
 from collections import defaultdict
 from itertools import product
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -74,19 +73,15 @@ WAYS = {
 }
 
 
-def default_model(name):
-    """The classifier that a user who names none would get for such columns."""
-    embedded = name in TEXTS
-    space = SimpleNamespace(embedded=embedded, remote_classes=())
-    model = catalogue.model_for(ModelSettings(), space)
-    return catalogue.build(model, 0, text=True) if embedded else model
+def usual_learner(name):
+    return catalogue.build("logistic", 0, text=True) if name in TEXTS else "extra-trees"
 
 
 def runs_of(folder, name, seed):
     """Each way, count of labels, estimate and true accuracy."""
     split = trust.split_of(folder, name, seed, labels=0)
     for way, run in WAYS.items():
-        for labels, engine in run(split.pool[:POOL_ROWS], default_model(name), seed):
+        for labels, engine in run(split.pool[:POOL_ROWS], usual_learner(name), seed):
             found = trust.estimates(engine)["current_accuracy"]
             truth = trust.right(engine.classifier, split.held_out).mean()
             print(name, seed, way, labels, truth, found, file=sys.stderr, flush=True)

@@ -71,8 +71,7 @@ def score(
     """
     from confacq_stream.formats.tables.output import write_table
     from confacq_stream.jobs.export import check_target
-    from confacq_stream.jobs.score import Basis, score_file
-    from confacq_stream.jobs.select import read_usable
+    from confacq_stream.jobs.score import Basis, Scored, score_file
     from confacq_stream.store.given import read_given
 
     if accept != accept:
@@ -89,15 +88,15 @@ def score(
             given = read_given(
                 train, None, options, chosen.scale, first_rows=rows, classes=chosen.classes
             )
-            batch = read_usable(rows, given, options)
-            basis = Basis.of_training(given, chosen, batch.values)
+            scored = Scored.read(rows, labelled, given, options)
+            basis = Basis.of_training(given, chosen, scored)
         elif state:
             model = settings.values.get("model")
             basis = Basis.of_state(state, model, None if labelled else accept)
-            batch = read_usable(rows, basis.given, options)
+            scored = Scored.read(rows, labelled, basis.given, options)
         else:
             raise InputError("give `train`, the `state` of a run, or `classes` with `embed`")
-        columns, result = score_file(batch, labelled, basis, options, accept)
+        columns, result = score_file(scored, basis, accept)
         write_table(out, columns, spreadsheet)
     accuracy = result["current_accuracy"]
     lines = {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -31,6 +31,29 @@ from confacq_stream.store.ledger.view import LedgerView
 _WILD = 100  # times the usual distance to the labelled rows
 
 
+class Scored(NamedTuple):
+    """The rows to score, and a fair sample like them with its labels, if one was given."""
+
+    batch: Batch
+    labelled: tuple[Values, list[Any]] | None
+
+    @classmethod
+    def read(cls, path: Path, labelled: Path | None, given: Given, reading: TableOptions) -> Self:
+        batch = read_usable(path, given, reading)
+        if labelled is None:
+            return cls(batch, None)
+        known = read_usable(labelled, given, reading)
+        if not known.has_labels:
+            raise InputError(f"{labelled} has no column {reading.label!r}: name it with `label`")
+        return cls(batch, (known.values, [known.label(row) for row in range(len(known))]))
+
+    def unlabelled(self) -> Values:
+        """A model that learns from the scored rows must see the sample alike, or it is no test."""
+        if self.labelled is None:
+            return self.batch.values
+        return np.vstack([self.batch.values, self.labelled[0]])
+
+
 @dataclass
 class Basis:
     """What rows are scored by."""
@@ -46,8 +69,8 @@ class Basis:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_training(cls, given: Given, settings: ModelSettings, scored: Values) -> Self:
-        classifier = start_classifier(given, settings, scored)
+    def of_training(cls, given: Given, settings: ModelSettings, scored: Scored) -> Self:
+        classifier = start_classifier(given, settings, scored.unlabelled())
         scorer = Scorer(classifier, given.train, given.labels, settings.seed)
         codes = coded(classifier, given.labels)
         basis = cls(given, scorer, scorer.by_folds(), like=scorer.folds)
@@ -113,14 +136,14 @@ class Basis:
 
 
 def score_file(
-    batch: Batch, labelled: Path | None, basis: Basis, reading: TableOptions, accept: float | None
+    scored: Scored, basis: Basis, accept: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The columns of `score --out`, and the object of `score --json`."""
-    scorer = basis.scorer
+    (batch, labelled), scorer = scored, basis.scorer
     codes, signals = scorer.signals(batch.values)
     note = ""
     if labelled is not None:
-        cases, note = scorer.checked_cases(*_read_labelled(labelled, basis, reading), batch.values)
+        cases, note = scorer.checked_cases(*labelled, batch.values)
         basis.take_labelled(cases, accept is not None)
     elif basis.drawn:
         values = np.array([purchase.values for purchase in basis.drawn])
@@ -154,13 +177,6 @@ def score_file(
     if accept is not None:
         columns["accept"], summary["accept"] = _accepted(basis, signals, accept)
     return columns, summary | {"notes": [*basis.given.notes, *basis.notes]}
-
-
-def _read_labelled(path: Path, basis: Basis, reading: TableOptions) -> tuple[Values, list[Any]]:
-    known = read_usable(path, basis.given, reading)
-    if not known.has_labels:
-        raise InputError(f"{path} has no column {reading.label!r}: name it with `label`")
-    return known.values, [known.label(row) for row in range(len(known))]
 
 
 def _accuracy(basis: Basis, signals: Floats) -> dict[str, Any]:
