@@ -1,4 +1,7 @@
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,9 +12,11 @@ from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE,
     IN_FILE_OR_STDIN,
+    OUT_FILE,
     Flags,
     eval_option,
     fill_from_state,
+    llm_options,
     out_option,
     require_budget,
     settings_options,
@@ -25,6 +30,7 @@ from confacq_stream.cli.status import summary
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.labellers.llm_settings import LlmSettings
 from confacq_stream.replay.settings import ReplayOptions
 
 carry_over_option = click.option(
@@ -49,6 +55,12 @@ test_option = click.option(
 @carry_over_option
 @unset_option
 @out_option("Where to write the purchases, in the format of its extension.", required=False)
+@click.option(
+    "--predictions",
+    type=OUT_FILE,
+    help="Where to write a label for every sample: the labeller's if it was bought, or else the "
+    "model's when it arrived. The budget is then spent early.",
+)
 @spreadsheet_option
 @click.option(
     "--recorded",
@@ -63,13 +75,14 @@ test_option = click.option(
     help="A copy of a model file that the recorded run had and that is gone. May be repeated.",
 )
 @settings_options(ReplayOptions, "replaying", "Replaying", without=["carry_over"])
-@settings_options(Settings, "settings", "Buying", optional=["budget"])
+@settings_options(Settings, "settings", "Buying", without=["predict"], optional=["budget"])
+@llm_options
 @settings_options(TableOptions, "reading", "Reading files")
 @settings_options(
     KafkaSettings,
     "kafka",
     "Kafka, in place of LOG",
-    without=["partitions"],
+    without=["partitions", "predictions_topic"],
     optional=["brokers", "prefix"],
 )
 @settings_options(MessageSettings, "messages", "Kafka, in place of LOG")
@@ -82,11 +95,13 @@ def replay(
     carry_over: bool,
     unset: tuple[str, ...],
     out: Path | None,
+    predictions: Path | None,
     spreadsheet: bool | None,
     recorded: Path | None,
     recorded_model: tuple[Path, ...],
     replaying: Flags[ReplayOptions],
     settings: Flags[Settings],
+    llm: Flags[LlmSettings],
     reading: Flags[TableOptions],
     kafka: Flags[KafkaSettings],
     messages: Flags[MessageSettings],
@@ -94,8 +109,9 @@ def replay(
     """Decide which rows of a log to label, one by one, as if they were arriving.
 
     LOG is a file, or - for stdin. If it has a label column, a row's label is read once the row is
-    bought. The budget is spread over the whole file unless --horizon or --per says otherwise.
-    Without --train it starts from no labels, or goes on with the rows that the state holds.
+    bought, unless --llm is the labeller. The budget is spread over the whole file unless --horizon
+    or --per says otherwise. Without --train it starts from no labels, or goes on with the
+    rows that the state holds.
 
     Without LOG, it reads the samples topic at --brokers, and sends nothing.
     """
@@ -110,18 +126,34 @@ def replay(
     options = replaying.build(carry_over=carry_over)
     if log is None and (options.resume or options.time):
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
+    server = llm.build()
+    if server.llm and (log is None or options.label_delay):
+        raise InputError("`llm` labels a LOG, in its own time: give LOG, and no `label_delay`")
+    if predictions is not None:
+        if recorded is not None:
+            raise InputError("`recorded` only repeats a run's purchases: leave out `predictions`")
+        settings.values["predict"] = True
 
+    from confacq_stream.formats.tables.predictions import check_predictions
     from confacq_stream.jobs.export import check_target, export_purchases
-    from confacq_stream.replay.log import ReplayJob
+    from confacq_stream.labellers.llm import Llm
+    from confacq_stream.replay.log import ReplayJob, paced
     from confacq_stream.replay.log import replay as replay_log
     from confacq_stream.store.given import Files
     from confacq_stream.store.ledger.view import LedgerView
 
     if out is not None:
         check_target(out, state, inputs=(log, *(train or ()), evaluation, test))
-    with progress("Reading") as advance:
+    if predictions is not None:
+        check_predictions(predictions, (log, train, evaluation, test, out, server.instructions))
+    with progress("Reading") as advance, ExitStack() as stack:
+        labeller = (
+            stack.enter_context(Llm(server, paced(settings.values, 1))) if server.llm else None
+        )
         files = Files(train, evaluation, test, reading.build())
-        job = ReplayJob(files, state, settings.values, options, advance)
+        job = ReplayJob(
+            files, state, settings.values, options, advance, predictions, spreadsheet, labeller
+        )
         if log is not None:
             result = replay_log(log, job)
         elif recorded is None:
@@ -143,7 +175,16 @@ def replay(
     if out is not None:
         with LedgerView.open(state) as ledger:
             export_purchases(ledger, out, spreadsheet=spreadsheet)
-    more = {"seconds": result["seconds"], "purchases in": out}
+    more = {"seconds": result["seconds"], "purchases in": out, "predictions in": predictions}
     if recorded is not None:
         more["same as recorded"] = result["differs_at"] is None
-    emit(result, summary(result, more))
+    share = local_share(result)
+    more = {"answered locally": f"{share['answered_locally']:.1%}" if share else None} | more
+    emit({**result, **share}, summary(result, more))
+
+
+def local_share(status: Mapping[str, Any]) -> dict[str, float]:
+    """Of a run that predicts: the share of its samples that no labeller has answered."""
+    if not status["seen"] or not status["settings"]["predict"]:
+        return {}
+    return {"answered_locally": max(0, 1 - status["labelled"] / status["seen"])}

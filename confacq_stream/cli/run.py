@@ -1,5 +1,7 @@
+from contextlib import ExitStack
 from pathlib import Path
 
+from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
 from confacq_stream.cli._logs import service_log
@@ -7,6 +9,7 @@ from confacq_stream.cli._options import (
     Flags,
     eval_option,
     fill_from_state,
+    llm_options,
     require_budget,
     settings_options,
     state_option,
@@ -14,12 +17,13 @@ from confacq_stream.cli._options import (
     unset_option,
 )
 from confacq_stream.cli._output import emit, facts
-from confacq_stream.cli.replay import carry_over_option, test_option
+from confacq_stream.cli.replay import carry_over_option, local_share, test_option
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.kafka.daemon.process import stop_signals
 from confacq_stream.kafka.daemon.settings import DaemonJob, DaemonSettings
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.labellers.llm_settings import LlmSettings
 
 
 @command(
@@ -38,6 +42,7 @@ from confacq_stream.kafka.settings import KafkaSettings
 @settings_options(MessageSettings, "messages", "Messages")
 @settings_options(DaemonSettings, "daemon", "Running")
 @settings_options(Settings, "settings", "Buying", optional=["budget"])
+@llm_options
 @settings_options(TableOptions, "reading", "Reading files")
 def run(
     train: tuple[Path, ...] | None,
@@ -50,6 +55,7 @@ def run(
     messages: Flags[MessageSettings],
     daemon: Flags[DaemonSettings],
     settings: Flags[Settings],
+    llm: Flags[LlmSettings],
     reading: Flags[TableOptions],
 ) -> None:
     """Read samples and labels from Kafka, and send a request for each label worth buying.
@@ -59,7 +65,7 @@ def run(
 
     Without --train it starts from no labels, or goes on with the rows that the state holds.
     """
-    with service_log(daemon.build().log_format), stop_signals() as stop:
+    with service_log(daemon.build().log_format), stop_signals() as stop, ExitStack() as stack:
         fill_from_state(state, "run", unset, reading, settings, kafka, messages, daemon)
         require_budget(settings)
         job = DaemonJob(
@@ -74,9 +80,21 @@ def run(
             test,
             carry_over,
         )
+        server, labeller = llm.build(), None
+        if server.llm and job.daemon.dry_run:
+            raise InputError("a `dry_run` asks for no labels: leave out `llm`")
         # Imported late, so that signals are handled during the seconds that this takes.
+        from confacq_stream.jobs.daemon_llm import DaemonLlm
         from confacq_stream.kafka.daemon.startup import run_daemon
+        from confacq_stream.labellers.llm import Llm
 
-        status = run_daemon(job, stop)
+        if server.llm:
+            labeller = DaemonLlm(
+                stack.enter_context(Llm(server, job.settings)), job.kafka, stop
+            ).beside
+        status = run_daemon(job, stop, labeller)
     shown = ("seen", "rejected", "spent", "budget", "pending", "labelled", "unsent")
-    emit(status, facts({name: status[name] for name in shown}))
+    lines, share = {name: status[name] for name in shown}, local_share(status)
+    if share:
+        lines["answered locally"] = f"{share['answered_locally']:.1%}"
+    emit({**status, **share}, facts(lines))

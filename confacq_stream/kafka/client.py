@@ -172,6 +172,10 @@ class Client:
         self._send_labels([answer])
         return True
 
+    def teach(self, id: str, features: Features, label: object) -> None:
+        """Give the label of a sample that was not asked about. It is learnt, and costs nothing."""
+        self._send_labels([validated(Label, {"id": id, "features": features, "label": label})])
+
     def send_answers(self, answers: Iterable[Label]) -> int:
         """Send those that the topic lacks, and return how many they are."""
         self._persist(self._catch_up)

@@ -51,11 +51,17 @@ class Reader:
         for partition, offset in self.offsets.items():
             client.seek(partition, offset)
 
-    async def fetch(self) -> list[Fetched]:
-        """What has come, oldest first."""
+    async def fetch(self, most: int = BATCH_RECORDS, apart_from: str = "") -> list[Fetched]:
+        """What has come, oldest first: `most` records, and those of the topic `apart_from`."""
+        free = [partition for partition in self.offsets if partition.topic == apart_from]
+        rest = [partition for partition in self.offsets if partition.topic != apart_from]
+        get, records = self._client.getmany, {}
         try:
-            getting = self._client.getmany(timeout_ms=POLL_MS, max_records=BATCH_RECORDS)
-            records = await bounded(getting)
+            if free:
+                records |= await bounded(get(*free, timeout_ms=0 if most else POLL_MS))
+            if most:
+                wait = 0 if records else POLL_MS
+                records |= await bounded(get(*rest, timeout_ms=wait, max_records=most))
         except UnicodeDecodeError as error:
             # aiokafka cannot get past it, and to skip its batch would lose the neighbours.
             raise InputError(

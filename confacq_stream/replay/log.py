@@ -17,7 +17,13 @@ from confacq_stream._progress import Progress, no_progress
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches
 from confacq_stream.formats.tables.sources import files_of, name_of
+from confacq_stream.kafka.daemon.predicting import arrived
+from confacq_stream.labellers.llm import Llm
+from confacq_stream.records.predictions import Predicted
+from confacq_stream.records.purchase import Bought
 from confacq_stream.replay.bookmarks import Bookmarks, samples_of, with_first_row
+from confacq_stream.replay.llm_rounds import LlmRounds, use_stored_replies
+from confacq_stream.replay.predictions import KeptPredictions
 from confacq_stream.replay.rereading import reread, source_of
 from confacq_stream.replay.reused_ids import refuse_reused_ids
 from confacq_stream.replay.settings import ReplayOptions
@@ -46,11 +52,14 @@ class ReplayJob(NamedTuple):
     settings: dict[str, Any]  # may lack a horizon, if the input can be counted first
     options: ReplayOptions
     progress: Progress = no_progress
+    predictions: Path | None = None
+    spreadsheet: bool | None = None
+    llm: Llm | None = None  # the labeller, in place of a log's label column
 
 
 def replay(log: Path, job: ReplayJob) -> RunStatus:
     """Offer a log's rows in order, and return the status at its end with the `seconds` taken."""
-    files, folder, settings, options, progress = job
+    files, folder, settings, options, progress, *_ = job
     reading, resume, carry_over = files.reading, options.resume, options.carry_over
     given = files.given(
         paced(settings, 1), folder if resume else None, carry_over, log, options.time
@@ -90,7 +99,10 @@ def replay(log: Path, job: ReplayJob) -> RunStatus:
         threads.using(checked.threads),
         State(folder, given, checked, fixed, resume, carry_over, rereading) as state,
     ):
-        _Replay(state, log, first, options.label_delay).run(batches, left, progress)
+        replaying = _Replay(state, log, first, options.label_delay, job.llm)
+        replaying.run(batches, left, progress)
+        if job.predictions and replaying.kept:
+            replaying.kept.write(job.predictions, job.spreadsheet)
         return state.final_status()
 
 
@@ -148,7 +160,9 @@ def _quietly() -> Iterator[None]:
 
 
 class _Replay:
-    def __init__(self, state: State, log: Path, first: Batch, label_delay: int) -> None:
+    def __init__(
+        self, state: State, log: Path, first: Batch, label_delay: int, llm: Llm | None
+    ) -> None:
         self._state = state
         self._log = log
         self._label_delay = label_delay
@@ -161,23 +175,38 @@ class _Replay:
         self._checkpoint = Checkpoint()
         self._committed_at = time.monotonic()
         self._step = _STEP_ROWS[1]
+        report_events(use_stored_replies(state) if llm is None else [])
+        self._rounds = llm and LlmRounds(state, llm)
+        self.kept = KeptPredictions(state) if state.engine.settings.predict else None
+        if self.kept and self.kept.samples < state.engine.seen != self._mark.rows:
+            missing, self.kept.samples = state.engine.seen - self.kept.samples, state.engine.seen
+            logger.warning("%s samples of earlier runs have no prediction.", f"{missing:,}")
 
     def run(self, batches: Iterator[Batch], left: int | None, progress: Progress) -> None:
         before = self._mark.rows
         # Part-way through a log, a missing label may be one that `label_delay` still holds back.
         bought = self._state.ledger.purchase_columns("row")["row"] if self._mark.finished else []
         written = WrittenLabels(self._state, overrules=True)
+        passed = 0
         for batch, start in self._marks.unread(batches, self._mark):
             self._report(batch.rejected)
-            if bought and start:
+            if bought and start and not self._rounds:
                 self._take_labels(batch, start, bought, written)
+            if self.kept and self.kept.samples < passed + start:
+                self._predict_late(batch, range(max(0, self.kept.samples - passed), start))
+            passed += start
             while start < len(batch):
-                rows = range(start, min(start + self._step, len(batch)))
+                if self._rounds and self._rounds.is_due():
+                    self._ask(self._rounds)
+                step = (self._rounds and self._rounds.until_stop()) or self._step
+                rows = range(start, min(start + step, len(batch)))
                 self._offer(batch, rows)
                 start = rows.stop
                 if time.monotonic() - self._committed_at >= COMMIT_EVERY:
                     self._commit(finished=False)
                 progress(self._mark.rows - before, left, "Replaying")
+        if self._rounds:
+            self._ask(self._rounds)
         with self._state.stopwatch.running():
             self._state.engine.release_labels()
         self._commit(finished=True)
@@ -187,10 +216,12 @@ class _Replay:
         samples = samples_of(batch, rows, now)
         stopwatch = self._state.stopwatch
         before = stopwatch.seconds
+        oracle = None if self._rounds else lambda position: batch.label(rows[position])
+        predicted = Predicted(len(rows)) if self.kept else None
         with stopwatch.running():
-            bought = self._state.engine.offer(
-                samples, lambda position: batch.label(rows[position]), self._label_delay
-            )
+            bought = self._state.engine.offer(samples, oracle, self._label_delay, predicted)
+        if predicted:
+            self._keep(batch, rows, predicted, bought)
         if stopwatch.seconds - before > 2 * _STEP_SECONDS:
             self._step = max(self._step // 2, _STEP_ROWS[0])
         elif stopwatch.seconds - before < _STEP_SECONDS / 2 and len(rows) == self._step:
@@ -200,6 +231,26 @@ class _Replay:
             self._checkpoint.counts["future_times"] += int((samples.times == now).sum())
         for position, purchase in bought:
             self._checkpoint.sources[purchase.number] = source_of(batch, rows[position])
+            if self._rounds:
+                self._rounds.add(purchase)
+
+    def _ask(self, rounds: LlmRounds) -> None:
+        self._commit(finished=False)
+        report_events(rounds.answer())
+
+    def _predict_late(self, batch: Batch, rows: range) -> None:
+        """Rows that an earlier run read without predicting get the present model's word."""
+        predicted, values = Predicted(len(rows)), batch.values[rows.start : rows.stop]
+        predicted.codes, predicted.chances = self._state.engine.predict(values)
+        self._keep(batch, rows, predicted, [])
+
+    def _keep(
+        self, batch: Batch, rows: range, predicted: Predicted, bought: list[tuple[int, Bought]]
+    ) -> None:
+        assert self.kept is not None
+        part = slice(rows.start, rows.stop)
+        ids, values = batch.ids.cells[part].to_list(), batch.values[part]
+        self.kept.add(arrived(self._state.engine, ids, values, predicted, bought))
 
     def _take_labels(self, batch: Batch, old: int, rows: list[int], labels: WrittenLabels) -> None:
         """Read the labels of the bought `rows` again, among the first `old` of the batch."""
@@ -222,6 +273,8 @@ class _Replay:
         self._mark.finished = finished
         self._bookmarks[self._name] = asdict(self._mark)
         self._checkpoint.facts |= {"logs": self._bookmarks, "rejections": self._rejections}
+        if self.kept:
+            self.kept.store(self._checkpoint)
         report_events(self._state.commit(self._checkpoint, history=finished))
         self._checkpoint = Checkpoint()
         self._committed_at = time.monotonic()

@@ -21,6 +21,7 @@ from confacq_stream.kafka.reader import BATCH_RECORDS
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.replay.log import ReplayJob, paced, report_events
+from confacq_stream.replay.predictions import KeptPredictions
 from confacq_stream.store.folder import State
 from confacq_stream.store.given import Given, with_test
 from confacq_stream.store.status import RunStatus
@@ -30,7 +31,7 @@ COMMAND = {"command": "replay --brokers"}
 
 def replay_topic(kafka: KafkaSettings, messages: MessageSettings, job: ReplayJob) -> RunStatus:
     """Offer all that the samples topic holds, by timestamp. The labels topic is the oracle."""
-    files, folder, settings, options, progress = job
+    files, folder, settings, options, progress, *_ = job
     reading, unpaced = files.reading, paced(settings, 1)
     form = MessageFormat.of(reading, messages)
     given = files.given(unpaced, None, False) or _given_from_topic(kafka, form, reading, unpaced)
@@ -45,13 +46,19 @@ def replay_topic(kafka: KafkaSettings, messages: MessageSettings, job: ReplayJob
         with State(folder, given, paced(settings, total), fixed, resume=False) as state:
             decider, done = Decider(state, topics, silent=True, form=form), 0
             oracle = _oracle(labels, asked, decider)
+            kept = KeptPredictions(state)
+            decider.on_predictions = kept.add if job.predictions else None
             for batch in batches(archive.merged(topics.samples)):
                 with state.stopwatch.running():
                     decider.offer(batch, time.time(), oracle, options.label_delay)
+                if job.predictions:
+                    kept.store(decider.progress.checkpoint)
                 report_events(decider.commit())
                 progress(done := done + len(batch), total, "Replaying")
             state.engine.release_labels()
             decider.commit(history=True)
+            if job.predictions:
+                kept.write(job.predictions, job.spreadsheet)
             return state.final_status()
 
 

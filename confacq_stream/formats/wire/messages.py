@@ -90,6 +90,7 @@ ClassName = Annotated[
 ]
 
 Annotator = Annotated[str, BeforeValidator(_annotator, json_schema_input_type=str | int | None)]
+Usage = Literal["llm.calls", "llm.input_tokens", "llm.output_tokens"]
 
 
 class Sample(BaseModel):
@@ -130,6 +131,12 @@ class Label(BaseModel):
     answered_at: Annotated[FiniteFloat | None, BeforeValidator(_seconds)] = Field(
         None,
         description="Seconds since 1970 UTC. An annotator's older answer never replaces a newer.",
+    )
+    features: Features | None = Field(
+        None, description="For an id that was not bought: the label is then learnt, at no cost."
+    )
+    usage: dict[Usage, Annotated[int, Field(ge=0, lt=2**40)]] = Field(
+        {}, description="What the daemon's LLM has used since its last such message."
     )
 
     @model_validator(mode="after")

@@ -11,7 +11,13 @@ from confacq_stream._errors import InputError
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.wire.decoding import Decoded
-from confacq_stream.formats.wire.messages import KafkaRecord, Request, read_label, request_message
+from confacq_stream.formats.wire.messages import (
+    KafkaRecord,
+    Label,
+    Request,
+    read_label,
+    request_message,
+)
 from confacq_stream.formats.wire.predictions import prediction_messages
 from confacq_stream.kafka.daemon.candidates import Report
 from confacq_stream.kafka.daemon.intake import Arrivals, Intake, MessageFormat
@@ -207,11 +213,30 @@ class Decider:
             progress.refuse(record, str(error), "labels.rejected")
             return
         if taken.outcome == "unknown":
-            progress.refuse(record, f"unknown id: {said.id!r} was not bought", "labels.unknown")
+            self._teach(record, said)
         else:
+            if taken.outcome not in ("repeated", "stale"):
+                progress.checkpoint.counts.update(said.usage)
             progress.checkpoint.counts[f"labels.{taken.outcome}"] += 1
         if self.on_predictions and purchase and purchase.label != before:
             self._send_predictions([standing_prediction(purchase)])
+
+    def _teach(self, record: KafkaRecord, said: Label) -> None:
+        """A label for an id that was not bought is of use only with its features."""
+        progress, engine, space = self.progress, self.state.engine, self.intake.decoder.space
+        if said.features is None or said.label is None:
+            progress.refuse(record, f"unknown id: {said.id!r} was not bought", "labels.unknown")
+            return
+        try:
+            cells, label = space.read_row(said.features), engine.classifier.resolve(said.label)
+        except InputError as error:
+            progress.refuse(record, str(error), "labels.rejected")
+            return
+        row = engine.teach(space.from_rows([cells])[0], label)
+        progress.checkpoint.counts["labels.taught" if row else "labels.repeated"] += 1
+        if row:
+            source = Source(None, record.topic, record.partition, record.offset, said.features)
+            progress.checkpoint.sources[row.number] = source
 
 
 def _by_position(oracle: Oracle, samples: Samples) -> Callable[[int], str | None]:

@@ -9,6 +9,7 @@ from confacq_stream.kafka.claim import Claim
 from confacq_stream.kafka.connections import Outage, reconnecting
 from confacq_stream.kafka.daemon.decider import Decider
 from confacq_stream.kafka.daemon.metrics import Metrics
+from confacq_stream.kafka.daemon.pacing import Room
 from confacq_stream.kafka.daemon.session import Session
 from confacq_stream.kafka.daemon.settings import DaemonSettings
 from confacq_stream.kafka.daemon.threads import Threads
@@ -26,6 +27,7 @@ async def run_sessions(
     settings: DaemonSettings,
     metrics: Metrics,
     stop: threading.Event,
+    room: Room | None = None,
 ) -> None:
     """Return after `stop` is set, with all that was decided committed."""
     state = decider.state
@@ -38,7 +40,7 @@ async def run_sessions(
     async def session() -> None:
         async with AsyncExitStack() as clients:
             try:
-                await Session(threads, claim, settings).run(clients, stop)
+                await Session(threads, claim, settings, room).run(clients, stop)
             except Outage as outage:  # health should not wait for the clients to close
                 await threads.note_outage(outage)
                 raise

@@ -39,7 +39,7 @@ _COUNTERS = [
     ("barred_samples", "barred", "Samples not bought because their columns had gone empty."),
 ]
 # A counter that first appears at 1 shows no increase, so each of these starts at 0.
-_OUTCOMES = (*get_args(Outcome), "rejected")
+_OUTCOMES = (*get_args(Outcome), "rejected", "taught")
 _EVENTS = (
     *get_args(EventKind),
     *("connected", "outage", "refused", "offsets_lost", "rewound", "group_forgot", "other_state"),

@@ -23,6 +23,7 @@ from confacq_stream.kafka.connections import (
 from confacq_stream.kafka.daemon import offsets
 from confacq_stream.kafka.daemon.decider import Read
 from confacq_stream.kafka.daemon.outbox import Unsent, next_page
+from confacq_stream.kafka.daemon.pacing import Room, samples_allowed
 from confacq_stream.kafka.daemon.requests import Requests
 from confacq_stream.kafka.daemon.settings import DaemonSettings
 from confacq_stream.kafka.daemon.threads import Threads
@@ -44,10 +45,13 @@ class ReadAhead(NamedTuple):
 
 
 class Session:
-    def __init__(self, threads: Threads, claim: Claim, settings: DaemonSettings) -> None:
+    def __init__(
+        self, threads: Threads, claim: Claim, settings: DaemonSettings, room: Room | None
+    ) -> None:
         self._threads, self._decider, self._metrics = threads, threads.decider, threads.metrics
         self._progress, self._ledger = self._decider.progress, self._decider.state.ledger
         self._claim, self._kafka, self._settings = claim, claim.kafka, settings
+        self._room = room
         self._batches: asyncio.Queue[ReadAhead] = asyncio.Queue(1)
         self._checkpoint_due, self._checkpoint_turn = asyncio.Event(), asyncio.Lock()
         self._pruned: dict[Partition, int] = {}
@@ -123,7 +127,11 @@ class Session:
     async def _fetching(self, reader: Reader) -> None:
         probe_turn = Every(PROBE_EVERY)
         while True:
-            fetched = await reader.fetch()
+            if self._room is None:
+                fetched = await reader.fetch()
+            else:
+                most = samples_allowed(self._decider.state.engine, self._room())
+                fetched = await reader.fetch(most, apart_from=self._kafka.topics.labels)
             # Checked before the records are used, as the topic may have been made anew meanwhile.
             held = self._unchanged(await self._probe()) if probe_turn.due() else None
             reads = await self._decoded(fetched) if fetched else []

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from confacq_stream.kafka.daemon.first_samples import FirstSamples, first_sample
 from confacq_stream.kafka.daemon.intake import MessageFormat, given_from_messages
 from confacq_stream.kafka.daemon.loop import run_sessions
 from confacq_stream.kafka.daemon.metrics import Metrics, serving
+from confacq_stream.kafka.daemon.pacing import Room
 from confacq_stream.kafka.daemon.settings import DaemonJob
 from confacq_stream.kafka.login import check_login
 from confacq_stream.kafka.settings import Topics
@@ -22,10 +23,15 @@ from confacq_stream.store.given import Files, with_test
 from confacq_stream.store.ledger.view import made_by
 from confacq_stream.store.status import read_status
 
+# A labeller that works while the daemon does. It is told whether the daemon is connected.
+Beside = Callable[[State, Callable[[], bool]], AbstractContextManager[Room]]
+
 log = logging.getLogger(__name__)
 
 
-def run_daemon(job: DaemonJob, stop: threading.Event) -> Mapping[str, Any]:
+def run_daemon(
+    job: DaemonJob, stop: threading.Event, labeller: Beside | None = None
+) -> Mapping[str, Any]:
     """Run until `stop` is set, and return the status."""
     kafka, daemon, settings = job.kafka, job.daemon, job.settings
     # A missing password, certificate or extra should not wait for the fit.
@@ -51,7 +57,8 @@ def run_daemon(job: DaemonJob, stop: threading.Event) -> Mapping[str, Any]:
         for partition in start.starts.keys() - decider.progress.positions.keys():
             decider.progress.move(partition, start.starts[partition])
             decider.progress.advance(partition, start.starts[partition])
-        asyncio.run(run_sessions(decider, kafka, daemon, metrics, stop))
+        room = stack.enter_context(labeller(state, lambda: metrics.connected)) if labeller else None
+        asyncio.run(run_sessions(decider, kafka, daemon, metrics, stop, room))
         return read_status(state.ledger) | {"running": False}
 
 
