@@ -14,8 +14,8 @@ from confacq_stream import Acquirer
 SETS, SHARES = ("banking77_gpt4", "fomc_gpt4"), (0.1, 0.25)
 ROUTERS = {
     "confacq": {},
-    "`policy=\"margin\"`": {"policy": "margin"},
-    "`policy=\"random\"`": {"policy": "random"},
+    '`policy="margin"`': {"policy": "margin"},
+    '`policy="random"`': {"policy": "random"},
 }
 
 

@@ -80,7 +80,7 @@ class Books:
         self.settings, self.classifier = settings, classifier
         self.train, self.train_labels, self.evaluation = train, train_labels, evaluation
         self.events, self.metric = Events(), Metric(classifier.space)
-        self.policy = (policy or policy_for(settings.objective, settings.policy))(
+        self.policy = (policy or policy_for(settings.objective, settings.policy, settings.predict))(
             classifier, self.metric
         )
         earlier = resume.purchases if resume else []

@@ -37,13 +37,13 @@ class Stale(NamedTuple):
             return any(getattr(before, name) != getattr(now, name) for name in names)
 
         model = resume.change is not None or differs("seed", "refit_weights")
-        scores = model or differs("objective", "policy", "scorer", "grow_eval", "window")
+        scores = model or differs("objective", "policy", "predict", "scorer", "grow_eval", "window")
         return cls(
             geometry=resume.change == "geometry",
             model=model,
             scores=scores,
             periods=differs("per"),
-            plan=now.budget > before.budget or differs("horizon", "per"),
+            plan=now.budget > before.budget or differs("horizon", "per", "predict"),
             skew_test=differs("shift_alpha"),
             upkeep=scores or differs("budget", "horizon", "per", "verify_share"),
         )

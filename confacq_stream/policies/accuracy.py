@@ -26,7 +26,6 @@ from confacq_stream.records.snapshot import Stored
 if TYPE_CHECKING:
     from confacq_stream.features.metric import LabelledRows
 
-_OWN_SHARE = 0.3  # a sample's worth to itself, which matters where no evaluation row is near it
 _MOST_FOR_RARITY = 3
 _SCALED_TO = 2000  # evaluation rows, so that a window that grows changes no score
 
@@ -46,6 +45,7 @@ class Accuracy(ByInfluence):
     screened = Screened(verified=50, drawn=30)  # the regressor smooths over thin regions of doubt
     window_per_label = 24  # only the doubtful rows count, so more are needed
     fewest_between_refits = 5
+    own_worth = 0.3  # a sample's worth to itself, which matters where no evaluation row is near it
 
     def rate(self, values: Values, points: Points) -> Rated:
         codes, tops, gaps = self.classifier.predict_with_odds(values)
@@ -99,7 +99,7 @@ class Accuracy(ByInfluence):
 
     def targets(self, factors: Floats, totals: Floats) -> Floats:
         """The regressor learns the whole score."""
-        return factors * (_OWN_SHARE * factors + totals)
+        return factors * (self.own_worth * factors + totals)
 
     def trusting(self, factors: Floats, estimates: Floats) -> Floats:
         return estimates

@@ -43,6 +43,7 @@ class Screened(NamedTuple):
 
     verified: int  # the best by its estimates, which get their exact scores
     drawn: int  # those that a worker forwards at random
+    most: float = 0.5  # the share of the stream that may be verified
 
 
 class Policy(Part):

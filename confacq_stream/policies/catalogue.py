@@ -7,7 +7,9 @@ if TYPE_CHECKING:
     from confacq_stream.policies.base import Policy
 
 
-def policy_for(objective: str, baseline: str | None = None) -> type["Policy"]:
-    name = baseline or objective
+def policy_for(
+    objective: str, baseline: str | None = None, predict: bool = False
+) -> type["Policy"]:
+    name = baseline or ("routing" if predict and objective == "accuracy" else objective)
     policy: type[Policy] = getattr(import_module(f"{__package__}.{name}"), name.title())
     return policy

@@ -19,7 +19,6 @@ from confacq_stream.records.snapshot import Part, Stored
 from confacq_stream.stream.screen import Screen, cutoff_for, untied
 from confacq_stream.stream.window import Window
 
-_MOST_VERIFIED = 0.5  # of the stream
 _RANDOM_PER_BEST = 0.4  # a tenth of the rest beside the best quarter
 
 _RETRAINS_PER_REGROW = 8
@@ -121,8 +120,8 @@ class RegressorScreening(Screening):
 
     def set_rate(self, rate: float) -> None:
         assert self._window.policy.screened is not None
-        best, uniform = self._window.policy.screened
-        self._best_share = self._settings.verify_share or min(_MOST_VERIFIED, best * rate)
+        best, uniform, most = self._window.policy.screened
+        self._best_share = self._settings.verify_share or min(most, best * rate)
         self._uniform_share = min(1.0, uniform * rate)
         self._set_cutoff()
 

@@ -3,6 +3,7 @@
 import json
 import pkgutil
 import re
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -13,8 +14,11 @@ from confacq_stream import policies
 from tests.stream.streams import blobs, record
 from tests.stream.toy_policy import LeastBought
 
-BUILT_IN = [module.name for module in pkgutil.iter_modules(policies.__path__)]
-BUILT_IN.remove("base")
+# A policy's file has a class of its own name. The other files are what policies are made of.
+_FILES = [module.name for module in pkgutil.iter_modules(policies.__path__)]
+BUILT_IN = [
+    name for name in _FILES if hasattr(import_module(f"{policies.__name__}.{name}"), name.title())
+]
 
 
 @pytest.fixture(params=[*BUILT_IN, "toy"], scope="module")
@@ -22,6 +26,8 @@ def policy(request):
     """The keywords of `World.engine` that choose it."""
     if request.param == "toy":
         return {"policy_class": LeastBought}
+    if request.param == "routing":
+        return {"objective": "accuracy", "predict": True}
     return {"policy" if request.param in ("margin", "random") else "objective": request.param}
 
 
