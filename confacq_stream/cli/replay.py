@@ -82,7 +82,7 @@ test_option = click.option(
     KafkaSettings,
     "kafka",
     "Kafka, in place of LOG",
-    without=["partitions", "predictions_topic"],
+    without=["partitions", "predictions_topic", "classifier_topic"],
     optional=["brokers", "prefix"],
 )
 @settings_options(MessageSettings, "messages", "Kafka, in place of LOG")

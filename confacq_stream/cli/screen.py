@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from confacq_stream._errors import InputError
-from confacq_stream.cli._command import command
+from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._logs import service_log
 from confacq_stream.cli._options import (
     IN_FILE,
@@ -41,6 +41,12 @@ from confacq_stream.kafka.settings import KafkaSettings
     metavar="TEXT",
     help="The consumer group that workers share. By default PREFIX.workers.",
 )
+@click.option(
+    "--predict",
+    is_flag=True,
+    help="Wait for a decider with --predict, and send a prediction for each sample that is not "
+    "forwarded. Without this, a worker predicts whenever its decider does.",
+)
 @settings_options(
     KafkaSettings,
     "kafka",
@@ -58,6 +64,7 @@ def screen(
     out: Path | None,
     sold: tuple[Path, ...],
     worker_group: str | None,
+    predict: bool,
     kafka: Flags[KafkaSettings],
     running: Flags[DaemonSettings],
     registry: Flags[RegistrySettings],
@@ -80,12 +87,14 @@ def screen(
             from confacq_stream.kafka.worker import Tools, run_worker
 
             group = worker_group or f"{connection.prefix}.workers"
-            tools = Tools(Registry.at(registry.build()), reading.build().embedder)
+            tools = Tools(Registry.at(registry.build()), reading.build().embedder, predict)
             counts = asyncio.run(run_worker(connection, group, stop, tools))
         emit({**counts, "spent": 0, "budget": None}, facts(counts))
         return
     if regressor is None or count is None or out is None:
         raise InputError("screening POOL needs `regressor`, `count` and `out`")
+    if is_typed("predict"):
+        raise InputError("`predict` is for a worker; a regressor's file has no classifier")
     from confacq_stream.jobs.market import screen_pool
 
     with progress("Screening") as advance:

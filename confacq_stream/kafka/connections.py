@@ -148,11 +148,11 @@ async def find_partitions(
 async def _create(admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: list[str]) -> None:
     ours = kafka.topics
     for_ever = {"retention.ms": "-1"}  # requests and labels are the record of money spent
-    configs = {ours.model: {"cleanup.policy": "compact"}, ours.requests: for_ever}
-    configs[ours.labels] = for_ever
+    for_workers = {name: {"cleanup.policy": "compact"} for name in (ours.model, ours.classifier)}
+    configs = for_workers | {ours.requests: for_ever, ours.labels: for_ever}
     # An empty assignment is how aiokafka lets -1, the broker's own replication, through.
     topics = [
-        NewTopic(name, 1 if name == ours.model else kafka.partitions, -1, {}, configs.get(name))
+        NewTopic(name, 1 if name in for_workers else kafka.partitions, -1, {}, configs.get(name))
         for name in names
     ]
     for name, code, cause in (await admin.create_topics(topics)).topic_errors:

@@ -77,12 +77,12 @@ class Reader:
 
 
 async def read_all(
-    kafka: KafkaSettings, partitions: Sequence[Partition]
+    kafka: KafkaSettings, partitions: Sequence[Partition], last: int = 2**63
 ) -> AsyncIterator[KafkaRecord]:
-    """Every record that the partitions now hold."""
+    """Every record that the partitions now hold, or only those of each one's `last` offsets."""
     async with consumer(kafka) as client:
         held = await holdings(client, partitions, kafka.probe_timeout)
-        reader = Reader(client, {partition: each.start for partition, each in held.items()})
+        reader = Reader(client, {p: max(each.start, each.end - last) for p, each in held.items()})
 
         async def more() -> list[Fetched]:
             while not (fetched := await reader.fetch()):

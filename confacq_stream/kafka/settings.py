@@ -47,6 +47,7 @@ class Topics(NamedTuple):
     model: str
     candidates: str
     predictions: str
+    classifier: str
 
 
 class KafkaSettings(BaseSettings):
@@ -63,6 +64,7 @@ class KafkaSettings(BaseSettings):
     model_topic: TopicName | None = Field(None, description="In place of PREFIX.model.")
     candidates_topic: TopicName | None = Field(None, description="In place of PREFIX.candidates.")
     predictions_topic: TopicName | None = Field(None, description="In place of PREFIX.predictions.")
+    classifier_topic: TopicName | None = Field(None, description="In place of PREFIX.classifier.")
     partitions: int = Field(1, ge=1, le=10_000, description="For topics that do not exist yet.")
     tls: bool = Field(False, description="Connect with TLS. Implied by the TLS files.")
     tls_ca: FilePath | None = Field(

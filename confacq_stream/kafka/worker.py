@@ -19,12 +19,12 @@ from aiokafka.abc import ConsumerRebalanceListener
 from confacq_stream._errors import InputError
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.messages import KafkaRecord, dead_letter
+from confacq_stream.formats.wire.predictions import prediction_messages
 from confacq_stream.formats.wire.regressor_file import Exported
 from confacq_stream.formats.wire.workers import (
     MAX_BATCH_RECORDS,
     CandidateBatch,
     WorkerConfig,
-    read_config,
     screen_records,
 )
 from confacq_stream.kafka.connections import (
@@ -35,6 +35,7 @@ from confacq_stream.kafka.connections import (
     reconnecting,
 )
 from confacq_stream.kafka.loops import Every, until_stopped
+from confacq_stream.kafka.orders import Inbox, Orders
 from confacq_stream.kafka.registry.client import Registry
 from confacq_stream.kafka.sending import send
 from confacq_stream.kafka.settings import KafkaSettings
@@ -57,6 +58,7 @@ class Tools(NamedTuple):
 
     registry: Registry | None = None  # never taken from a topic, as credentials are sent to it
     embedder: str | None = None  # if the decider's has another name or folder here
+    must_predict: bool = False  # otherwise it predicts if the decider does
 
     def decoder(self, exported: Exported, config: WorkerConfig) -> SampleDecoder:
         if config.framed and self.registry is None:
@@ -86,30 +88,21 @@ async def _session(
         for partition, end in (await bounded(models.end_offsets(partitions))).items():
             models.seek(partition, max(0, end - 1))
         log.info("waiting for a regressor on %s, from confacq run --workers", topics.model)
-        while not (first := await _latest_config(models, 4 * _POLL_MS)):
+        inbox = Inbox(kafka, models, tools.must_predict)
+        while not (first := await inbox.latest(4 * _POLL_MS)):
             if stop.is_set():
                 return
         # Kernels compile on first use, which must not hold up the group's heartbeats.
-        space, screen = tools.decoder(*first).space, first[0].screen
+        space, screen = tools.decoder(first.exported, first.config).space, first.exported.screen
         screen.forward(space.points(np.zeros((1, space.value_width))), np.zeros(1, np.int64), 0)
+        if first.predicts:
+            first.predicts([""], np.zeros((1, space.value_width)))
         if space.embedder:  # nor must the embedder's download
             space.embedder.embed([""])
         options = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": _SESSION_MS // 12}
         options |= {"fetch_min_bytes": FETCH_BYTES, "fetch_max_wait_ms": FETCH_WAIT_MS}
         async with consumer(kafka, group_id=group, **options) as reader:
-            await _Worker(kafka, reader, writer, counts, tools, *first).work(models, stop)
-
-
-async def _latest_config(
-    models: AIOKafkaConsumer, wait_ms: int
-) -> tuple[Exported, WorkerConfig] | None:
-    for records in (await bounded(models.getmany(timeout_ms=wait_ms))).values():
-        for record in reversed(records):
-            try:
-                return read_config(record.value)
-            except InputError as error:
-                log.warning("ignored offset %d of %s: %s", record.offset, record.topic, error)
-    return None
+            await _Worker(kafka, reader, writer, counts, tools, first).work(inbox, stop)
 
 
 class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -120,16 +113,16 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         writer: AIOKafkaProducer,
         counts: Counter[str],
         tools: Tools,
-        exported: Exported,
-        config: WorkerConfig,
+        orders: Orders,
     ) -> None:
+        exported, config, _ = orders
         self._topics, self._counts, self._tools = kafka.topics, counts, tools
         self._reader, self._writer = reader, writer
         self._next: dict[TopicPartition, int] = {}  # where each partition's next batch starts
         self._unplaced: set[TopicPartition] = set()
         self._config, self._rewound = config, False
         self._exported, self._decoder = exported, tools.decoder(exported, config)
-        self._obey(exported, config)
+        self._obey(orders)
 
     def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
         self._next, self._unplaced = {}, set()
@@ -142,13 +135,13 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         numbers = sorted(partition.partition for partition in assigned)
         log.info("screening partitions %s of %s", numbers, self._topics.samples)
 
-    async def work(self, models: AIOKafkaConsumer, stop: threading.Event) -> None:
+    async def work(self, inbox: Inbox, stop: threading.Event) -> None:
         self._reader.subscribe([self._topics.samples], listener=self)
         commit_turn = Every(_COMMIT_SECONDS)
         while not stop.is_set():
             held_up = bool(self._next) and not self._steer()
-            if latest := await _latest_config(models, _POLL_MS * held_up):
-                self._obey(*latest)
+            if latest := await inbox.latest(_POLL_MS * held_up):
+                self._obey(latest)
             await bounded(self._place())
             if self._steer() or not self._next:
                 most = _TEXTS_AT_ONCE if self._exported.space.embedded else MAX_BATCH_RECORDS
@@ -160,7 +153,8 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
                 await bounded(self._commit())
         await bounded(self._commit())
 
-    def _obey(self, exported: Exported, config: WorkerConfig) -> None:
+    def _obey(self, orders: Orders) -> None:
+        exported, config, self._predicts = orders
         if config.topic != self._topics.samples:
             raise InputError(f"the decider wants {config.topic!r} forwarded: give `samples_topic`")
         if config.epoch != self._config.epoch:
@@ -215,11 +209,14 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
         if partition not in positions:
             return
         start, topic = positions[partition], self._topics.candidates
-        batches = screen_records(records, start, self._exported, self._decoder, topic)
+        batches = screen_records(
+            records, start, self._exported, self._decoder, topic, self._predicts
+        )
         # Off the loop, so that heartbeats go on while texts are embedded or a registry is awaited.
-        for batch, message, refused in await asyncio.to_thread(list, batches):
-            # Dead letters first: once the decider has counted them, they are never read again.
+        for batch, message, refused, predictions in await asyncio.to_thread(list, batches):
+            # The batch goes last: once the decider has counted it, it is never read again.
             letters = [dead_letter(self._topics.dead, *refusal) for refusal in refused]
+            letters += prediction_messages(self._topics.predictions, predictions)
             for messages in (letters, [message]):
                 await send(self._writer, messages, self._topics.dead)
             positions[partition] = batch.stop

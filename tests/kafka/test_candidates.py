@@ -58,7 +58,7 @@ class Exchange:
             SampleDecoder(self.exported.space, self.config.layout),
             TOPICS.candidates,
         )
-        return [message.value for _, message, _ in screen_records(records, start, *scoring)]
+        return [message.value for _, message, *_ in screen_records(records, start, *scoring)]
 
     def take(self, values, now=math.inf):
         for value in values:
@@ -261,3 +261,14 @@ def test_the_shape_guard_stands_behind_workers(exchange):
         assert both.ledger.facts()["empty_columns"] == {"x0": 1.0}
         places = [purchase.sample for purchase in both.engine.purchases]
         assert (both.engine.seen, len(places) >= 5, max(places) < 6000) == (20_000, True, True)
+
+
+def test_a_decider_that_predicts_counts_no_batch_that_lacks_predictions(exchange):
+    with exchange(predict=True) as both:
+        both.take(both.screened(stream(200)))
+        assert both.engine.seen == 0
+
+
+def test_a_model_with_no_plain_form_cannot_predict_in_workers(exchange):
+    with pytest.raises(InputError, match="plain arrays"), exchange(predict=True, model="logistic"):
+        pass

@@ -9,8 +9,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from confacq_stream.kafka import worker as workers
 from confacq_stream.kafka.connections import Outage
 from confacq_stream.kafka.daemon import session
+from tests.kafka.daemons import until
+from tests.kafka.forks import fork
+from tests.kafka.test_worker import worker
 
 
 @pytest.fixture
@@ -106,3 +110,46 @@ async def test_a_kill_loses_no_prediction(predictor):
     with predictor.fork():
         await predictor.reaches(seen=1000)
     assert (await predictions(predictor)).keys() == set(map(str, range(1000)))
+
+
+async def test_workers_predict_the_rest_and_a_kill_among_them_loses_none(predictor, tmp_path):
+    stream = predictor.stream
+    predictor.settings |= {
+        "workers": True,
+        "eval": stream.evaluation,
+        "budget": 5,
+        "refit_every": 2,
+    }
+    await predictor.create("samples", 3)
+    await predictor.send("samples", stream.samples(0, 500))
+    place = ["--brokers", predictor.brokers, "--prefix", predictor.prefix]
+    victim = fork(
+        ["screen", "--predict", *place], tmp_path / "out", tmp_path / "log", die_mid_batch
+    )
+    async with predictor.running():
+        await predictor.reaches(seen=500, unsent=0)
+        once = await predictions(predictor)
+        assert [len(said) for said in once.values()] == [1] * 500
+        bought = [purchase.id for purchase in predictor.purchases()]
+        await predictor.send("labels", map(stream.label, bought))
+        await predictor.reaches(refits=len(bought) // 2, pending=0)
+        await predictor.send("samples", stream.samples(500, 1500))
+        await until(lambda: victim.exitcode == -signal.SIGKILL)
+        async with worker(predictor):
+            status = await predictor.reaches(seen=1500)
+    found = await predictions(predictor)
+    check_quality(found, stream)
+    assert status["counts"]["forwarded"] < 750
+    assert [found[id][-1]["source"] for id in bought] == ["labeller"] * len(bought)
+    assert len({dict(part.headers)["sha256"] for part in await predictor.read("classifier")}) > 1
+
+
+def die_mid_batch():
+    send = workers.send
+
+    async def dying(client, messages, *rest):
+        if any(each.topic.endswith(".predictions") and int(each.key) > 900 for each in messages):
+            os.kill(os.getpid(), signal.SIGKILL)
+        await send(client, messages, *rest)
+
+    workers.send = dying

@@ -12,6 +12,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._settings import first_fault
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.wire import regressor_file
+from confacq_stream.formats.wire.classifier import Predicting, Predicts
 from confacq_stream.formats.wire.codecs import says_float32
 from confacq_stream.formats.wire.decoding import Refusals, SampleDecoder
 from confacq_stream.formats.wire.messages import (
@@ -24,10 +25,11 @@ from confacq_stream.formats.wire.messages import (
 )
 from confacq_stream.formats.wire.regressor_file import Exported
 from confacq_stream.formats.wire.samples import HEADERS_READ, Layout
+from confacq_stream.records.predictions import Prediction
 from confacq_stream.stream.screen import Screen
 
 MAX_BATCH_RECORDS = 20_000
-_CONFIG, _CONFIG_OF_VERSION_1 = "config-2", "orders"  # its key in the regressor's document
+_CONFIG_KEYS = ("config-3", "config-2", "orders")  # in the regressor's document, by version
 
 Offset = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -40,19 +42,20 @@ class WorkerConfig(Layout):
     covered: dict[int, Offset] = Field(description="By partition, the next offset it needs.")
     lead: int = Field(ge=1, description="How far past that a worker may go with this regressor.")
     epoch: str = Field(description="When this changes, workers go back to `covered`.")
+    predicting: Predicting | None = None
 
     @property
     def layout(self) -> Layout:
         return Layout(**self.model_dump(include=set(Layout.model_fields)))
 
     def message(self, topic: str, space: FeatureSpace, screen: Screen) -> Message:
-        document = regressor_file.to_document(space, screen) | {_CONFIG: self}
+        document = regressor_file.to_document(space, screen) | {_CONFIG_KEYS[0]: self}
         return Message(topic, b"regressor", to_json(document))
 
 
 def read_config(value: bytes | None) -> tuple[Exported, WorkerConfig]:
     document = regressor_file.parse_document(value or b"")
-    config = document.get(_CONFIG, document.get(_CONFIG_OF_VERSION_1, {}))
+    config = next((document[key] for key in _CONFIG_KEYS if key in document), {})
     return regressor_file.from_document(document), validated(WorkerConfig, config)
 
 
@@ -92,7 +95,7 @@ class CandidateBatch(BaseModel):
     Everything is named by offset, so any part of a batch can be counted without the rest.
     """
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     topic: str
     partition: int = Field(ge=0, lt=2**31)
     start: Offset
@@ -104,6 +107,9 @@ class CandidateBatch(BaseModel):
     refused: list[Offset] = Field([], description="The worker has sent these to the dead topic.")
     cause: str | None = Field(None, description="Why the last of those was refused.")
     lost: bool = Field(False, description="Kafka deleted these offsets before they were read.")
+    predicted: bool = Field(
+        False, description="Kafka has predictions for the samples not forwarded."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -159,8 +165,12 @@ def screen_records(
     exported: Exported,
     decoder: SampleDecoder,
     topic: str,
-) -> Iterator[tuple[CandidateBatch, Message, Refusals]]:
-    """Batches from `start` to the last record, each with its message and what it refuses."""
+    predicts: Predicts | None = None,
+) -> Iterator[tuple[CandidateBatch, Message, Refusals, list[Prediction]]]:
+    """Batches from `start` to the last record, each with its message, refusals and predictions.
+
+    What is forwarded is left for the decider to predict, as it may also have a label to send.
+    """
     space, screen = exported
     decoded = decoder.decode(records)
     offsets = np.array([record.offset for record in decoded.records], np.int64)
@@ -182,12 +192,17 @@ def screen_records(
         forwarded=rows,
         refused=[record.offset for record, _ in decoded.refused],
         cause=decoded.refused[-1][1][:300] if decoded.refused else None,
+        predicted=predicts is not None,
     )
     message = batch.message(topic)
     if len(message.value or b"") <= MAX_SENT_BYTES:
-        yield batch, message, decoded.refused
+        predictions = []
+        if predicts:
+            rest, samples = np.delete(np.arange(len(offsets)), picked.positions), decoded.samples
+            predictions = predicts([samples.ids[at] for at in rest.tolist()], samples.values[rest])
+        yield batch, message, decoded.refused, predictions
         return
     # One sample always fits, and draws are keyed by offset, so halving changes no pick.
     half = len(records) // 2
     for part, first in (records[:half], start), (records[half:], records[half - 1].offset + 1):
-        yield from screen_records(part, first, exported, decoder, topic)
+        yield from screen_records(part, first, exported, decoder, topic, predicts)

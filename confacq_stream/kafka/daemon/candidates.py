@@ -13,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from confacq_stream._errors import InputError
+from confacq_stream.estimates.predictor import Learnt
+from confacq_stream.formats.wire.classifier import Parts, Predicting, classifier_messages
 from confacq_stream.formats.wire.decoding import Decoded, SampleDecoder
 from confacq_stream.formats.wire.messages import MAX_SENT_BYTES, KafkaRecord, Message
 from confacq_stream.formats.wire.workers import CandidateBatch, WorkerConfig, read_batch
 from confacq_stream.kafka.daemon.cutoff import RecentRows, screen_for_workers
 from confacq_stream.kafka.daemon.progress import Uncommitted
+from confacq_stream.learning.catalogue import AUTO
 from confacq_stream.records.block import Forwarded
 from confacq_stream.stream.screen import Screen
 
@@ -43,6 +46,8 @@ class Candidates:
         self._topic, self._framed = progress.topics.samples, framed
         self._epoch = secrets.token_hex(8)
         self._published: tuple[Screen, WorkerConfig] | None = None
+        self._learnt: Learnt | None = None
+        self._parts: Parts | None = None  # in which that was sent
         self._recent = RecentRows()
         self._seen = 0  # through workers, since this process started
 
@@ -55,8 +60,12 @@ class Candidates:
             )
         if not engine.settings.uses_regressor:
             raise InputError("`workers` need the regressor; this `scorer` or `policy` has none")
-        if engine.settings.predict:
-            raise InputError("`workers` cannot `predict`: leave one of them out")
+        is_auto = engine.settings.model == AUTO and not self._state.given.space.remote_classes
+        if engine.settings.predict and not is_auto:
+            raise InputError(
+                f"`workers` can `predict` only with the `model` {AUTO}, as no other can be sent to "
+                "them as plain arrays: use that, or run without `workers`"
+            )
         screen = engine.screen()
         trees = 12 * screen.regressor.leaves.size
         size = len(self._message(screen, self._config(screen)).value or b"")
@@ -88,6 +97,8 @@ class Candidates:
             if batch.start > covered:
                 # A message was lost, or the worker obeys an earlier decider: send them all back.
                 self._epoch = secrets.token_hex(8)
+            elif batch.samples and self._state.engine.settings.predict and not batch.predicted:
+                continue  # it was screened for a decider that did not predict, and will be again
             elif batch.stop > covered:
                 yield self._counted(batch, rows.from_offset(covered), covered)
                 self._progress.move((self._topic, batch.partition), batch.stop)
@@ -96,9 +107,12 @@ class Candidates:
         """Queue the regressor if it has changed, or if the workers would soon have to wait."""
         engine = self._state.engine
         screen = screen_for_workers(engine, fills_window=self._state.given.evaluation is None)
-        config = self._config(screen)
-        if not config.covered:  # it is not yet known where they should start
+        if not any(
+            name == self._topic for name, _ in self._progress.positions
+        ):  # they have no start yet
             return
+        self._send_classifier()
+        config = self._config(screen)
         if self._published:
             before, old = self._published
             moves = [at - old.covered.get(number, 0) for number, at in config.covered.items()]
@@ -107,6 +121,7 @@ class Candidates:
                 config = self._config(screen)
             if (
                 (before.version, old.epoch) == (screen.version, config.epoch)
+                and old.predicting == config.predicting
                 and math.isclose(before.uniform_share, screen.uniform_share, rel_tol=0.2)
                 and max(moves) < old.lead / 2
             ):
@@ -114,6 +129,28 @@ class Candidates:
         screen = self._recent.with_cutoff(screen, engine.settings.verify_share)
         self._published = screen, config
         self._progress.queue(self._message(screen, config))
+
+    def _send_classifier(self) -> None:
+        """If it has changed. Kafka will have it before any config that names it."""
+        engine = self._state.engine
+        if not (engine.settings.predict and engine.classifier.ready):
+            return
+        learnt = Learnt.of(engine.classifier, engine.assessment.evidence)
+        if learnt.is_still(self._learnt):
+            return
+        topic, self._learnt = self._progress.topics.classifier, learnt
+        self._parts, messages = classifier_messages(topic, learnt.arrays(engine.classifier))
+        self._progress.send_first(messages)
+
+    def _predicting(self) -> Predicting | None:
+        engine = self._state.engine
+        if not engine.settings.predict:
+            return None
+        return Predicting(
+            classifier=self._parts if engine.classifier.ready else None,
+            classes=engine.classifier.classes,
+            chance=engine.assessment.evidence.chance.coefficients.tolist(),
+        )
 
     def _config(self, screen: Screen) -> WorkerConfig:
         positions = self._progress.positions
@@ -127,6 +164,7 @@ class Candidates:
             covered=covered,
             lead=max(_LEAST_LEAD, int(lead / max(1, len(covered)))),
             epoch=self._epoch,
+            predicting=self._predicting(),
         )
 
     def _message(self, screen: Screen, config: WorkerConfig) -> Message:

@@ -29,7 +29,6 @@ from confacq_stream.records.predictions import Predicted, Prediction
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Notice, Source
-from confacq_stream.store.ledger.writing import Prepared
 
 Oracle = Callable[[str, Values], str | None]  # the label of the sample with this id and values
 
@@ -162,13 +161,10 @@ class Decider:
             self._ask(purchase, source)
         return len(open_)
 
-    def prepare(self, history: bool = False) -> Prepared:
-        self.intake.publish()
-        return self.progress.prepare(history)
-
     def commit(self, history: bool = False) -> list[Notice]:
         with self.state.stopwatch.running():
-            return self.state.write(self.prepare(history))
+            self.intake.publish()
+            return self.state.write(self.progress.prepare(history))
 
     def _ask(self, purchase: Bought, source: Source) -> None:
         request = request_message(self.topics.requests, purchase, source.features, source.payload)

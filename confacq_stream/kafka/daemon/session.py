@@ -61,7 +61,8 @@ class Session:
         kafka, topics, workers = self._kafka, self._kafka.topics, self._settings.workers
         inputs = {topics.candidates if workers else topics.samples, topics.labels}
         outputs = set() if self._settings.dry_run else {topics.requests, topics.dead}
-        outputs |= {topics.predictions} if self._decider.on_predictions else set()
+        if self._decider.on_predictions:
+            outputs |= {topics.predictions, topics.classifier} if workers else {topics.predictions}
         theirs = {topics.samples, topics.model} if workers else set()
         admin = await clients.enter_async_context(administrator(kafka))
         partitions = await find_partitions(admin, kafka, inputs | outputs | theirs)
@@ -76,7 +77,7 @@ class Session:
         await self._claim.renew(release=True)
 
     async def _work(self, found: Found, stop: threading.Event) -> None:
-        await self._act(lambda: None)  # sends what the last session could not
+        await self._act(self._decider.intake.publish)  # and what the last session could not send
         # An older release's requests name no group. They are ours unless the topic may be shared.
         unshared = self._settings.group is None and self._kafka.requests_topic is None
         behind = await self._threads.engine(offsets.ahead, self._progress, found.offsets)
@@ -181,6 +182,7 @@ class Session:
         latest = self._settings.skips_backlog(self._decider.state.engine.settings)
         offsets.check_group(self._progress, self._claim.group, found.offsets, held)
         offsets.align(self._progress, held, latest, self._settings.workers)
+        self._decider.intake.publish()
 
     def _decide(self, batch: ReadAhead) -> None:
         if batch.held and not self._metrics.connected:

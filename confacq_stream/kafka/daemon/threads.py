@@ -65,8 +65,9 @@ class Threads:
         """
 
         def hand_over() -> Future[Any]:
+            self.decider.intake.publish()
             if not self.decider.progress.before_commit:
-                prepared = self.decider.prepare(history=last)
+                prepared = self.decider.progress.prepare(history=last)
                 self._ledger_thread.submit(self._unless_failed, self._write, prepared, last)
             return self._ledger_thread.submit(self._unless_failed, then)
 

@@ -1,0 +1,64 @@
+"""The `auto` classifier and its chance of being right, away from the books that fitted them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from confacq_stream._arrays import Arrays, Codes, Floats, Values
+from confacq_stream.estimates.chance import Chance
+from confacq_stream.estimates.evidence import Evidence
+from confacq_stream.estimates.signals import Labelled, signals
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.learning.auto import packing
+from confacq_stream.learning.auto.stack import Stack
+from confacq_stream.learning.classifier import Classifier
+
+
+class Learnt(NamedTuple):
+    """All that a prediction needs, but for the chance's few coefficients."""
+
+    estimator: Any
+    labelled: Labelled
+
+    @classmethod
+    def of(cls, classifier: Classifier, evidence: Evidence) -> Self:
+        return cls(classifier.estimator, evidence._labelled)
+
+    def is_still(self, other: "Learnt | None") -> bool:
+        """Learning replaces these parts, and never changes them in place."""
+        return bool(other and other.estimator is self.estimator and other.labelled is self.labelled)
+
+    def arrays(self, classifier: Classifier) -> Arrays:
+        codes = np.array(list(map(classifier.code, self.estimator.classes_.tolist())), np.int32)
+        labelled = {"points": self.labelled.points, "labels": self.labelled.codes}
+        return packing.packed(self.estimator.stack_) | labelled | {"codes": codes}
+
+
+@dataclass(frozen=True, slots=True)
+class Predictor:
+    space: FeatureSpace
+    stack: Stack
+    codes: Codes  # of the stack's classes
+    labelled: Labelled
+
+    @classmethod
+    def of(cls, arrays: Arrays, space: FeatureSpace, classes: int) -> Self:
+        """Damaged arrays raise `ValueError`, `KeyError` or `TypeError`."""
+        codes, points, labels = (arrays[name] for name in ("codes", "points", "labels"))
+        packing.indices(codes, classes, max(2, len(codes)))
+        packing.indices(labels, classes, len(points))
+        packing.numbers(points, len(points), space.width)
+        labelled = Labelled(np.array(points, np.float32, order="C"), labels.astype(np.int32))
+        stack = packing.unpacked(arrays, space.width, len(codes))
+        return cls(space, stack, codes.astype(np.int32), labelled)
+
+    def predict(self, values: Values, chance: Chance) -> tuple[Codes, Floats]:
+        """What `Books.predict` would give."""
+        codes, found = signals(cast(Classifier, self), values, self.labelled)
+        return codes, chance.of(found)
+
+    def predict_with_odds(self, values: Values) -> tuple[Codes, Floats, Floats]:
+        probabilities = self.stack.probabilities(self.space.points(values))
+        second, top = np.partition(probabilities, -2)[:, -2:].T.astype(np.float64)
+        return self.codes[probabilities.argmax(axis=1)], top, top - second
