@@ -13,7 +13,7 @@ demo: .venv/has-package
 test: .venv/has-tools
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/services
 
-# Against a real schema registry and a real Label Studio, which are downloaded on the first run.
+# Against a real schema registry, Label Studio and LLM server, which are downloaded on the first run.
 test-services: .venv/has-tools
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile tests/services
 

@@ -202,7 +202,7 @@ _CAUSES = {
 _METAVARS = dict.fromkeys(
     ["embed", "feature", "id", "ignore", "keep", "label", "text", "time"], "COLUMN"
 )
-_METAVARS |= dict.fromkeys(["explore", "verify_share"], "SHARE")
+_METAVARS |= dict.fromkeys(["accept", "explore", "verify_share"], "SHARE")
 _METAVARS |= dict.fromkeys(["features_at", "id_at"], "PATH")
 _METAVARS |= dict.fromkeys(["embedder", "llm_model", "sheet"], "NAME")
 _METAVARS |= {"brokers": "HOST:PORT", "model": "NAME|FILE", "probabilities": "PREFIX"}

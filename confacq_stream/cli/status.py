@@ -40,9 +40,10 @@ def status(state: Path) -> None:
         "unsent messages": result["unsent"] or None,
     }
     estimates, agreement = result["estimates"], result["agreement"]
-    parts = [summary(result, decider), _periods(estimates["periods"], moment)]
+    word = result["measure"]
+    parts = [summary(result, decider), _periods(estimates["periods"], moment, word)]
     if "rounds" not in result:  # a selection leaves nothing to chance, so it has no estimates
-        parts.append(_estimates(estimates))
+        parts.append(_estimates(estimates, word))
     if agreement and agreement["shared"]:
         header, *rows = wording.annotators(agreement)
         parts.append(table(header, rows))
@@ -64,7 +65,8 @@ def summary(status: "RunStatus", more: Mapping[str, object]) -> str:
         if agreement and agreement["shared"]
         else None,
         "classifier": _classifier(status),
-        **_trust(status["estimates"]),
+        **usage_lines(status["llm"]),
+        **_trust(status["estimates"], status["measure"]),
         "confidence": status["confidence"],
     }
     if "rounds" not in status:
@@ -75,6 +77,13 @@ def summary(status: "RunStatus", more: Mapping[str, object]) -> str:
     warnings = [f"Warning: {warning}" for warning in status["warnings"]]
     remarks = "\n".join(map(cell, status["notes"] + warnings))
     return f"{shown}\n\n{remarks}" if remarks else shown
+
+
+def usage_lines(llm: Mapping[str, int] | None) -> dict[str, object]:
+    if not llm or not llm["calls"]:
+        return {}
+    tokens = "{input_tokens:,} in, {output_tokens:,} out".format_map(llm)
+    return {"LLM calls": llm["calls"], "tokens": tokens if llm["input_tokens"] else "not reported"}
 
 
 def _state(status: "RunStatus") -> str:
@@ -93,13 +102,13 @@ def _classifier(status: "RunStatus") -> str:
     return f"{model}, {status['refits']:,} refits" + f" ({shares})" * bool(shares)
 
 
-def _trust(estimates: Mapping[str, Any]) -> dict[str, object]:
+def _trust(estimates: Mapping[str, Any], word: str) -> dict[str, object]:
     now, test = estimates["current_accuracy"], estimates["test"]
     lines: dict[str, object] = {
-        "accuracy now": wording.in_full(now) if now else f"cannot tell: {estimates['cannot_tell']}"
+        f"{word} now": wording.in_full(now) if now else f"cannot tell: {estimates['cannot_tell']}"
     }
     if now and not now["rough"]:
-        lines["can go unchecked"] = f"{estimates['unchecked']:.0%} at 95% accuracy, by estimate"
+        lines["can go unchecked"] = f"{estimates['unchecked']:.0%} at 95% {word}, by estimate"
     if test:
         lines["on the test rows"] = "; ".join(filter(None, _test_figures(test)))
     return lines
@@ -138,7 +147,7 @@ def shift_text(shift: Mapping[str, Any] | None) -> str:
     return f"no skew shown in {shift['pairs']:,} purchases{size}"
 
 
-def _estimates(estimates: Mapping[str, Any]) -> str:
+def _estimates(estimates: Mapping[str, Any], word: str) -> str:
     notes = list(estimates["notes"])
     if estimates["accuracy"] is None:
         return "\n".join(notes)
@@ -148,7 +157,7 @@ def _estimates(estimates: Mapping[str, Any]) -> str:
         notes.insert(0, "That is too few to give the shares of the classes; --explore buys more.")
     if len(shares) > _CLASSES_SHOWN:
         notes.insert(0, f"--json has the {len(shares) - _CLASSES_SHOWN:,} rarer classes too.")
-    figures = [("accuracy as it ran", estimates["accuracy"])]
+    figures = [(f"{word} as it ran", estimates["accuracy"])]
     figures += [(f"share of {label}", share) for label, share in shares[:_CLASSES_SHOWN]]
     rows = [
         (name, wording.point(figure), wording.span(figure), f"{figure['unweighted']:.0%}")
@@ -162,7 +171,7 @@ def _estimates(estimates: Mapping[str, Any]) -> str:
     return "\n".join([table(header, rows), worth, *notes])
 
 
-def _periods(periods: list[Mapping[str, Any]], moment: Callable[[float], str]) -> str:
+def _periods(periods: list[Mapping[str, Any]], moment: Callable[[float], str], word: str) -> str:
     rows = [
         (
             moment(period["start"]),
@@ -173,7 +182,7 @@ def _periods(periods: list[Mapping[str, Any]], moment: Callable[[float], str]) -
         for period in periods[-_PERIODS_SHOWN:]
         for own in [period["accuracy"]]
     ]
-    return table(("period from", "labels", "accuracy", "95% interval"), rows) if rows else ""
+    return table(("period from", "labels", word, "95% interval"), rows) if rows else ""
 
 
 def _changes(changes: list[Any], moment: Callable[[float], str]) -> str:

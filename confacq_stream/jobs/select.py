@@ -24,6 +24,7 @@ from confacq_stream.formats.tables.sameness import same_features
 from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.jobs.cluster_reading import read_scattered
 from confacq_stream.jobs.sheets import with_payloads, write_sheet
+from confacq_stream.labellers.llm import Llm
 from confacq_stream.pool.cluster import Scattered
 from confacq_stream.pool.selection import Problem, Selection, candidates, check_budget, select
 from confacq_stream.pool.settings import SelectSettings
@@ -39,11 +40,20 @@ class SelectJob(NamedTuple):
 
     pool: Path
     files: Files
-    out: Path
+    out: Path | None
     spreadsheet: bool | None
     settings: SelectSettings
     cluster: Any
     progress: Progress
+    predictions: Path | None = None
+    llm: Llm | None = None
+    accept: float | None = None
+    buys: bool = True  # or it only writes the predictions of a state
+
+    @property
+    def is_one_round(self) -> bool:
+        """If not, the budget is a ceiling on all the rounds that a state runs by itself."""
+        return self.buys and self.llm is None and self.accept is None
 
 
 def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = None) -> Batch:
@@ -64,21 +74,29 @@ class PoolFile:
     batch: Batch
     offered: Indices  # positions in the batch
     notes: list[str]
+    own_ids: Texts  # as the file has them, whatever `told_apart` does
 
     @classmethod
     def read(cls, job: SelectJob, given: Given) -> Self:
         batch = read_usable(job.pool, given, job.files.reading, job.cluster)
-        if job.settings.refit_every and not batch.has_labels:
+        if job.settings.refit_every and not (batch.has_labels or job.llm):
             raise InputError(
                 f"`refit_every` needs labels, and {name_of(job.pool)} has no column "
                 f"{job.files.reading.label!r}"
             )
+        if job.accept and job.buys and not (batch.has_labels or job.llm):
+            raise InputError("`accept` needs a labeller: give `llm`, or a pool with a label column")
         offered = np.flatnonzero(batch.ids.cells.is_first_distinct().to_numpy())
-        check_budget(job.settings.budget, len(offered))
+        if job.is_one_round:
+            check_budget(job.settings.budget, len(offered))
         notes = list(given.notes)
         if repeats := len(batch) - len(offered):
             notes.append(f"pool rows left out for repeating an earlier id: {repeats:,}")
-        return cls(job, batch, offered, notes)
+        return cls(job, batch, offered, notes, batch.ids)
+
+    def label(self, at: int) -> str | None:
+        """The label column plays the labeller, unless an LLM does."""
+        return None if self.job.llm else self.batch.label(at)
 
     @property
     def values(self) -> Values:
@@ -142,7 +160,7 @@ class PoolFile:
 
     def select(self, problem: Problem) -> Selection:
         batch = self.batch
-        oracle = (lambda row: batch.label(int(self.offered[row]))) if batch.has_labels else None
+        oracle = (lambda row: self.label(int(self.offered[row]))) if batch.has_labels else None
         with Stopwatch().running() as clock:
             return select(problem, self.job.settings, oracle, self.job.progress, clock)
 
@@ -156,7 +174,7 @@ class PoolFile:
             ],
             "gain": selection.gains,
             "row": self.batch.rows[positions],
-            "label": [self.batch.label(position) for position in positions],
+            "label": [self.label(position) for position in positions],
         }
 
     def write(
@@ -164,6 +182,8 @@ class PoolFile:
     ) -> None:
         """`known` has a state's labels by id. A file that holds only those may be replaced."""
         job, columns = self.job, self.purchases(selection)
+        if job.out is None:
+            return
         payloads = [self.batch.payload(position) for position in self.offered[selection.rows]]
         known = dict(known or {})
         if self.batch.has_labels and job.out.exists():
@@ -201,6 +221,7 @@ def select_once(job: SelectJob) -> dict[str, Any]:
 
 def write_candidates(job: SelectJob) -> dict[str, Any]:
     """Write the kNN candidates as a pool of their own: ids and features, never labels."""
+    assert job.out is not None
     pool, problem = _posed(job)
     job.progress(0, None, "Finding neighbours")
     with (stopwatch := Stopwatch()).running():

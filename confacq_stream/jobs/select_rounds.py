@@ -1,9 +1,12 @@
 """Selection in rounds, with a ledger like a replay's: each round learns from the answers so far."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +16,7 @@ from confacq_stream.books.settings import Settings
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.reading import read_values
 from confacq_stream.jobs.export import export_round
+from confacq_stream.jobs.pool_labels import CHECK, PoolLabels
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.jobs.select import PoolFile, SelectJob
 from confacq_stream.jobs.selection_record import FILE_NAME, RecordedPick, SelectionRecord
@@ -30,6 +34,8 @@ from confacq_stream.store.ledger.view import LedgerView, NoLedgerError, made_by
 from confacq_stream.store.remembered import ACROSS_ROUNDS, left_out
 from confacq_stream.store.rounds import COMMAND, StoredRound, read_rounds
 from confacq_stream.store.written_labels import WrittenLabels, set_aside
+
+log = logging.getLogger(__name__)
 
 # Of the pool, if there is no `eval`. The model learns from them, and `status` judges it on them.
 _EVALUATION_ROWS = 4000
@@ -70,56 +76,95 @@ class _Earlier:
         """The picks of version 1, which kept no ledger."""
         return self.record.picks if self.record and not self.rounds else ()
 
+    @property
+    def own_rounds(self) -> list[int]:
+        """The places of the rounds that `select` ran by itself."""
+        return list(self.facts.get("own_rounds", ()))
+
+
+@contextmanager
+def passing_state(job: SelectJob) -> Iterator[Path]:
+    """A folder for a job that was given none. It outlives a failure if an LLM has been paid."""
+    folder, is_paid = Path(mkdtemp(prefix="confacq-")), False
+    if job.llm:
+        log.warning("With no `state`, the answers are kept in %s until the end.", folder)
+    try:
+        yield folder
+    except BaseException:
+        with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
+            is_paid = bool(ledger.answers())
+        raise
+    finally:
+        if not is_paid:
+            shutil.rmtree(folder)
+
 
 def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
+    if keeping.resume and (result := _write_owed_sheet(job, keeping.folder)):
+        return result
+    with open_selection(job, keeping) as opened:
+        state, unasked = opened.state, opened.unasked
+        selection = opened.same_picks or unasked.select(opened.problem(unasked))
+        opened.add(selection, unasked)
+        result, spend = unasked.summary(selection), state.books.spend
+        result["notes"] += opened.notes
+        result |= {
+            "round": len(opened.rounds),
+            "labelled": spend.labelled,
+            "pending": len(spend.pending),
+        }
+        # The ledger comes first, so that it knows every sheet that anyone could be filling in.
+        opened.commit(job.out and result | {"curve": np.asarray(result["curve"]).tolist()})
+        unasked.write(selection, known_classes(state.ledger), known_labels(state.ledger))
+        state.commit(Checkpoint(facts={"unwritten": None}))
+        if job.predictions:
+            labels = PoolLabels(state, opened.pool, opened.by_llm)
+            result |= labels.publish(labels.guesses())
+    return result
+
+
+@contextmanager
+def open_selection(job: SelectJob, keeping: Keeping) -> Iterator["OpenSelection"]:
     folder, maker = keeping.folder, made_by(keeping.folder)
     if maker not in (None, COMMAND):
         raise InputError(f"the state in {folder} was made by confacq {maker}, not by select")
     if maker and not keeping.resume:
         _refuse_to_forget(folder)
-    elif maker and (result := _write_owed_sheet(job, folder)):
-        return result
     earlier = _Earlier.read(folder) if keeping.resume else _Earlier()
     given = _given(job, keeping, earlier)
-    flags = job.files.reading.model_dump(mode="json") | {"budget": job.settings.budget}
+    flags = job.files.reading.model_dump(mode="json")
+    flags |= {"budget": job.settings.budget, "accept": job.accept}
     pool = PoolFile.read(job, given).told_apart(earlier.features, len(earlier.rounds) + 1)
     on_pool = given.evaluation is None or (given is earlier.given and earlier.facts["on_pool"])
     if given.evaluation is None:
         given = replace(given, evaluation=pool.sample(_EVALUATION_ROWS))
     given = with_test(given, job.files.test, job.files.reading)
     asked = [each.id for each in earlier.purchases] + [each.id for each in earlier.unrecorded]
-    unasked = pool.without(asked)
+    unasked = pool.without(asked) if job.is_one_round else pool
 
-    selection = None if keeping.resume else _same_picks(folder, pool, given, on_pool)
+    same_picks = None if keeping.resume else _same_picks(folder, pool, given, on_pool)
     wait_for(folder)
     if maker and not keeping.resume:
         _forget(folder)
     given = replace(given, flags=flags)
-    settings = _stored_settings(job.settings, len(asked), len(pool.batch))
+    used = 0 if job.is_one_round else sum(earlier.rounds[at].bought for at in earlier.own_rounds)
+    more = max(0, job.settings.budget - used) * job.buys
+    settings = _stored_settings(job.settings, max(1, len(asked) + more), len(pool.batch))
     with State(folder, given, settings, {"command": COMMAND}, True, keeping.carry_over) as state:
         if len(state.books.purchases) != len(earlier.purchases):
             raise InputError(f"another select has just used {folder}: run this one again")
-        entries = _Entries(state, pool, earlier.rounds)
-        entries.catch_up(earlier)
-        selection = selection or unasked.select(_problem(state, unasked, on_pool))
-        entries.add(selection, unasked)
-        SelectionRecord.of(selection, unasked, state, earlier.record).write(folder)
-        result, spend = unasked.summary(selection), state.books.spend
-        result["notes"] += entries.notes
-        result |= {
-            "round": len(entries.rounds),
-            "labelled": spend.labelled,
-            "pending": len(spend.pending),
-        }
-        # The ledger comes first, so that it knows every sheet that anyone could be filling in.
-        entries.commit(on_pool, result | {"curve": np.asarray(result["curve"]).tolist()})
-        unasked.write(selection, known_classes(state.ledger), known_labels(state.ledger))
-        state.commit(Checkpoint(facts={"unwritten": None}))
-    return result
+        opened = OpenSelection(state, pool, unasked, same_picks, on_pool, earlier)
+        if not job.is_one_round and (job.buys or earlier.own_rounds):
+            # Random rows measure the model, and cross-validation would take half of the time.
+            state.books.assessment.evidence.makes_folds = False
+        opened.catch_up(earlier)
+        yield opened
 
 
 def _write_owed_sheet(job: SelectJob, folder: Path) -> dict[str, Any] | None:
     """Finish a round that was stopped before it had written its sheet, and give its result."""
+    if job.out is None or made_by(folder) != COMMAND:
+        return None
     with LedgerView.open(folder) as ledger:
         result, first = ledger.facts().get("unwritten"), read_rounds(ledger)[-1:]
         if not result or any(answer.purchase >= first[0].first for answer in ledger.answers()):
@@ -136,8 +181,14 @@ def _same_picks(folder: Path, pool: PoolFile, given: Given, on_pool: bool) -> Se
     """A first round may be made again, but while its sheet is out it must pick the same rows."""
     out = _Earlier.read(folder)
     picks: list[Bought | RecordedPick] = [*out.purchases, *out.unrecorded]
-    if all(each.label is not None for each in picks):
+    if out.own_rounds or all(each.label is not None for each in picks):
         return None
+    refusal = InputError(
+        f"{folder} holds a round of other rows, whose sheet may be out: add `resume` for "
+        "another round, or give another `state`"
+    )
+    if not pool.job.is_one_round:
+        raise refusal
     classifier, evaluation = (
         start_classifier(given, pool.job.settings),
         None if on_pool else given.evaluation,
@@ -145,10 +196,7 @@ def _same_picks(folder: Path, pool: PoolFile, given: Given, on_pool: bool) -> Se
     selection = pool.select(Problem(classifier, given.train, given.labels, evaluation, pool.values))
     ids = pool.told_apart(out.features, 2).purchases(selection)["id"]
     if set(ids) != {each.id for each in picks}:
-        raise InputError(
-            f"{folder} holds a round of other rows, whose sheet may be out: add `resume` for "
-            "another round, or give another `state`"
-        )
+        raise refusal
     return selection
 
 
@@ -192,11 +240,11 @@ def _given(job: SelectJob, keeping: Keeping, earlier: _Earlier) -> Given:
     return stored
 
 
-def _stored_settings(chosen: SelectSettings, spent: int, pool_rows: int) -> Settings:
+def _stored_settings(chosen: SelectSettings, budget: int, pool_rows: int) -> Settings:
     """A pool is seen whole and scored exactly, and no row of it is bought to explore."""
     return Settings.checked(
         **chosen.model_dump(include={*ACROSS_ROUNDS, "threads"}, exclude_unset=True),
-        budget=spent + chosen.budget,
+        budget=budget,
         horizon=pool_rows,
         refit_every=chosen.refit_every or None,
         scorer="exact",
@@ -205,45 +253,64 @@ def _stored_settings(chosen: SelectSettings, spent: int, pool_rows: int) -> Sett
     )
 
 
-def _problem(state: State, pool: PoolFile, on_pool: bool) -> Problem:
-    given, usable = state.given, [each for each in state.books.purchases if len(each.values)]
-    labelled = [each for each in usable if each.label is not None]
-    train, labels = given.train, [*given.labels, *(each.label for each in labelled)]
-    if labelled:
-        train = np.vstack([train, *(each.values for each in labelled)])
-    out = [each.values for each in usable if each.state == "pending"]
-    evaluation = None if on_pool else given.evaluation
-    pending = np.vstack(out) if out else None
-    classifier, metric = state.books.classifier, state.books.metric
-    return Problem(classifier, train, labels, evaluation, pool.values, pending, metric)
-
-
-class _Entries:
+class OpenSelection:
     """Enters the rows that are picked, and the labels that the pool gives for them."""
 
-    def __init__(self, state: State, pool: PoolFile, rounds: Sequence[StoredRound]) -> None:
-        self._state, self._books, self._pool = state, state.books, pool
+    def __init__(
+        self,
+        state: State,
+        pool: PoolFile,
+        unasked: PoolFile,
+        same_picks: Selection | None,
+        on_pool: bool,
+        earlier: _Earlier,
+    ) -> None:
+        self.state, self._books, self.pool, self.unasked = state, state.books, pool, unasked
+        self.same_picks, self._on_pool, self._record = same_picks, on_pool, earlier.record
         self._progress = Checkpoint()
-        self.rounds = list(rounds)
+        self.rounds, self._own_rounds = list(earlier.rounds), earlier.own_rounds
+        self.by_llm = bool(pool.job.llm or state.ledger.counts()["llm.calls"])
         self.notes: list[str] = []
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the next commit will store."""
+        return self._progress.facts
+
+    @property
+    def own(self) -> list[int]:
+        """The numbers of the purchases in the rounds that `select` ran by itself."""
+        return [number for at in self._own_rounds for number in self.rounds[at].numbers]
+
+    def problem(self, pool: PoolFile) -> Problem:
+        given, usable = self.state.given, [p for p in self._books.examples if len(p.values)]
+        labelled = [each for each in usable if each.label is not None]
+        train, labels = given.train, [*given.labels, *(each.label for each in labelled)]
+        if labelled:
+            train = np.vstack([train, *(each.values for each in labelled)])
+        out = [each.values for each in usable if each.state == "pending"]
+        evaluation = None if self._on_pool else given.evaluation
+        pending = np.vstack(out) if out else None
+        classifier, metric = self._books.classifier, self._books.metric
+        return Problem(classifier, train, labels, evaluation, pool.values, pending, metric)
 
     def catch_up(self, earlier: _Earlier) -> None:
         """Enter a first round that had no ledger, and labels since written into the pool."""
-        books, batch = self._books, self._pool.batch
+        books, batch = self._books, self.pool.batch
         with books.one_refit():
             if earlier.unrecorded and (record := earlier.record):
                 self._begin(len(record.picks), record.method, record.pool_rows, 0)
-                places = self._pool.places([pick.id for pick in record.picks])
+                places = self.pool.places([pick.id for pick in record.picks])
                 for pick in record.picks:
                     at = places.get(pick.id)
                     values = None if at is None else batch.values[np.array([at])][0]
                     self._enter(pick.id, at, values, pick.predicted, pick.gain, 1.0)
                     self._label(pick.id, pick.label)
-            written = WrittenLabels(self._state, overrules=False)
-            for id, at in self._pool.places([each.id for each in books.purchases]).items():
-                if (label := batch.label(at)) is not None:
+            written = WrittenLabels(self.state, overrules=False)
+            for id, at in self.pool.places([each.id for each in books.purchases]).items():
+                if (label := self.pool.label(at)) is not None:
                     written.take(self._progress, books.spend.by_id[id], label)
-        if books.spend.labelled and not books.refits.count:
+        if books.spend.labelled and books.refits.frozen:
             self.notes.append(
                 "The model is not refitted, so the labels only mark their rows as known."
             )
@@ -252,23 +319,34 @@ class _Entries:
         self._begin(
             len(selection.rows), selection.method, len(pool.batch), len(pool.batch.rejected)
         )
-        self._progress.facts["evaluation"] = {
-            "evaluation_rows": selection.evaluation_rows,
-            "confidence": (selection.confidence + selection.gain) / selection.evaluation_rows,
-        }
+        if rows := selection.evaluation_rows:
+            confidence = (selection.confidence + selection.gain) / rows
+            self.facts["evaluation"] = {"evaluation_rows": rows, "confidence": confidence}
+        if not pool.job.is_one_round:
+            self._own_rounds.append(len(self.rounds) - 1)
         bought, places = pool.purchases(selection), pool.offered[selection.rows]
         values, chances = pool.batch.values[places], self._chances(selection, pool)
-        with self._books.one_refit():
+        with self._books.one_refit() if not pool.job.llm else nullcontext():
             for n, at in enumerate(places.tolist()):
                 id, predicted, gain = bought["id"][n], bought["predicted"][n], bought["gain"][n]
                 self._enter(id, at, values[n], predicted, gain, chances[n])
             for id, label in zip(bought["id"], bought["label"], strict=True):
                 self._label(id, label)
+        self._record = SelectionRecord.of(selection, pool, self.state, self._record)
+        self._record.write(self.state.folder)
 
-    def commit(self, on_pool: bool, result: dict[str, Any]) -> None:
+    def commit(self, unwritten: dict[str, Any] | None) -> None:
+        """`unwritten` is the result of a round whose sheet is yet to be written."""
         rounds = [each._asdict() for each in self.rounds]
-        self._progress.facts |= {"rounds": rounds, "on_pool": on_pool, "unwritten": result}
-        self._state.commit(self._progress, history=True)
+        self.facts.update(rounds=rounds, own_rounds=self._own_rounds)
+        self.facts.update(on_pool=self._on_pool, unwritten=unwritten)
+        self.state.commit(self._progress, history=True)
+        self._progress = Checkpoint()
+
+    def teach(self, at: int, values: Any, label: str) -> None:
+        """Learn a label that the pool has for a row which is not bought."""
+        if row := self._books.teach(values, label):
+            self._progress.sources[row.number] = self.pool.source(at, values)
 
     def _begin(self, bought: int, method: str, seen: int, rejected: int) -> None:
         self.rounds.append(StoredRound(len(self._books.purchases), bought, seen, rejected, method))
@@ -286,7 +364,7 @@ class _Entries:
             id, values, predicted=predicted or "", gain=float(gain), probability=chance
         )
         if purchase is not None and at is not None:
-            self._progress.sources[purchase.number] = self._pool.source(at, values)
+            self._progress.sources[purchase.number] = self.pool.source(at, values)
 
     def _label(self, id: str, label: str | None) -> None:
         try:
@@ -297,7 +375,7 @@ class _Entries:
 
     def _chances(self, selection: Selection, pool: PoolFile) -> list[float]:
         """Each pick's chance of being picked. It is 1, unless the method draws at random."""
-        if selection.method not in ("random", "equal"):
+        if selection.method not in ("random", "equal", CHECK):
             return [1.0] * len(selection.rows)
         groups = np.zeros(len(pool.offered), np.int32)
         if selection.method == "equal":

@@ -83,9 +83,12 @@ class SelectionRecord(BaseModel):
                 )
 
         found = {name: getattr(selection, name) for name in _FINDINGS.split()}
+        if not selection.evaluation_rows:  # its rows were not picked by the objective
+            found["evaluation_rows"] = before.evaluation_rows if before else 1
+            found["method"] = before.method if before else selection.method
         if before and before.picks:
             mean = before.confidence / before.evaluation_rows
-            found |= {"confidence": mean * selection.evaluation_rows, "bound": None}
+            found |= {"confidence": mean * found["evaluation_rows"], "bound": None}
         return cls(
             settings=pool.job.settings.model_dump() | {"budget": state.books.settings.budget},
             pool_rows=len(pool.batch),

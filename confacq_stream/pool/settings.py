@@ -74,6 +74,16 @@ class SelectSettings(AcquisitionSettings):
         return self
 
 
+class PromiseSettings(BaseSettings):
+    accept: float | None = Field(
+        None,
+        ge=0.5,
+        lt=1,
+        description="Spend only what it takes for this share of all the predictions to agree with "
+        "the labeller, 95% surely. It needs --llm, or a pool with a label column.",
+    )
+
+
 class CalibrationSettings(BaseSettings):
     seeds: int = Field(3, ge=1, le=100, description="How many splits of the log to average over.")
     most_rows: int = Field(

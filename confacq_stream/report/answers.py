@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,17 +25,30 @@ _WORTH_BUYING = 0.01  # of accuracy, from the latest labels
 _COLUMNS_SHOWN = 50
 
 
+class _Words(NamedTuple):
+    measure: str
+    right: str
+
+
+_WORDS = {
+    "accuracy": _Words("accuracy", "right"),
+    "agreement": _Words("agreement", "in agreement with the LLM"),
+}
+
+
 def figures(status: RunStatus, curves: Facts) -> list[Figure]:
-    estimates = status["estimates"]
-    return [_bought(status), _accuracy(estimates), _unchecked(estimates), _more(status, curves)]
+    estimates, words = status["estimates"], _WORDS[status["measure"]]
+    judged = _accuracy(estimates, words), _unchecked(estimates, words)
+    return [_bought(status), *judged, _more(status, curves)]
 
 
 def sections(ledger: LedgerView, status: RunStatus, curves: Facts) -> list[Section]:
+    words = _WORDS[status["measure"]]
     found = [
-        _acceptance(status["estimates"]),
+        _acceptance(status["estimates"], words),
         _confusions(*ledger.purchase_columns("predicted", "label").values()),
         _learning(status, curves),
-        *_periods(status["estimates"]["periods"]),
+        *_periods(status["estimates"]["periods"], words.measure.capitalize()),
         _columns(status["column_weights"]),
         _changes(status["changes"]),
         _annotators(status["agreement"]),
@@ -49,35 +62,39 @@ def _bought(status: RunStatus) -> Figure:
         budget = f"This period has spent {status['spent_in_period']:,} of {status['budget']:,}"
     waits = [f"{status[n]:,} {n}" for n in ("pending", "skipped", "expired") if status[n]]
     fates = ", ".join([f"{status['labelled']:,} answered", *waits])
+    if status["llm"] and status["llm"]["calls"]:
+        usage = "{calls:,} calls, with {input_tokens:,} tokens in and {output_tokens:,} out"
+        budget += f". The LLM answered {usage.format_map(status['llm'])}"
     return Figure("Labels bought", f"{status['spent']:,}", f"{fates}. {budget}.")
 
 
-def _accuracy(estimates: Facts) -> Figure:
-    name, now, test = "Accuracy now", estimates["current_accuracy"], estimates["test"]
+def _accuracy(estimates: Facts, words: _Words) -> Figure:
+    name = f"{words.measure.capitalize()} now"
+    now, test = estimates["current_accuracy"], estimates["test"]
     tested = ""
     if test and test["accuracy"]:
         tested = f" On the test rows it is {wording.point(test['accuracy'])}."
-    if test and (words := wording.left_out(test["learnt"], test["copies"])):
-        tested += f" Of the test rows, {words}."
+    if test and (unfair := wording.left_out(test["learnt"], test["copies"])):
+        tested += f" Of the test rows, {unfair}."
     if now is None:
         return Figure(name, _UNKNOWN, sentence(estimates["cannot_tell"]) + tested)
     if now["rough"]:
         return Figure(name, wording.span(now), f"There are too few labels to say more.{tested}")
-    detail = f"Probably {wording.span(now)}, by each prediction's chance of being right."
+    detail = f"Probably {wording.span(now)}, by each prediction's chance of being {words.right}."
     return Figure(name, wording.point(now).capitalize(), detail + tested)
 
 
-def _unchecked(estimates: Facts) -> Figure:
+def _unchecked(estimates: Facts, words: _Words) -> Figure:
     name, share = "Can go unchecked", estimates["unchecked"]
     if share is None or estimates["current_accuracy"]["rough"]:
-        return Figure(name, _UNKNOWN, "That takes knowing its accuracy.")
+        return Figure(name, _UNKNOWN, f"That takes knowing its {words.measure}.")
     if not share:
         return Figure(
-            name, "Nothing", f"Even its surest predictions are under {PROMISED:.0%} right."
+            name, "Nothing", f"Even its surest predictions are under {PROMISED:.0%} {words.right}."
         )
     which = "Together, its predictions are at least" if share == 1 else "Those, its surest, are"
     detail = (
-        f"{which} {PROMISED:.0%} right. This is an estimate; "
+        f"{which} {PROMISED:.0%} {words.right}. This is an estimate; "
         f"“confacq score --accept {PROMISED}” gives a guarantee."
     )
     return Figure(name, "All" if share == 1 else f"About {share:.0%}", detail)
@@ -97,23 +114,27 @@ def _more(status: RunStatus, curves: Facts) -> Figure:
         half = max(0, int(np.searchsorted(seen["labels"], seen["labels"][-1] / 2, "right")) - 1)
         if now["low"] > seen["high"][half]:
             then = f"{seen['estimate'][half]:.0%} at {seen['labels'][half]:,.0f} bought labels"
-            return Figure(name, "So far, yes", f"By estimate, its accuracy is up from {then}.")
+            return Figure(
+                name, "So far, yes", f"By estimate, its {status['measure']} is up from {then}."
+            )
     return Figure(name, _UNKNOWN, "Labelled rows given as --test would show it.")
 
 
-def _acceptance(estimates: Facts) -> Section | None:
+def _acceptance(estimates: Facts, words: _Words) -> Section | None:
     if not (curve := estimates["accuracy_by_share"]):
         return None
     shares = np.linspace(0, 100, len(curve) + 1)[1:]
     series = [
-        Series("estimated accuracy", "line", "accent", shares, np.multiply(curve, 100)),
-        Series(f"{PROMISED:.0%} right", "dashed", "soft", [0, 100], [100 * PROMISED] * 2),
+        Series(f"estimated {words.measure}", "line", "accent", shares, np.multiply(curve, 100)),
+        Series(f"{PROMISED:.0%} {words.right}", "dashed", "soft", [0, 100], [100 * PROMISED] * 2),
     ]
     text = (
-        "Accept the surest predictions and check the rest: the fewer accepted, the more are right."
+        "Accept the surest predictions and check the rest: the fewer accepted, the more are "
+        f"{words.right}."
     )
-    chart = Chart("Predictions accepted, %", "Their accuracy, %", series)
-    return Section("accept", "Accuracy against the share accepted", [text], chart)
+    chart = Chart("Predictions accepted, %", f"Their {words.measure}, %", series)
+    title = f"{words.measure.capitalize()} against the share accepted"
+    return Section("accept", title, [text], chart)
 
 
 def _confusions(predicted: list[str], labels: list[str | None]) -> Section | None:
@@ -149,9 +170,9 @@ def _learning(status: RunStatus, curves: Facts) -> Section | None:
             line("macro-F1", "line", "c2", test, "macro_f1"),
         ]
     elif (seen := curves.get("estimates")) and len(seen["labels"]) > 1:
-        text = "What the model's accuracy was estimated to be, as the labels came."
+        text = f"What the model's {status['measure']} was estimated to be, as the labels came."
         series = [
-            line("estimated accuracy", "line", "accent", seen, "estimate"),
+            line(f"estimated {status['measure']}", "line", "accent", seen, "estimate"),
             line("95% interval", "dashed", "soft", seen, "low"),
             line("", "dashed", "soft", seen, "high"),
         ]
@@ -160,7 +181,7 @@ def _learning(status: RunStatus, curves: Facts) -> Section | None:
     return Section("learning", "Learning curve", [text], Chart("Labels bought", "%", series))
 
 
-def _periods(periods: list[Facts]) -> Iterator[Section]:
+def _periods(periods: list[Facts], measure: str) -> Iterator[Section]:
     if not periods:
         return
     found = [period["accuracy"] or {} for period in periods]
@@ -169,16 +190,16 @@ def _periods(periods: list[Facts]) -> Iterator[Section]:
     series = [
         Series("95% interval", "dashed", "soft", numbers, values["low"]),
         Series("", "dashed", "soft", numbers, values["high"]),
-        Series("accuracy", "dots", "accent", numbers, values["estimate"]),
+        Series(measure.lower(), "dots", "accent", numbers, values["estimate"]),
     ]
     text = ["Each period is judged by its own labels alone."]
-    yield Section("audit", "Accuracy by period", text, Chart("Period", "Accuracy, %", series))
+    yield Section("audit", f"{measure} by period", text, Chart("Period", f"{measure}, %", series))
     rows = [
         [f"{number:,}", moment(period["start"]), f"{period['labelled']:,}"]
         + ([wording.point(own), wording.span(own)] if own else ["–", "–"])
         for number, period, own in zip(numbers, periods, found, strict=True)
     ]
-    table = Grid(("#", "From", "Labels", "Accuracy", "95% interval"), rows[::-1], ("#", "Labels"))
+    table = Grid(("#", "From", "Labels", measure, "95% interval"), rows[::-1], ("#", "Labels"))
     yield Section("periods", "The periods", ["The latest first."], table=table)
 
 

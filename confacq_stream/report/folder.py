@@ -10,6 +10,7 @@ from confacq_stream.report.sections import sentence
 from confacq_stream.report.selection import selection_page
 from confacq_stream.report.stream import stream_page
 from confacq_stream.store.ledger.view import LedgerView, holds_ledger
+from confacq_stream.store.rounds import checked_verdict
 from confacq_stream.store.status import read_status
 
 
@@ -21,6 +22,8 @@ def page_for(folder: Path) -> Page:
         raise InputError(f"{folder} holds no state: give it as `state` to replay, run or select")
     with LedgerView.open(folder) as ledger:
         status, curves = read_status(ledger), ledger.history().get("assessment", {})
+        if checked_verdict(ledger):  # that curve rests on the hardest rows alone
+            curves["estimates"] = None
         if status["command"] == "select" and has_record:
             page = selection_page(SelectionRecord.read(folder))
             page.settings = {**page.settings, "model": status["settings"]["model"]}

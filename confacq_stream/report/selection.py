@@ -20,6 +20,7 @@ _REASONS = {
     "knn-ba": "Among the best of the evaluation rows' neighbours, each judged alone",
     "da": "Among the best rows by the regressor's estimate",
     "random": "Drawn at random",
+    "check": "Drawn at random, to measure the model",
     "equal": "Drawn at random, equally from each predicted class",
 }
 _CONDITIONS = {

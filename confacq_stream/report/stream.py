@@ -150,8 +150,9 @@ def _drift_and_bias(status: RunStatus, events: list[Notice]) -> Section:
         drift += "".join(f", last at sample {at:,}" for at in _samples("drift", events)[-1:]) + "."
     rows = [["Drift", drift], ["Skew", sections.skew_text(status["shift"], "stream")]]
     if accuracy := estimates["accuracy"]:
-        finding = "Of all the predictions as they were made, the share that was right is "
-        rows.append(["Accuracy", f"{finding}{wording.in_full(accuracy)}."])
+        right = "agreed with the LLM" if status["llm"] else "was right"
+        finding = f"Of all the predictions as they were made, the share that {right} is "
+        rows.append([status["measure"].capitalize(), f"{finding}{wording.in_full(accuracy)}."])
     rows += [["Caution", note] for note in estimates["notes"]]
     notable = [event for event in events if event.kind not in _ROUTINE][-_EVENTS_SHOWN:]
     rows += [[f"Sample\u00a0{event.sample:,}", sentence(event.message)] for event in notable]

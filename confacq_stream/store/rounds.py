@@ -15,6 +15,10 @@ class StoredRound(NamedTuple):
     rejected: int
     method: str
 
+    @property
+    def numbers(self) -> range:
+        return range(self.first, self.first + self.bought)
+
 
 def read_rounds(ledger: LedgerView) -> list[StoredRound]:
     """Empty, unless `select` made the ledger."""
@@ -28,6 +32,16 @@ def about_rounds(ledger: LedgerView) -> dict[str, Any]:
     pool = {"seen": rounds[-1].seen, "rejected": rounds[-1].rejected}
     pool |= ledger.facts().get("evaluation", {})
     return pool | {"rounds": [each._asdict() for each in rounds]}
+
+
+def checked_verdict(ledger: LedgerView) -> dict[str, Any]:
+    """After rounds that ran by themselves, the model is judged on the rows that are left to it."""
+    facts, rounds = ledger.facts(), read_rounds(ledger)
+    if len(rounds) - 1 not in facts.get("own_rounds", ()):
+        return {}
+    purchases, verdict = facts.get("judged", (None, {}))
+    unfinished = {"current_accuracy": None, "cannot_tell": "select has not ended", "by_share": None}
+    return dict(verdict) if purchases == rounds[-1].numbers.stop else unfinished
 
 
 def why_picked(ledger: LedgerView, purchase: Bought) -> str | None:

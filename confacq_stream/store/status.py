@@ -1,17 +1,19 @@
 """Where a run stands, from its ledger alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
-from confacq_stream.books.answers import agreement
+from confacq_stream.books.answers import LLM, agreement
 from confacq_stream.books.status import Spend, Streamed
 from confacq_stream.estimates import wording
 from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.store.ledger.lock import is_locked
 from confacq_stream.store.ledger.view import LedgerView
-from confacq_stream.store.rounds import about_rounds
+from confacq_stream.store.rounds import about_rounds, checked_verdict
 
 _EVENTS_SHOWN = 5  # of each kind
+_KEEPING_UP = 0.8  # under this, over one local answer in five is not the LLM's
 
 
 class Change(TypedDict):
@@ -47,6 +49,8 @@ class RunStatus(Spend, Streamed):
     notes: list[str]
     events: list[dict[str, Any]]
     agreement: dict[str, Any] | None
+    llm: dict[str, int] | None  # calls and tokens
+    measure: str  # "accuracy"; or "agreement", as an LLM's labels may be wrong
     estimates: dict[str, Any]
     settings: dict[str, Any]
     rounds: NotRequired[list[dict[str, Any]]]  # of a selection
@@ -58,7 +62,10 @@ def read_status(ledger: LedgerView) -> RunStatus:
     """The books' status, what their driver recorded, and estimates for the whole stream."""
     books, facts, counts = ledger.status(), ledger.facts(), ledger.counts()
     settings, rounds, logs = ledger.settings(), about_rounds(ledger), facts.get("logs", {})
+    answers = ledger.answers()
+    by_llm = any(answer.annotator.startswith(LLM) for answer in answers)
     explores = settings.explores and not rounds
+    books["assessment"] = books.get("assessment", {}) | checked_verdict(ledger)
     estimates = summarise(books, ledger.purchase_columns(*COLUMNS), explores)
     assessed = books.pop("assessment", {})  # raw sums, whose meaning is in the estimates
     # Where probabilities come with each row, the default model was never used.
@@ -88,12 +95,29 @@ def read_status(ledger: LedgerView) -> RunStatus:
         "counts": dict(counts),
         "notes": ledger.notes(),
         "events": [event._asdict() for event in ledger.events(_EVENTS_SHOWN)],
-        "agreement": agreement(ledger.answers()),
+        "agreement": agreement(answers),
+        "llm": llm_usage(counts) if by_llm else None,
+        "measure": "agreement" if by_llm else "accuracy",
         "estimates": estimates,
         "settings": settings.model_dump() | unused,
     }
     status["warnings"] = list(_warnings(status, ledger))
     return status
+
+
+def llm_usage(counts: Counter[str]) -> dict[str, int]:
+    """The calls that were answered, and their tokens as far as the server told them."""
+    return {name: counts[f"llm.{name}"] for name in ("calls", "input_tokens", "output_tokens")}
+
+
+def lagging(agrees: dict[str, Any] | None) -> str:
+    """Says so if the local model's agreement with an LLM is low."""
+    if not agrees or agrees["high" if agrees["rough"] else "estimate"] >= _KEEPING_UP:
+        return ""
+    return (
+        f"the local model cannot keep up with the LLM: only {wording.span(agrees)} of its own "
+        "answers agree"
+    )
 
 
 def _warnings(status: RunStatus, ledger: LedgerView) -> Iterator[str]:
@@ -106,6 +130,8 @@ def _warnings(status: RunStatus, ledger: LedgerView) -> Iterator[str]:
         yield f"the last refit failed, and the model stays: {status['refit_error']}"
     for fall in [event for event in status["events"] if event["kind"] == "accuracy_fell"][-1:]:
         yield f"at sample {fall['sample']:,}, {fall['message']}"
+    if status["llm"] and (lag := lagging(status["estimates"]["current_accuracy"])):
+        yield lag
     if emptiness := wording.empty_columns(status):
         yield emptiness
     yield from status["warnings"]  # the engine's own
