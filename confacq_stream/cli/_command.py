@@ -16,8 +16,7 @@ _CONFIG_PATH = "confacq.config"
 # Help lists these first, in this order, for commands that have many more.
 _USUAL = (
     "brokers", "prefix", "url", "train", "label", "id", "embed", "keep", "budget", "per",
-    "objective", "model", "classes", "llm", "llm-model", "accept", "what", "out", "predictions",
-    "state", "resume",
+    "objective", "model", "accept", "what", "out", "state", "resume",
 )  # fmt: skip
 _FEW_OPTIONS = 12
 

@@ -89,7 +89,7 @@ class PoolLabels:
 
     def answers(self) -> tuple[list[str | None], list[str | None]]:
         """Each row's own answer, and then the same with copies given their original's."""
-        own = [purchase and purchase.label for purchase in map(self._books.find, self.ids)]
+        own = [purchase.label if purchase else None for purchase in map(self._books.find, self.ids)]
         for row, label in self.given.items():
             own[row] = label
         originals = self.originals.tolist()

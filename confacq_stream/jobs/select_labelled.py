@@ -119,7 +119,9 @@ class _Run:
         can_learn, is_measured = True, False
         while check is None:
             guesses, rest = self._labels.guesses(), self._rest()
-            chances = guesses.chance.of(guesses.signals[rest]) if guesses.chance else 0.0 * rest
+            chances = (
+                guesses.chance.of(guesses.signals[rest]) if guesses.chance else np.zeros(len(rest))
+            )
             plan = promise.cheapest_plan(chances, max(0, self._allowed(accept)))
             # Learning mends about as many errors as sending does, so the exact moment to stop
             # matters little, and stopping early guards against chances that are too low.

@@ -114,7 +114,8 @@ def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
             "pending": len(spend.pending),
         }
         # The ledger comes first, so that it knows every sheet that anyone could be filling in.
-        opened.commit(job.out and result | {"curve": np.asarray(result["curve"]).tolist()})
+        stored = result | {"curve": np.asarray(result["curve"]).tolist()}
+        opened.commit(stored if job.out else None)
         unasked.write(selection, known_classes(state.ledger), known_labels(state.ledger))
         state.commit(Checkpoint(facts={"unwritten": None}))
         if job.predictions:

@@ -103,7 +103,8 @@ def test_a_selections_roles_serve_score_label_and_the_next_round():
     confacq(*usual, *TRAINED, *ROLES, "--budget", 4)
     confacq("score", "log.csv", "--state", "state", "--out", "scores.csv")
     assert read("scores.csv")["id"].to_list() == LOG["customer"].to_list()
-    confacq("label", "log.csv", "--state", "state")
+    LOG.filter(LOG["customer"].is_in(list(held()))).write_csv("answers.csv")
+    confacq("label", "answers.csv", "--state", "state")
     assert held().items() <= dict(LOG.select("customer", "kind").rows()).items()
     confacq(*usual, "--resume")
     assert len(held()) == 8
