@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +7,7 @@ import click
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
-from confacq_stream.cli._command import command
+from confacq_stream.cli._command import command, is_typed
 from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE,
@@ -120,13 +120,15 @@ def replay(
     if log is not None and recorded is not None:
         raise InputError("give LOG or `recorded`, not both")
     if log is not None and replaying.values.get("resume"):
+        unset = require_llm(state, llm, unset)
         fill_from_state(state, "replay", unset, settings, reading, replaying)
     if recorded is None:
         require_budget(settings)
     options = replaying.build(carry_over=carry_over)
     if log is None and (options.resume or options.time):
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
-    server = llm.build()
+    # One config file may serve a daemon and the replay of its topics.
+    server = llm.build() if log or is_typed("llm_llm") else LlmSettings()
     if server.llm and (log is None or options.label_delay):
         raise InputError("`llm` labels a LOG, in its own time: give LOG, and no `label_delay`")
     if predictions is not None:
@@ -175,12 +177,33 @@ def replay(
     if out is not None:
         with LedgerView.open(state) as ledger:
             export_purchases(ledger, out, spreadsheet=spreadsheet)
-    more = {"seconds": result["seconds"], "purchases in": out, "predictions in": predictions}
+    more: dict[str, object] = {
+        "seconds": result["seconds"],
+        "purchases in": out,
+        "predictions in": predictions,
+    }
     if recorded is not None:
         more["same as recorded"] = result["differs_at"] is None
     share = local_share(result)
     more = {"answered locally": f"{share['answered_locally']:.1%}" if share else None} | more
     emit({**result, **share}, summary(result, more))
+
+
+def require_llm(state: Path, llm: Flags[LlmSettings], unset: tuple[str, ...]) -> tuple[str, ...]:
+    """An LLM's address is never stored, and a run that forgot it would buy and learn nothing.
+
+    Gives the rest of `unset`.
+    """
+    from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
+
+    rest = tuple(flag for flag in unset if flag.lstrip("-") != "llm")
+    if rest == unset and "llm" not in llm.values:
+        with suppress(NoLedgerError), LedgerView.open(state) as ledger:
+            facts = ledger.facts()
+            logs = [log["finished"] for log in facts.get("logs", {}).values()]
+            if facts.get("flags", {}).get("had_llm") and not (logs and all(logs)):
+                raise InputError("an LLM labels for this run: give `llm` again, or `unset` llm")
+    return rest
 
 
 def local_share(status: Mapping[str, Any]) -> dict[str, float]:

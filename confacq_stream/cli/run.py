@@ -1,5 +1,6 @@
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
@@ -17,13 +18,17 @@ from confacq_stream.cli._options import (
     unset_option,
 )
 from confacq_stream.cli._output import emit, facts
-from confacq_stream.cli.replay import carry_over_option, local_share, test_option
+from confacq_stream.cli.replay import carry_over_option, local_share, require_llm, test_option
+from confacq_stream.cli.status import summary
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.kafka.daemon.process import stop_signals
 from confacq_stream.kafka.daemon.settings import DaemonJob, DaemonSettings
 from confacq_stream.kafka.registry.settings import MessageSettings
 from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.labellers.llm_settings import LlmSettings
+
+if TYPE_CHECKING:
+    from confacq_stream.store.status import RunStatus
 
 
 @command(
@@ -66,6 +71,7 @@ def run(
     Without --train it starts from no labels, or goes on with the rows that the state holds.
     """
     with service_log(daemon.build().log_format), stop_signals() as stop, ExitStack() as stack:
+        unset = require_llm(state, llm, unset)
         fill_from_state(state, "run", unset, reading, settings, kafka, messages, daemon)
         require_budget(settings)
         job = DaemonJob(
@@ -95,6 +101,6 @@ def run(
         status = run_daemon(job, stop, labeller)
     shown = ("seen", "rejected", "spent", "budget", "pending", "labelled", "unsent")
     lines, share = {name: status[name] for name in shown}, local_share(status)
-    if share:
-        lines["answered locally"] = f"{share['answered_locally']:.1%}"
-    emit({**status, **share}, facts(lines))
+    more = {"answered locally": f"{share['answered_locally']:.1%}"} if share else {}
+    text = summary(cast("RunStatus", status), more) if status.get("llm") else facts(lines | more)
+    emit({**status, **share}, text)

@@ -55,7 +55,8 @@ class Reader:
         """What has come, oldest first: `most` records, and those of the topic `apart_from`."""
         free = [partition for partition in self.offsets if partition.topic == apart_from]
         rest = [partition for partition in self.offsets if partition.topic != apart_from]
-        get, records = self._client.getmany, {}
+        get = self._client.getmany
+        records: dict[Partition, Sequence[KafkaRecord]] = {}
         try:
             if free:
                 records |= await bounded(get(*free, timeout_ms=0 if most else POLL_MS))

@@ -66,7 +66,7 @@ def replay(log: Path, job: ReplayJob) -> RunStatus:
     )
     assert given is not None
     flags = reading.model_dump(mode="json") | {"horizon": settings.get("horizon")}
-    flags |= options.model_dump(include={"time", "label_delay"})
+    flags |= options.model_dump(include={"time", "label_delay"}) | {"had_llm": bool(job.llm)}
     given = replace(with_test(given, files.test, reading), flags=flags)
     # Checked before any long reading, with a stand-in for the horizon.
     unpaced = paced(settings, 1)

@@ -119,7 +119,7 @@ async def test_a_restarted_daemon_keeps_its_settings_and_its_topics(daemon, monk
     async with daemon.running():
         before = await daemon.connects()
     jobs = []
-    monkeypatch.setattr(startup, "run_daemon", lambda job, _: jobs.append(job) or before)
+    monkeypatch.setattr(startup, "run_daemon", lambda job, *_: jobs.append(job) or before)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # which only the main thread may call
     place = ("--brokers", daemon.brokers, "--prefix", daemon.prefix, "--state", daemon.state)
     await asyncio.to_thread(confacq, "run", *place, "--budget", 31)

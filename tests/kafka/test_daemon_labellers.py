@@ -72,7 +72,8 @@ async def test_it_waits_for_its_llm_and_pays_once_through_an_outage_and_a_kill(a
     last = {id: said[-1] for id, said in (await predictions(asker)).items()}
     assert len(last) == 1500
     assert {id: each["label"] for id, each in last.items() if each["source"] != "model"} == bought
-    assert "answered locally" in process.out_path.read_text()
+    lines = ("LLM calls", "tokens", "agreement now", "answered locally")
+    assert all(line in process.out_path.read_text() for line in lines)
 
     place = ["--brokers", asker.brokers, "--prefix", asker.prefix, "--json"]
     again = ["replay", *place, "--recorded", asker.state, "--state", tmp_path / "again"]
@@ -92,6 +93,9 @@ async def test_a_missing_key_stops_the_daemon_with_the_cause(asker):
     assert "needs a key" in process.log()
     assert "Traceback" not in process.log()
     assert asker.status()["pending"] == asker.status()["spent"] > 0
+    with asker.fork(llm_model=None) as forgetful:
+        assert (await forgetful.ends())[0] == 2
+    assert "give --llm again" in forgetful.log()
 
 
 async def test_a_label_with_features_is_learnt_for_nothing_and_outlives_a_restart(daemon):

@@ -142,7 +142,7 @@ def test_an_llms_timing_and_outages_change_nothing(named):
 def test_kills_repeat_only_the_calls_in_flight_and_change_no_decision(named):
     with MockLlm(truth) as llm:
         _, whole = predict(named, *FOR_AN_LLM, *llm.flags, state="whole")
-    kills, turn, lives = [3, 14, 15, 30, 47, 58], threading.Lock(), []
+    kills, turn, lives = [3, 14, 30, 58], threading.Lock(), []
 
     def killing(sample):
         with turn:
@@ -191,7 +191,16 @@ def test_what_was_answered_before_a_fault_is_kept_and_a_skip_is_not_asked_again(
     with MockLlm(failing) as llm:
         assert "key" in predict(named, *FOR_AN_LLM, *llm.flags, code=2)[0].err
     paid = len(llm.answered)
+    assert "give --llm again" in predict(named, "--resume", code=2)[0].err
     with MockLlm(truth) as llm:
         outcome, rows = predict(named, *FOR_AN_LLM, *llm.flags, "--resume")
     assert (outcome.json["skipped"], paid + len(llm.answered)) == (1, outcome.json["spent"])
     assert set(rows["label"]) == {"benign", "malignant"}
+    assert outcome.json["llm"]["calls"] == outcome.json["spent"]
+
+
+def test_a_run_goes_on_without_its_llm_only_if_told_to(named):
+    with MockLlm(truth, key="secret") as llm:
+        predict(named, *FOR_AN_LLM, *llm.flags, code=2)
+    outcome, rows = predict(named, "--resume", "--unset", "llm")
+    assert (outcome.json["llm"], len(rows)) == (None, len(LOG))

@@ -55,7 +55,7 @@ class WorkerConfig(Layout):
 
 def read_config(value: bytes | None) -> tuple[Exported, WorkerConfig]:
     document = regressor_file.parse_document(value or b"")
-    config = next((document[key] for key in _CONFIG_KEYS if key in document), {})
+    config: Any = next((document[key] for key in _CONFIG_KEYS if key in document), {})
     return regressor_file.from_document(document), validated(WorkerConfig, config)
 
 

@@ -44,7 +44,8 @@ def run_daemon(
         if (start := _start(job, form, stop)) is None:
             counts = ("seen", "rejected", "spent", "pending", "labelled", "unsent")
             return dict.fromkeys(counts, 0) | {"budget": settings.budget, "running": False}
-        given = replace(with_test(start.given, job.test, job.reading), flags=_flags(job))
+        flags = _flags(job) | {"had_llm": labeller is not None}
+        given = replace(with_test(start.given, job.test, job.reading), flags=flags)
         for note in given.notes:
             log.info("%s", note)
         # A dry run's purchases were never requested, so a real run must not carry on from them.
