@@ -212,7 +212,7 @@ def agreement(answers: Iterable[Answer]) -> dict[str, Any] | None:
         "agreement": matches.total() / pairs.total() if shared else None,
         "alpha": 1 - (total - 1) * (total - coinciding) / unlike_pairs if unlike_pairs else None,
         "annotators": {
-            name: {
+            name.removeprefix(LLM): {
                 "labelled": labelled[name],
                 "skipped": skipped[name],
                 "agreement": matches[name] / pairs[name] if pairs[name] else None,

@@ -134,9 +134,8 @@ def select(
     buys = bool(out or server.llm or "budget" in settings.values or not (state and resume))
     if state and resume:
         # A round for people promises nothing, whatever the rounds before it did.
-        fill_from_state(
-            state, "select", unset, settings, reading, *[promise] * (not out or bool(server.llm))
-        )
+        promises = [promise] if server.llm or not out else []
+        fill_from_state(state, "select", unset, settings, reading, *promises)
     elif is_anothers and not (candidates or is_typed("state")):
         state = None
     require_budget(settings)
@@ -151,9 +150,9 @@ def select(
         labeller = stack.enter_context(Llm(server, chosen)) if server.llm else None
         cluster = stack.enter_context(connect(dask)) if dask else None
         files = Files(train, evaluation, test, reading.build())
-        job = SelectJob(
-            pool, files, out, spreadsheet, chosen, cluster, stack.enter_context(progress("Reading"))
-        )._replace(predictions=predictions, llm=labeller, accept=promise.build().accept, buys=buys)
+        advance, accept = stack.enter_context(progress("Reading")), promise.build().accept
+        job = SelectJob(pool, files, out, spreadsheet, chosen, cluster, advance)
+        job = job._replace(predictions=predictions, llm=labeller, accept=accept, buys=buys)
         if candidates:
             result = write_candidates(job)
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}

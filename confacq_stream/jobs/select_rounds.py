@@ -136,6 +136,11 @@ def open_selection(job: SelectJob, keeping: Keeping) -> Iterator["OpenSelection"
     flags = job.files.reading.model_dump(mode="json")
     flags |= {"budget": job.settings.budget, "accept": job.accept}
     pool = PoolFile.read(job, given).told_apart(earlier.features, len(earlier.rounds) + 1)
+    if earlier.own_rounds and job.is_one_round and not (job.out or pool.batch.has_labels):
+        raise InputError(
+            "a state does not keep an LLM's address: give `llm` and `llm_model` again, "
+            "or `out` for a sheet, or leave out `budget` to buy nothing"
+        )
     on_pool = given.evaluation is None or (given is earlier.given and earlier.facts["on_pool"])
     if given.evaluation is None:
         given = replace(given, evaluation=pool.sample(_EVALUATION_ROWS))

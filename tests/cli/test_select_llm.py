@@ -8,7 +8,7 @@ import pytest
 
 from confacq_stream.labellers import llm
 from tests.cli.invoke import confacq
-from tests.mock_llm import Failure, MockLlm, Verbatim
+from tests.mock_llm import MODEL, Failure, MockLlm, Verbatim
 
 WORDS = {
     "refund": ["refund", "money", "back", "charged", "return"],
@@ -93,6 +93,7 @@ def test_a_stopped_run_goes_on_to_the_same_labels_and_pays_for_nothing_twice(tru
         assert confacq("status", "--state", "s", "--json").json["labelled"] == len(server.answered)
         server.answer = truth.get
         assert "add --resume" in select(*server.flags, "--budget", 40, code=2).err
+        assert "give --llm" in select("--resume", "--budget", 40, code=2).err
         for _ in range(2):
             select(*server.flags, "--resume")
             assert len(server.answered) == len(set(server.answered)) == 40
@@ -125,6 +126,8 @@ def test_a_skip_is_left_to_the_model_and_a_person_outranks_the_llm(truth):
         assert select(*server.flags, "--resume", "--json").json["pending"] == 1
         select("--resume")
     assert len(server.calls) == 20
+    annotators = confacq("status", "--state", "s", "--json").json["agreement"]["annotators"]
+    assert annotators[MODEL]["labelled"] == 18
     assert predictions().filter(id=first[0]).row(0) == (first[0], others[0], "labeller", 1)
 
 
@@ -158,7 +161,7 @@ def test_a_promise_takes_only_what_it_needs_or_says_that_the_budget_was_too_smal
         assert select("--resume", "--json").json["accept"]["kept"]
         select(*server.flags, "--resume")
     assert len(server.answered) == result["spent"]
-    assert predictions().equals(promised)
+    assert predictions().rows() == promised.rows()
     confacq("report", "--state", "s", "--out", "report.html")
 
 
