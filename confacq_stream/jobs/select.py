@@ -25,7 +25,6 @@ from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.jobs.cluster_reading import read_scattered
 from confacq_stream.jobs.sheets import with_payloads, write_sheet
 from confacq_stream.labellers.llm import Llm
-from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.pool.cluster import Scattered
 from confacq_stream.pool.selection import Problem, Selection, candidates, check_budget, select
 from confacq_stream.pool.settings import SelectSettings
@@ -160,12 +159,10 @@ class PoolFile:
         return replace(self, batch=replace(batch, ids=Texts(ids)), notes=notes)
 
     def select(self, problem: Problem) -> Selection:
-        batch, job = self.batch, self.job
-        labels_all = bool(job.predictions) or not job.is_one_round
-        policy = policy_for(job.settings.objective, job.settings.policy, labels_all)
+        batch = self.batch
         oracle = (lambda row: self.label(int(self.offered[row]))) if batch.has_labels else None
         with Stopwatch().running() as clock:
-            return select(problem, job.settings, oracle, job.progress, clock, policy)
+            return select(problem, self.job.settings, oracle, self.job.progress, clock)
 
     def purchases(self, selection: Selection) -> dict[str, Any]:
         """The columns of `select --out`."""

@@ -112,11 +112,12 @@ def llm_usage(counts: Counter[str]) -> dict[str, int]:
 
 def lagging(agrees: dict[str, Any] | None) -> str:
     """Says so if the local model's agreement with an LLM is low."""
-    if not agrees or agrees["high" if agrees["rough"] else "estimate"] >= _KEEPING_UP:
+    if not agrees or agrees["estimate"] >= _KEEPING_UP:
         return ""
+    probably = "probably " * (agrees["high"] >= _KEEPING_UP)
     return (
-        f"the local model cannot keep up with the LLM: only {wording.span(agrees)} of its own "
-        "answers agree"
+        f"the local model {probably}cannot keep up with the LLM: only {wording.span(agrees)} of "
+        "its own answers agree"
     )
 
 
