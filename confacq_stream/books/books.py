@@ -104,6 +104,7 @@ class Books:
         # Training a model that came fitted may take hours, and its copies would be other models.
         came_fitted = self.refits.frozen and classifier.prefitted
         self.assessment.evidence.makes_folds = folds and not came_fitted
+        self.assessment.evidence.metric = self.metric
         self.policy.assess_with(self.assessment)
         self._holding_refits = False
         self._parts: dict[str, Part] = {}
@@ -268,6 +269,7 @@ class Books:
         if stale.periods:
             self.spend.renew(None)
         if stale.model or "assessment" not in stored:
+            self.learn_metric()
             self.assessment.start(refitted=self.refits.has_taught)
 
     def _take_up(self, parts: dict[str, Part], stale: Stale, stored: dict[str, Any]) -> None:

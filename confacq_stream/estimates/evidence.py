@@ -15,7 +15,8 @@ from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
 from confacq_stream.estimates.fair import FairRows, fair_rows, row_keys
 from confacq_stream.estimates.folds import FOLDS, coded, fair_cases
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
-from confacq_stream.estimates.signals import Labelled, signals, strangeness
+from confacq_stream.estimates.signals import PLAIN, Labelled, signals, strangeness
+from confacq_stream.features.metric import Metric
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.records.purchase import Bought, Examples, learnable
 from confacq_stream.records.snapshot import Part, Stored
@@ -40,6 +41,7 @@ class Evidence(Part):
         "arrivals": "_arrivals",
         "changed_at": "changed_at",
         "strangeness": "strangeness",
+        "scales": "scales",
     }
 
     def __init__(
@@ -58,6 +60,7 @@ class Evidence(Part):
         self.changed_at: int | None = None  # the first purchase since the stream last changed
         self.strangeness = np.empty(0)  # of the latest labels since then, as they came
         self.chance, self.makes_folds = Chance(), True
+        self.metric, self.scales = Metric(classifier.space), PLAIN  # the scales as last taken up
         self._fresh: Floats | None = None  # a thorough fit's folds of the present rows
 
     @property
@@ -99,6 +102,7 @@ class Evidence(Part):
         self._gather()
 
     def start(self, refitted: bool) -> None:
+        self.scales = PLAIN if self.metric.scales is None else self.metric.scales
         self.take_labels(refitted)
         self.folds, self._folded_at = self._fold(_ENOUGH_FOLD_CASES), self.learnt
 
@@ -142,6 +146,9 @@ class Evidence(Part):
         self._gather()
 
     def fold_if_due(self) -> None:
+        scales = PLAIN if self.metric.scales is None else self.metric.scales
+        if self.changed_at is None and not np.array_equal(scales, self.scales):
+            self.start(refitted=True)  # Folds under the old metric would mislead.
         due = max(_GROWTH * self._folded_at, _WORTH_A_FIT * FOLDS)
         # Folds of a stream that has changed would mix its past with its present.
         if self.learnt >= due and self.changed_at is None:
@@ -201,7 +208,9 @@ class Evidence(Part):
         if not self.taught:
             values, codes = values[: self._given], codes[: self._given]
         wanted *= self.makes_folds
-        found = fair_cases(self._classifier, values, codes, self._seed + self.learnt, wanted)
+        found = fair_cases(
+            self._classifier, values, codes, self._seed + self.learnt, wanted, self.scales
+        )
         return cases.from_folds(found, self.learnt)
 
     def _gather(self) -> None:
@@ -211,4 +220,4 @@ class Evidence(Part):
         codes = np.concatenate([coded(self._classifier, self._labels[::step]), self._codes[::step]])
         self._given = len(train)
         self._fresh = None
-        self._labelled = Labelled(self._classifier.space.points(self._values), codes)
+        self._labelled = Labelled(self._classifier.space.points(self._values), codes, self.scales)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Mask, Values
+from confacq_stream._arrays import Codes, Floats, Mask, Points, Values
 from confacq_stream._errors import InputError
 from confacq_stream.estimates.chance import RIGHT
 from confacq_stream.estimates.scarcity import too_scarce
-from confacq_stream.estimates.signals import Labelled, signals
+from confacq_stream.estimates.signals import PLAIN, Labelled, signals
 from confacq_stream.learning.classifier import Classifier
 
 FOLDS = 5
@@ -18,7 +18,12 @@ _MOST_CASES = 2000
 
 
 def fair_cases(
-    classifier: Classifier, values: Values, codes: Codes, seed: int, wanted: int = _MOST_CASES
+    classifier: Classifier,
+    values: Values,
+    codes: Codes,
+    seed: int,
+    wanted: int = _MOST_CASES,
+    scales: Points = PLAIN,
 ) -> Floats:
     """Cases from as few folds as give `wanted` of them. None, if folds cannot judge it."""
     found = [np.empty((0, RIGHT + 1))]
@@ -30,7 +35,7 @@ def fair_cases(
             copy = _fitted(classifier, values[~held], codes[~held])
         except Exception:  # The user's model may raise anything, as on a class of one row.
             continue
-        labelled, rows = Labelled(points[~held], codes[~held]), np.flatnonzero(held)
+        labelled, rows = Labelled(points[~held], codes[~held], scales), np.flatnonzero(held)
         rows = rows[:: len(rows) // _MOST_CASES + 1]
         models = (copy, classifier) if classifier.prefitted else (copy,)
         tried = [_cases(model, values[rows], codes[rows], labelled) for model in models]

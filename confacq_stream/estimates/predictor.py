@@ -32,6 +32,7 @@ class Learnt(NamedTuple):
     def arrays(self, classifier: Classifier) -> Arrays:
         codes = np.array(list(map(classifier.code, self.estimator.classes_.tolist())), np.int32)
         labelled = {"points": self.labelled.points, "labels": self.labelled.codes}
+        labelled["scales"] = self.labelled.scales
         return packing.packed(self.estimator.stack_) | labelled | {"codes": codes}
 
 
@@ -49,7 +50,10 @@ class Predictor:
         packing.indices(codes, classes, max(2, len(codes)))
         packing.indices(labels, classes, len(points))
         packing.numbers(points, len(points), space.width)
-        labelled = Labelled(np.array(points, np.float32, order="C"), labels.astype(np.int32))
+        if len(scales := arrays["scales"]):
+            packing.numbers(scales, space.width)
+        points, scales = np.array(points, np.float32, order="C"), np.array(scales, np.float32)
+        labelled = Labelled(points, labels.astype(np.int32), scales)
         stack = packing.unpacked(arrays, space.width, len(codes))
         return cls(space, stack, codes.astype(np.int32), labelled)
 

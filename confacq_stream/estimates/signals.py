@@ -16,6 +16,7 @@ from confacq_stream.learning.classifier import Classifier
 _SUREST = 1e-3  # probabilities are taken no nearer than this to 0 or 1
 _FAR = 1e15  # the radius where no labelled row has the needed class
 _FEWEST_TO_SEARCH = 32
+PLAIN = np.empty(0, np.float32)  # no scales
 
 
 class Labelled(NamedTuple):
@@ -23,20 +24,28 @@ class Labelled(NamedTuple):
 
     points: Points
     codes: Codes
+    scales: Points = PLAIN  # of the metric that labels are bought by, if learnt
 
 
 def signals(classifier: Classifier, values: Values, labelled: Labelled) -> tuple[Codes, Floats]:
     """Each row's prediction, and its signals in the order that `chance.py` names."""
     codes, top, gap = classifier.predict_with_odds(values)
     points = classifier.space.points(values)
-    if len(points) < _FEWEST_TO_SEARCH or not len(labelled.codes):
-        same, other = _radii(points, codes, *labelled)
-    else:
-        rows = EvaluationSet(points, codes, *labelled, _FAR)
-        same, other = rows.same_radius, rows.other_radius
+    same, other = _radii_to(labelled.points, labelled.codes, points, codes)
+    nearest = np.minimum(same, other)
+    # Purchases are hard by the metric's radii. Were that unseen here, all rows would seem as hard.
+    if len(scales := labelled.scales):
+        same, other = _radii_to(labelled.points * scales, labelled.codes, points * scales, codes)
     odds = np.array([top, gap], np.float64).clip(_SUREST, 1 - _SUREST)
     contrast = (other - same) / np.maximum(other + same, 1e-300)
-    return codes, np.array([*np.log(odds / (1 - odds)), contrast, np.minimum(same, other)]).T
+    return codes, np.array([*np.log(odds / (1 - odds)), contrast, nearest]).T
+
+
+def _radii_to(labelled: Points, labels: Codes, points: Points, codes: Codes) -> Floats:
+    if len(points) < _FEWEST_TO_SEARCH or not len(labels):
+        return _radii(points, codes, labelled, labels)
+    rows = EvaluationSet(points, codes, labelled, labels, _FAR)
+    return np.array([rows.same_radius, rows.other_radius])
 
 
 def strangeness(point: Points, code: int, labelled: Labelled) -> float:

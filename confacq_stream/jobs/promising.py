@@ -94,7 +94,8 @@ class Promising:
         labels = [*given.labels, *(each.label for each in taught)]
         if not self._books.refits.frozen:
             classifier = classifier.fitted_copy(values, labels, blind=True)
-        labelled = Labelled(classifier.space.points(values), coded(classifier, labels))
+        scales = self._books.assessment.evidence.scales
+        labelled = Labelled(classifier.space.points(values), coded(classifier, labels), scales)
         codes, found = signals(classifier, self._labels.values, labelled)
         known = self._labels.answers()[1]
         rows = [row for row in check.rows if known[row]]

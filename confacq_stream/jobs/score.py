@@ -98,9 +98,9 @@ class Basis:
             rest = [purchase for purchase in bought if purchase.number not in numbers]
             values = np.vstack([given.train, *(purchase.values for purchase in rest)])
             labels = [*given.labels, *(purchase.label for purchase in rest)]
-            return Scorer(
-                fit(values, labels) if fit else classifier, values, labels, books.settings.seed
-            )
+            if fit:  # The metric has seen the held labels too, so this does without it.
+                return Scorer(fit(values, labels), values, labels, books.settings.seed)
+            return Scorer(classifier, values, labels, books.settings.seed, evidence.scales)
 
         if accept is None or len(fair) < fewest_labels(accept):  # then no test can pass
             basis = cls(given, scorer_without([], None), evidence.fit(thorough=True))

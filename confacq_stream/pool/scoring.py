@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Values
+from confacq_stream._arrays import Codes, Floats, Points, Values
 from confacq_stream._errors import InputError
 from confacq_stream.estimates.cases import Fitted
 from confacq_stream.estimates.chance import NEAREST, Chance
 from confacq_stream.estimates.fair import fair_rows
 from confacq_stream.estimates.folds import coded, fair_cases
-from confacq_stream.estimates.signals import Labelled, signals, true_codes
+from confacq_stream.estimates.signals import PLAIN, Labelled, signals, true_codes
 from confacq_stream.estimates.wording import left_out
 from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
@@ -26,12 +26,17 @@ class Scorer:
     """`train` are the labelled rows that radii are measured to."""
 
     def __init__(
-        self, classifier: Classifier, train: Values, labels: Sequence[Any], seed: int
+        self,
+        classifier: Classifier,
+        train: Values,
+        labels: Sequence[Any],
+        seed: int,
+        scales: Points = PLAIN,
     ) -> None:
         if not classifier.ready:
             raise InputError("scores need a classifier, which needs labels of two classes or more")
         self.classifier, self._train, self._seed = classifier, train, seed
-        self._labelled = Labelled(classifier.space.points(train), coded(classifier, labels))
+        self._labelled = Labelled(classifier.space.points(train), coded(classifier, labels), scales)
 
     @property
     def has_labels(self) -> bool:
@@ -49,7 +54,13 @@ class Scorer:
 
     @cached_property
     def folds(self) -> Floats:
-        return fair_cases(self.classifier, self._train, self._labelled.codes, self._seed)
+        return fair_cases(
+            self.classifier,
+            self._train,
+            self._labelled.codes,
+            self._seed,
+            scales=self._labelled.scales,
+        )
 
     def by_folds(self) -> Fitted:
         return Fitted(Chance().updated(self.folds), len(self.folds))

@@ -56,6 +56,8 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
     if (right := stored.get("assessment.test.right")) is not None:
         fair = np.ones(right.shape[1], np.bool_)
         stored = stored | {"assessment.test.fair": fair, "assessment.test.left_out": [0, 0]}
+    if "assessment.evidence.learnt" in stored:
+        stored = stored | {"assessment.evidence.scales": np.empty(0, np.float32)}
     return stored | {
         "clock.watch": watch,
         "pace.before_jump": np.empty(0),

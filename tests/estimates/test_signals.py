@@ -49,3 +49,15 @@ def test_flipped_labels_are_the_suspects():
     worst = np.argsort(-shares)[:60]
     assert flipped[worst].mean() > 0.8
     assert np.mean([rivals[row] == str(Y[row]) for row in worst]) > 0.8
+
+
+def test_the_contrast_is_measured_in_the_metric_and_the_nearest_label_is_not():
+    train = np.array([[0.0, 9.0], [4.0, 0.0]])
+    classifier = started(train, ["a", "b"], "knn", ModelSettings(scale="none"))[0]
+    rows, row = (
+        (classifier.space.points(train), coded(classifier, ["a", "b"])),
+        np.array([[1.0, 0]]),
+    )
+    codes, found = signals(classifier, row, Labelled(*rows, np.float32([1, 0])))
+    assert found[0, CONTRAST] == pytest.approx(0.5 if classifier.name(codes[0]) == "a" else -0.5)
+    assert found[0, NEAREST] == pytest.approx(3)
