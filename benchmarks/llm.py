@@ -162,7 +162,7 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("--part", choices=["labels", "kills"], help="by default, both")
     arguments.add_argument("--seeds", type=int, default=1)
-    arguments.add_argument("--promises", type=int, default=3, help="whole runs of --accept")
+    arguments.add_argument("--promises", type=int, default=2, help="whole runs of --accept")
     chosen = arguments.parse_args()
     with TemporaryDirectory() as work:
         pools = [Pool(chosen.data, name, Path(work)) for name in SETS]
