@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -96,6 +97,7 @@ def label(
     with open_queue(state, model, kafka.values) as queue:
         asked, readings = set(queue.ballots()), list(dict.fromkeys(readings))
         taught = set[int]()
+        result: dict[str, Any]
         if state is not None and isinstance(queue, StateQueue) and file.exists():
             taught = teach_from(file, state, readings[-1], model, asked)
         try:

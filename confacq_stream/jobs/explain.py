@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from confacq_stream._errors import InputError
+from confacq_stream.books.answers import LLM
 from confacq_stream.books.settings import Settings
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.purchase import Answer, Bought
@@ -123,7 +124,7 @@ def _doubt(purchase: Bought) -> Iterator[str]:
 def _answers(answers: list[Answer]) -> Iterator[str]:
     if len(answers) > 1 or any(answer.annotator for answer in answers):
         said = (
-            f"{'a skip' if label is None else repr(label)}{f' from {name}' if name else ''}"
+            f"{'a skip' if label is None else repr(label)}{f' from {name.removeprefix(LLM)}' if name else ''}"
             for _, name, label, _ in answers
         )
         yield f"The answers, in order: {', '.join(said)}."

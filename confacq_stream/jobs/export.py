@@ -12,6 +12,7 @@ import numpy as np
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.bias import weights as weighing
+from confacq_stream.books.answers import LLM
 from confacq_stream.books.restarts import Resume
 from confacq_stream.features.columns import Column, locate
 from confacq_stream.features.space import FeatureSpace
@@ -72,7 +73,7 @@ def export_answers(ledger: LedgerView, out: Path, spreadsheet: bool | None) -> d
     answers, ids = ledger.answers(), ledger.purchase_columns("id")["id"]
     columns = {
         "id": [ids[answer.purchase] for answer in answers],
-        "annotator": [answer.annotator or None for answer in answers],
+        "annotator": [answer.annotator.removeprefix(LLM) or None for answer in answers],
         "label": [SKIP if answer.label is None else answer.label for answer in answers],
         "answered_at": [answer.answered_at for answer in answers],
     }

@@ -3,7 +3,7 @@
 import logging
 
 from confacq_stream._arrays import Values
-from confacq_stream.books.answers import NAMELESS, Said, ballots
+from confacq_stream.books.answers import LLM, NAMELESS, Said, ballots
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.records.purchase import Bought
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 class WrittenLabels:
     """Only a change in the file counts, or its old label would undo a correction from elsewhere.
 
-    A label that first appears after somebody has answered is taken only if the file `overrules`.
+    A label that first appears after a person has answered is taken only if the file `overrules`.
     """
 
     def __init__(self, state: State, overrules: bool) -> None:
@@ -43,7 +43,8 @@ class WrittenLabels:
             return
         self._last_written[id] = label
         into.facts["logged_labels"] = self._last_written
-        if self._overrules or before is not None or not answers:
+        by_people = [said for said in answers if not said.annotator.startswith(LLM)]
+        if self._overrules or before is not None or not by_people:
             self._state.answers.take(into.answers, id, label)
         elif label != bought.label:
             set_aside(id, "it has another answer")
