@@ -104,9 +104,9 @@ async def rates(folder, brokers, given, messages):
     return [median(side) for side in zip(*runs, strict=True)]
 
 
-def paced_producer(brokers, topic, stream, rate, pipe):
+def paced_producer(brokers, topic, messages, rate, pipe):
     """Sends back when each sample was handed to the producer."""
-    messages, size = encoded(stream, "list"), int(rate * TICK)
+    size = max(1, int(rate * TICK))
     sent = np.empty(len(messages))
 
     async def ticks():
@@ -122,20 +122,24 @@ def paced_producer(brokers, topic, stream, rate, pipe):
     pipe.send(sent)
 
 
+def ready_producer(brokers, topic, messages, rate):
+    """A pipe to another process, which starts to send when it is told to."""
+    ours, theirs = multiprocessing.Pipe()
+    arguments = (brokers, topic, messages, rate, theirs)
+    multiprocessing.get_context("spawn").Process(target=paced_producer, args=arguments).start()
+    ours.recv()
+    return ours
+
+
 async def delays(folder, brokers, given, stream, rate):
     """The rate that was reached, and the median, 99th percentile and longest delay in ms."""
     kafka = KafkaSettings(brokers=brokers, prefix=fresh_name())
     await topics.create(brokers, kafka.topics.samples, PARTITIONS)
     stamped = {"message.timestamp.type": "LogAppendTime"}
     await topics.create(brokers, kafka.topics.requests, **stamped)
-    ours, theirs = multiprocessing.Pipe()
-    arguments = (brokers, kafka.topics.samples, stream, rate, theirs)
-    producer = multiprocessing.get_context("spawn").Process(target=paced_producer, args=arguments)
-    producer.start()
-    ours.recv()
+    ours = ready_producer(brokers, kafka.topics.samples, encoded(stream, "list"), rate)
     await daemon(folder, given, kafka, len(stream.y), Timings(), lambda: ours.send("go"))
     sent = ours.recv()
-    producer.join()
     requests = await topics.read(brokers, kafka.topics.requests)
     arrived = sent[[int(request.key) for request in requests]]
     stored = np.array([request.timestamp for request in requests]) / 1000
