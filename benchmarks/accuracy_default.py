@@ -136,10 +136,6 @@ TABLES = {
         NOISY,
         {"As they are": (steady, 100, 0, "default"), "With noise": (steady, 100, 30, "default")},
     ),
-    "texts": (
-        TEXTS[1:],
-        {USUAL: (steady, 100, 0, "usual_bought"), DEFAULT: (steady, 100, 0, "default")},
-    ),
 }
 
 
