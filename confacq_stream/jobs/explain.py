@@ -123,9 +123,10 @@ def _doubt(purchase: Bought) -> Iterator[str]:
 
 def _answers(answers: list[Answer]) -> Iterator[str]:
     if len(answers) > 1 or any(answer.annotator for answer in answers):
+        named = ((name.removeprefix(LLM), label) for _, name, label, _ in answers)
         said = (
-            f"{'a skip' if label is None else repr(label)}{f' from {name.removeprefix(LLM)}' if name else ''}"
-            for _, name, label, _ in answers
+            f"{'a skip' if label is None else repr(label)}{f' from {name}' if name else ''}"
+            for name, label in named
         )
         yield f"The answers, in order: {', '.join(said)}."
 
