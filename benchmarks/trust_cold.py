@@ -99,7 +99,7 @@ def judged(runs):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=4)
+    arguments.add_argument("--seeds", type=int, default=3)
     chosen = arguments.parse_args()
     runs = defaultdict(list)
     for name, seed in product(SETS, range(chosen.seeds)):

@@ -95,11 +95,11 @@ def label(
         names = reading.build().model_dump(include={"id", "label"})
         readings.append(readings[1].model_copy(update=names))
     with open_queue(state, model, kafka.values) as queue:
-        asked, readings = set(queue.ballots()), list(dict.fromkeys(readings))
+        readings = list(dict.fromkeys(readings))
         taught = set[int]()
         result: dict[str, Any]
         if state is not None and isinstance(queue, StateQueue) and file.exists():
-            taught = teach_from(file, state, readings[-1], model, asked)
+            taught = teach_from(file, state, readings[-1], model)
         try:
             sheet = FilledSheet(queue, file, readings, annotator.strip(), correct, taught)
         except InputError:

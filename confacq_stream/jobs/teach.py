@@ -1,7 +1,6 @@
 """Labels from elsewhere: rows of a table that nobody asked for, but that have their features."""
 
 import logging
-from collections.abc import Collection
 from pathlib import Path
 
 from confacq_stream._errors import InputError
@@ -9,6 +8,10 @@ from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.answers import Spellings
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_rows
+from confacq_stream.formats.tables.roles import find_roles
+from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.tables.sources import open_table
+from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.labellers.queue import SKIP
 from confacq_stream.replay.rereading import source_of
@@ -19,15 +22,14 @@ from confacq_stream.store.ledger.view import LedgerView
 log = logging.getLogger(__name__)
 
 
-def teach_from(
-    table: Path, folder: Path, reading: TableOptions, model: str | None, asked: Collection[str]
-) -> set[int]:
-    """Learn the labelled rows whose ids are not among `asked`, and give their data row numbers.
+def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | None) -> set[int]:
+    """Learn the labelled rows that were never asked for, and give their data row numbers.
 
-    A table that lacks the feature columns teaches nothing.
+    A table that lacks the feature columns teaches nothing. Nor does one that has other rows under
+    bought ids, as it is the wrong table, or one of its columns was sorted alone.
     """
     with LedgerView.open(folder) as ledger:
-        space = ledger.space()
+        space, bought = ledger.space(), {each.id: each.values for each in ledger.purchases()}
     columns = {"embed": space.embedded, "keep": (), "probabilities": None}
     logging.disable(logging.WARNING)  # most tables are sheets, whose other columns need no remark
     try:
@@ -36,9 +38,14 @@ def teach_from(
         return set()
     finally:
         logging.disable(logging.NOTSET)
-    ids = Spellings(asked)
+    ids = Spellings(bought)
+    with open_table(table, Wanted(reading)) as opened:
+        has_ids = find_roles(opened, Wanted(reading)).id is not None
+    met = ((at, bought.get(id)) for at, id in enumerate(batch.ids))
+    if has_ids and not all(row is None or same_values(row, batch.values[at]) for at, row in met):
+        return set()
     labelled = [at for at in range(len(batch)) if batch.label(at) not in (None, SKIP)]
-    if not (new := [at for at in labelled if not ids.meant_by(batch.ids[at])]):
+    if not (new := [at for at in labelled if not (has_ids and ids.meant_by(batch.ids[at]))]):
         return set()
     wait_for(folder)
     learnt, progress = set(), Checkpoint()

@@ -164,7 +164,7 @@ def test_large_samples_are_split_between_messages_and_keep_their_payloads(exchan
 
 @pytest.mark.parametrize("fixed", [True, False])
 def test_spending_is_paced_and_few_samples_reach_the_decider(fixed, exchange):
-    with exchange(fixed, budget=60, horizon=60_000, delta_b=10) as both:
+    with exchange(fixed, budget=60, horizon=60_000, delta_b=10, objective="confidence") as both:
         both.work(stream(60_000))
         status = both.engine.status()
         assert status["seen"] == 60_000

@@ -3,6 +3,7 @@
 import pytest
 
 from confacq_stream import InputError
+from confacq_stream.books.restarts import Resume
 from tests.stream.streams import blobs
 
 
@@ -11,4 +12,4 @@ def test_a_snapshot_from_a_newer_release_is_refused():
     snapshot = world.engine(budget=10).snapshot()
     snapshot.facts["version"] += 1
     with pytest.raises(InputError, match="newer confacq"):
-        world.engine(resume=(snapshot, []), budget=10)
+        world.engine(resume=Resume(snapshot, []), budget=10)
