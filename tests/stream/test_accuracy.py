@@ -81,7 +81,8 @@ def test_it_buys_more_accuracy_than_chance(digits, start):
     given = (x[:start], y[:start]) if start else ()
 
     def accuracy(**chosen):
-        acquirer = Acquirer(*given, budget=60, horizon=1200, scale="none", **chosen)
+        chosen |= {"model": "extra-trees", "scale": "none"}  # the model that judges them
+        acquirer = Acquirer(*given, budget=60, horizon=1200, **chosen)
         bought = acquirer.offer(x[30:1230], labels=y[30:1230])
         return accuracy_from(digits, [*range(start), *(30 + p.row for p in bought)])
 
