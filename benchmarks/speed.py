@@ -125,6 +125,7 @@ def hapt(data, folder, _):
     files.freeze()
     runs = {
         "`confacq replay`, all defaults": files.replay(),
+        "`--model extra-trees`": files.replay("--model extra-trees"),
         "Its 41 fits alone, in scikit-learn on one thread": (files.refits_alone("extra-trees"), 0),
         "`--objective confidence`": files.replay("--objective confidence --model extra-trees"),
         "scikit-activeml's Split, same model and refits": (files.split_strategy("extra-trees"), 0),

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from os import PathLike, fspath
+from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,11 +14,13 @@ from confacq_stream._errors import InputError
 from confacq_stream.api.arguments import (
     IdsOrPlaces,
     first_rows,
+    is_only_text,
     one_each,
     row_count,
     row_of,
     seconds,
     single_rows,
+    with_texts_named,
 )
 from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
@@ -96,7 +98,9 @@ class Acquirer:
         self._folder, self._labeller = None if state is None else Path(state), labeller
         settings |= {} if budget is None else {"budget": budget}
         if self._folder is not None:
-            settings, model = _stored_settings(self._folder, settings, model), catalogue.DEFAULT
+            from confacq_stream.api.kept import stored_settings
+
+            settings, model = stored_settings(self._folder, settings, model), catalogue.DEFAULT
         self._settings = Settings.checked(**{"predict": labeller is not None} | settings)
         self._model, self._test = model, test
         self._columns: dict[str, Any] = {"ignore": ignore, "text": text, "missing": missing}
@@ -279,19 +283,11 @@ class Acquirer:
         if self._folder is None:
             self._engine = Engine(self._settings, classifier, train, labels, evaluation, test=test)
         else:
+            from confacq_stream.api.kept import with_texts
             from confacq_stream.store.ledger.records import Given
 
-            given_rows = [] if not labels or not space.embedded else single_rows(X)
-            texts = {
-                name: [space.flattened(row).get(name) for row in given_rows]
-                for name in space.embedded
-            }
             given = Given(space, train, [*map(as_text, labels)], evaluation, space.notes, test=test)
-            self._keep(
-                self._folder,
-                replace(given, texts=texts if len(given_rows) == len(labels) else {}),
-                classifier,
-            )
+            self._keep(self._folder, with_texts(given, X), classifier)
         assert self._engine is not None
         if self._early:
             self._engine.pass_over(len(self._early))
@@ -317,26 +313,13 @@ class Acquirer:
             raise InputError("a budget with `per` needs the `time` of each sample")
         early, first = self._early, first_rows(X, FIRST_ROWS)
         fewest = min(_FEWEST_FIRST_ROWS, (self._settings.horizon or 1e9) / 4)
-        if len(early) + row_count(X) < fewest and not self._is_only_text(first):
+        if len(early) + row_count(X) < fewest and not is_only_text(first, self._columns["embed"]):
             early += single_rows(X)
             return None
         return self._start(early + single_rows(first) if early else first, None, None)
 
-    def _is_only_text(self, X: Any) -> bool:
-        """Embedded text needs no scaling, so one sample is enough to start on."""
-        rows, embedded = single_rows(first_rows(X, 1)), self._embedded()
-        return bool(rows) and isinstance(rows[0], dict) and rows[0].keys() - {"id"} == {*embedded}
-
-    def _embedded(self) -> list[str]:
-        embed = self._columns["embed"]
-        return [embed] if isinstance(embed, str) else [*embed]
-
     def _as_rows(self, X: Any) -> Any:
-        """A plain list of texts stands for the one column that is embedded."""
-        is_texts = isinstance(X, list | tuple) and X and all(isinstance(row, str) for row in X)
-        if is_texts and len(embedded := self._embedded()) == 1:
-            return [{embedded[0]: text} for text in X]
-        return X
+        return with_texts_named(X, self._columns["embed"])
 
     def _samples(self, X: Any, ids: Any, times: Any) -> Samples | None:
         """The checked batch, or None while there are too few samples to start on."""
@@ -444,21 +427,6 @@ class Acquirer:
             None if purchase.label is None else original(purchase.label),
             purchase.probability_correct,
         )
-
-
-def _stored_settings(folder: Path, given: dict[str, Any], model: Any) -> dict[str, Any]:
-    """The settings that are given, with the state's own for the rest."""
-    from confacq_stream.api.kept import COMMAND
-    from confacq_stream.store.remembered import left_out
-
-    if not isinstance(model, str | PathLike):
-        raise InputError(
-            "with `state`, the model is a name or a file, so that the commands can load it too: "
-            "save yours with joblib.dump, and give the path"
-        )
-    given = given if model is catalogue.DEFAULT else given | {"model": fspath(model)}
-    stored = left_out(folder, COMMAND, given)
-    return {name: stored[name] for name in stored.keys() & Settings.model_fields} | given
 
 
 def _is_a_batch(x: Any) -> bool:

@@ -4,10 +4,14 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from confacq_stream._errors import InputError
+from confacq_stream.api.arguments import single_rows
 from confacq_stream.books.settings import Settings
+from confacq_stream.learning import catalogue
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.records.purchase import Bought
 from confacq_stream.store.carrying import cells_of
@@ -15,6 +19,7 @@ from confacq_stream.store.folder import State
 from confacq_stream.store.given import start_classifier
 from confacq_stream.store.ledger.records import Checkpoint, Given, Notice, Source
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
+from confacq_stream.store.remembered import left_out
 
 COMMAND = "python"
 _COMMIT_EVERY = 1.0  # seconds, while only the count of samples moves
@@ -24,6 +29,28 @@ def stored_given(folder: Path) -> Given | None:
     with suppress(NoLedgerError), LedgerView.open(folder) as ledger:
         return ledger.given()
     return None
+
+
+def stored_settings(folder: Path, given: dict[str, Any], model: Any) -> dict[str, Any]:
+    """The settings that are given, with the state's own for the rest."""
+    if not isinstance(model, str | PathLike):
+        raise InputError(
+            "with `state`, the model is a name or a file, so that the commands can load it too: "
+            "save yours with joblib.dump, and give the path"
+        )
+    given = given if model is catalogue.DEFAULT else given | {"model": fspath(model)}
+    stored = left_out(folder, COMMAND, given)
+    return {name: stored[name] for name in stored.keys() & Settings.model_fields} | given
+
+
+def with_texts(given: Given, X: Any) -> Given:
+    """The ledger keeps the training rows' texts, so that they can be exported as they came."""
+    space = given.space
+    rows = single_rows(X) if given.labels and space.embedded else []
+    if len(rows) != len(given.labels):
+        return given
+    cells = [*map(space.flattened, rows)]
+    return replace(given, texts={name: [row.get(name) for row in cells] for name in space.embedded})
 
 
 class Kept:

@@ -193,3 +193,13 @@ def test_a_state_needs_a_model_that_the_commands_can_load(tmp_path):
     with pytest.raises(InputError, match="no ledger"):
         Acquirer.open(tmp_path / "s")
     assert not (tmp_path / "s").exists()
+
+
+def test_a_state_keeps_texts_as_they_came(tmp_path):
+    given = {"embed": ["text"], "embedder": "hashing", "budget": 2, "horizon": 2}
+    with Acquirer(["card lost", "wrong bill"], ["card", "bill"], state=tmp_path, **given) as buyer:
+        buyer.teach(["stolen card"], ["card"])
+        buyer.offer(["bill too high", "=lost my card"], labels=["bill", "card"])
+    confacq("export", "--state", tmp_path, "--what", "training", "--out", tmp_path / "all.csv")
+    texts = ["card lost", "wrong bill", "stolen card", "bill too high", "=lost my card"]
+    assert pl.read_csv(tmp_path / "all.csv")["text"].to_list() == texts
