@@ -129,7 +129,7 @@ def test_a_gap_is_not_counted_and_recalls_the_workers(exchange):
 @pytest.mark.parametrize(
     "damage",
     [
-        {"version": 3},
+        {"version": 4},
         {"topic": "other"},
         {"uniform_share": 0},
         {"samples": [[0, 1]]},
@@ -162,15 +162,19 @@ def test_large_samples_are_split_between_messages_and_keep_their_payloads(exchan
         assert [source.payload for source in both.ledger.sources()] == [payload] * 5
 
 
+# Under accuracy, twice as many samples are forwarded for each purchase.
+@pytest.mark.parametrize(
+    ("chosen", "most"), [({}, 0.1), ({"objective": "confidence", "model": "extra-trees"}, 0.07)]
+)
 @pytest.mark.parametrize("fixed", [True, False])
-def test_spending_is_paced_and_few_samples_reach_the_decider(fixed, exchange):
-    with exchange(fixed, budget=60, horizon=60_000, delta_b=10, objective="confidence") as both:
+def test_spending_is_paced_and_few_samples_reach_the_decider(fixed, chosen, most, exchange):
+    with exchange(fixed, budget=60, horizon=60_000, delta_b=10, **chosen) as both:
         both.work(stream(60_000))
         status = both.engine.status()
         assert status["seen"] == 60_000
         assert 58 <= status["spent"] <= 60
         assert 20 <= sum(purchase.sample < 30_000 for purchase in both.engine.purchases) <= 40
-        assert both.ledger.counts()["forwarded"] < 0.07 * 60_000
+        assert both.ledger.counts()["forwarded"] < most * 60_000
         assert status["evaluation_rows"] == 400 if fixed else status["evaluation_rows"] >= 1000
 
 

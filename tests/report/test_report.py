@@ -102,7 +102,7 @@ def test_a_running_daemon_that_has_seen_nothing():
     with State(Path("state"), given, settings, {"command": "run"}) as state:
         state.commit(Checkpoint(), history=True)
         found = read_in_browser()
-    assert list(found["sections"]) == SECTIONS
+    assert list(found["sections"]) == ["columns", *SECTIONS]
     assert "still running" in found["text"]
     assert "Nothing has been bought yet from a budget of 5." in found["text"]
 
