@@ -165,7 +165,7 @@ class Acquirer:
             return None if answers is None or is_missing(answers[row]) else answers[row]
 
         bought = self._running().offer(samples, oracle, label_delay)
-        self._record([(purchase, row) for row, purchase in bought], X)
+        self._record(bought, X)
         return [self._public(purchase) for _, purchase in bought]
 
     def classify(
@@ -203,8 +203,8 @@ class Acquirer:
         for label in labels:
             engine.classifier.resolve(label)  # so that a refused label changes nothing
         with engine.one_refit():
-            taught = [(engine.teach(values[row], label), row) for row, label in enumerate(labels)]
-        self._record([(each, row) for each, row in taught if each is not None], X)
+            taught = [(row, engine.teach(values[row], label)) for row, label in enumerate(labels)]
+        self._record([(row, each) for row, each in taught if each is not None], X)
 
     def offer_one(self, x: Any, *, id: Any = None, time: Any = None) -> Purchase | None:
         """Decide on one sample: a dict, as in river, or whatever a row of `offer`'s input is."""
@@ -336,19 +336,24 @@ class Acquirer:
         So a purchase is stored before it is paid for, and whatever the labeller raises finds the
         engine at rest. The request then stays open, and is asked again with the next batch.
         """
-        engine, bought, start, count = self._running(), [], 0, len(samples.values)
-        self._ask()
-        while start < count:
-            stop = count if self._labeller is None else self._next_chance(samples, start) + 1
+        engine = self._running()
+        if self._labeller is None:
+            found = engine.offer(samples, predicted=predicted)
+            self._record(found, X)
+            return [purchase for _, purchase in found]
+        bought, start = [], 0
+        self._ask(self._labeller)
+        while start < len(samples.values):
+            stop = self._next_chance(samples, start) + 1
             ids = [samples.ids[row] for row in range(start, stop)]
             times = None if samples.times is None else samples.times[start:stop]
             own = predicted and predicted.part(start, stop)
             found = engine.offer(Samples(samples.values[start:stop], ids, times), predicted=own)
-            self._record([(purchase, start + row) for row, purchase in found], X)
+            self._record([(start + row, purchase) for row, purchase in found], X)
             for row, purchase in found:
-                self._unanswered[purchase.id] = row_of(X, start + row) if self._labeller else None
+                self._unanswered[purchase.id] = row_of(X, start + row)
                 bought.append(purchase)
-            self._ask()
+            self._ask(self._labeller)
             start = stop
         return bought
 
@@ -361,11 +366,11 @@ class Acquirer:
                 return row
         return last
 
-    def _ask(self) -> None:
+    def _ask(self, labeller: Callable[[Any], Any]) -> None:
         for id, sample in list(self._unanswered.items()):
             purchase = self._running().find(id)
-            if self._labeller is not None and purchase and purchase.state == "pending":
-                label = self._labeller(sample)
+            if purchase and purchase.state == "pending":
+                label = labeller(sample)
                 try:
                     self._answer(id, None if is_missing(label) else label)
                 except RefusedLabel as refusal:
@@ -399,7 +404,7 @@ class Acquirer:
             self._engine.offer(Samples(values, IdsOrPlaces(None, self._engine.seen)))
 
     def _record(
-        self, rows: Sequence[tuple[Bought, int]] = (), X: Any = None, urgent: bool = False
+        self, rows: Sequence[tuple[int, Bought]] = (), X: Any = None, urgent: bool = False
     ) -> None:
         """Log what has happened, and store it with these rows, which are at those places in X."""
         assert self._engine is not None
@@ -407,7 +412,7 @@ class Acquirer:
         if self._kept is None:
             events = self._engine.changes().events
         else:
-            for each, row in rows:
+            for row, each in rows:
                 self._kept.note(each, self._as_rows([row_of(X, row)])[0])
             events = self._kept.commit(urgent or bool(rows) or self._engine.spend.has_changed)
         for event in events:

@@ -45,6 +45,8 @@ class Horizon(Part):
         return min(1.0, max(1, self._budget - self._spent_at_origin) / self._horizon)
 
     def remaining(self, number: int) -> float:
+        if self._power == 1:  # this is asked for each single sample, where an array would be slow
+            return float(self._origin + self._horizon - number)
         return float(self.arrive(np.array([number]), None)[0])
 
     def arrive(self, numbers: Indices, times: Floats | None) -> Floats:
