@@ -34,6 +34,7 @@ from confacq_stream.records.purchase import (
     Examples,
     LabelOutcome,
     learnable,
+    row_key,
     taught_row,
 )
 from confacq_stream.records.snapshot import Part, Snapshot, pack, unpack
@@ -53,7 +54,7 @@ def on_threads(method: Threaded) -> Threaded:
 
 
 def _digest(values: Values) -> str:
-    return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:16]
+    return hashlib.sha256(row_key(values)).hexdigest()[:16]
 
 
 class Books:

@@ -91,7 +91,7 @@ class Evidence(Part):
 
     @property
     def _learnt_codes(self) -> Codes:
-        return self._labelled.codes[: self._given + self.taught]
+        return self.labelled_rows.codes[: self._given + self.taught]
 
     def state(self) -> Stored:
         return super().state() | self.chance._asdict()
@@ -107,7 +107,7 @@ class Evidence(Part):
         self.folds, self._folded_at = self._fold(_ENOUGH_FOLD_CASES), self.learnt
 
     def signals(self, values: Values) -> tuple[Codes, Floats]:
-        return signals(self._classifier, values, self._labelled)
+        return signals(self._classifier, values, self.labelled_rows)
 
     def on_purchase(self, number: int, values: Values) -> float:
         codes, found = self.signals(values[None])
@@ -120,7 +120,7 @@ class Evidence(Part):
     def on_label(self, purchase: Bought, first: bool) -> None:
         if first and purchase.label is not None and len(purchase.values):
             point = self._classifier.space.points(purchase.values[None])[0]
-            found = strangeness(point, self._classifier.code(purchase.label), self._labelled)
+            found = strangeness(point, self._classifier.code(purchase.label), self.labelled_rows)
             self.strangeness = np.append(self.strangeness[1 - _MOST_STRANGENESS :], found)
         case = self._arrivals[purchase.number % _MOST_ARRIVALS :][:1]
         if len(case) and case[0, NUMBER] == purchase.number:
@@ -204,7 +204,7 @@ class Evidence(Part):
         return fair_rows(rows, known, stream, repeats.total() / max(len(stream), 1))
 
     def _fold(self, wanted: int) -> Floats:
-        values, codes = self._values, self._labelled.codes
+        values, codes = self._values, self.labelled_rows.codes
         if not self.taught:
             values, codes = values[: self._given], codes[: self._given]
         wanted *= self.makes_folds
@@ -220,4 +220,6 @@ class Evidence(Part):
         codes = np.concatenate([coded(self._classifier, self._labels[::step]), self._codes[::step]])
         self._given = len(train)
         self._fresh = None
-        self._labelled = Labelled(self._classifier.space.points(self._values), codes, self.scales)
+        self.labelled_rows = Labelled(
+            self._classifier.space.points(self._values), codes, self.scales
+        )

@@ -23,7 +23,7 @@ class Learnt(NamedTuple):
 
     @classmethod
     def of(cls, classifier: Classifier, evidence: Evidence) -> Self:
-        return cls(classifier.estimator, evidence._labelled)
+        return cls(classifier.estimator, evidence.labelled_rows)
 
     def is_still(self, other: "Learnt | None") -> bool:
         """Learning replaces these parts, and never changes them in place."""

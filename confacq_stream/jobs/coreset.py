@@ -23,6 +23,7 @@ from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.export import feature_columns, unrepresented
 from confacq_stream.jobs.shift import DECISION, feature_names, is_state
+from confacq_stream.records.purchase import learnable
 from confacq_stream.store.ledger.records import Source
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -103,9 +104,7 @@ def _labelled_purchases(folder: Path) -> _Labelled:
     with LedgerView.open(folder) as ledger:
         given, purchases, sources = ledger.given(), ledger.purchases(), ledger.sources()
         notes = unrepresented(ledger)
-    bought = [
-        purchase for purchase in purchases if purchase.label is not None and len(purchase.values)
-    ]
+    bought = learnable(purchases)
     if len(bought) < len(purchases):
         notes.append(
             f"Purchases left out for having no label or features: {len(purchases) - len(bought):,}."

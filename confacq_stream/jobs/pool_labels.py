@@ -17,6 +17,7 @@ from confacq_stream.formats.tables.predictions import write_predictions
 from confacq_stream.jobs.select import PoolFile
 from confacq_stream.pool.copies import fingerprints
 from confacq_stream.records.predictions import Prediction
+from confacq_stream.records.purchase import row_key
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Checkpoint
 from confacq_stream.store.rounds import read_rounds
@@ -76,8 +77,8 @@ class PoolLabels:
     @cached_property
     def given(self) -> dict[int, str]:
         """The rows whose labels were not bought: they are in the pool, or were taught."""
-        taught = {_key(each.values): each.label for each in self._books.examples.taught}
-        found = enumerate(map(taught.get, map(_key, self.values)) if taught else ())
+        taught = {row_key(each.values): each.label for each in self._books.examples.taught}
+        found = enumerate(map(taught.get, map(row_key, self.values)) if taught else ())
         unbought = {row: it for row, it in found if it and not self._books.find(self.ids[row])}
         return unbought | self.written
 
@@ -166,7 +167,3 @@ class PoolLabels:
             else:
                 label = classifier.name(guesses.codes[row]) or None
                 yield Prediction(id, label, "model", chances[row])
-
-
-def _key(values: Values) -> bytes:
-    return values.astype(np.float32).tobytes()

@@ -8,7 +8,6 @@ from confacq_stream.policies.base import Known, Rated, Screened
 
 
 class Routing(Accuracy):
-    aim = "for the accuracy they would add to every sample's label"
     # Beside plain accuracy, these gained 1.7 points on `banking77` from a quarter of the labels,
     # and changed nothing on three tables from a fortieth.
     own_worth = 10.0

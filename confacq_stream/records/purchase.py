@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Literal, NamedTuple, SupportsIndex
 
-from confacq_stream._arrays import Floats
+from confacq_stream._arrays import Floats, Values
 from confacq_stream.records.events import Event
 
 PurchaseState = Literal["pending", "labelled", "skipped", "refunded", "expired"]
@@ -64,6 +64,11 @@ def taught_row(number: int, id: str, values: Floats, label: str | None) -> Bough
         reason="score", estimate=None, score=0.0, rank=0.0, rate=0.0, explore_chance=0.0,
         verify_chance=1.0, pass_chance=1.0, sed=None, state="labelled", label=label,
     )  # fmt: skip
+
+
+def row_key(values: Values) -> bytes:
+    """The same for one row whether it was read as float32 or as float64."""
+    return values.astype("<f4").tobytes()
 
 
 def learnable(purchases: Iterable[Bought]) -> list[Bought]:

@@ -11,7 +11,7 @@ from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream.features.columns import locate
 from confacq_stream.features.space import FeatureSpace, Row
-from confacq_stream.records.purchase import Bought
+from confacq_stream.records.purchase import Bought, row_key
 from confacq_stream.store.ledger.records import Given, Source
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -90,4 +90,4 @@ def _added_rows(old: Given, new: Given) -> Counter[tuple[bytes, str | None]]:
 
 
 def _key(values: Values, label: str | None) -> tuple[bytes, str | None]:
-    return values.astype(np.float32).tobytes(), label
+    return row_key(values), label

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from confacq_stream._arrays import Points, Values, with_room
+from confacq_stream.estimates.folds import coded
 from confacq_stream.features.metric import Metric
 from confacq_stream.geometry.evaluation import radius_cap
 from confacq_stream.geometry.projection import principal_axes
@@ -94,7 +95,7 @@ class TrainingSet(Part):
     def known(self) -> Known:
         """The rows as of `take_labels`, each under its true label."""
         values = np.vstack([self._given, *(self._bought[number].values for number in self._known)])
-        given_codes = np.array([*map(self._classifier.code, self._labels)], np.int32)
+        given_codes = coded(self._classifier, self._labels)
         codes = np.concatenate([given_codes, self._known_codes])
         return Known(self.metric.points(values), codes, self.cap)
 
