@@ -22,10 +22,11 @@ from confacq_stream.api.arguments import (
     single_rows,
     with_texts_named,
 )
+from confacq_stream.api.turns import MOST_DEFERRED, Turns
 from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.features.inference import FIRST_ROWS
-from confacq_stream.features.labels import RefusedLabel, as_text, checked_labels, is_missing
+from confacq_stream.features.labels import as_text, checked_labels, is_missing
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.classifier import Classifier
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("confacq_stream")
 
-_MOST_DEFERRED = 256
 _FEWEST_FIRST_ROWS = 50  # with no rows given, the columns and scaling come from at least so many
 _WARNINGS = ("refit_failed", "label_refused", "new_class", "accuracy_fell", "wrong_time")
 
@@ -95,7 +95,8 @@ class Acquirer:
         probabilities: str | None = None,
         **settings: Any,
     ) -> None:
-        self._folder, self._labeller = None if state is None else Path(state), labeller
+        self._folder = None if state is None else Path(state)
+        self._turns = None if labeller is None else Turns(labeller, self._answer)
         settings |= {} if budget is None else {"budget": budget}
         if self._folder is not None:
             from confacq_stream.api.kept import stored_settings
@@ -109,7 +110,6 @@ class Acquirer:
         self._engine: Engine | None = None
         self._early: list[Any] = []  # samples that came before there were enough to start on
         self._deferred: list[Values] = []  # single samples that the engine has yet to be told of
-        self._unanswered: dict[str, Any] = {}  # the labeller's samples by id, until it has answered
         self._kept: Kept | None = None
         self._is_closed = False
         if X is not None or evaluation is not None:
@@ -158,8 +158,8 @@ class Acquirer:
         if (samples := self._samples(X, ids, times)) is None:
             return []
         answers = one_each("labels", labels, len(samples.values))
-        if self._labeller is not None and answers is None:
-            return [*map(self._public, self._ask_in_turn(X, samples, None))]
+        if self._turns is not None and answers is None:
+            return [*map(self._public, self._decide(X, samples, None))]
 
         def oracle(row: int) -> Any:
             return None if answers is None or is_missing(answers[row]) else answers[row]
@@ -180,7 +180,7 @@ class Acquirer:
             named = IdsOrPlaces(one_each("ids", ids, row_count(X)), seen)
             return [Prediction(named[row], None, "model", None) for row in range(row_count(X))]
         engine, predicted = self._running(), Predicted(len(samples.values))
-        self._ask_in_turn(X, samples, predicted)
+        self._decide(X, samples, predicted)
         found, classifier = [], engine.classifier
         for row, code in enumerate(predicted.codes.tolist()):
             bought = engine.find(id := samples.ids[row])
@@ -215,12 +215,12 @@ class Acquirer:
         sample = self._as_rows(rows)[0] if isinstance(x, str) else x
         values, ahead = engine.classifier.space.row_values(sample)[None], len(self._deferred)
         # Most samples are plainly not worth buying, and those are far cheaper in a batch.
-        may_wait = times is None and ahead < _MOST_DEFERRED and not self._is_closed
+        may_wait = times is None and ahead < MOST_DEFERRED and not self._is_closed
         if may_wait and engine.may_defer(values, ahead):
             self._deferred.append(values)
             return None
         named = IdsOrPlaces(None if id is None else [id], self._running().seen)
-        bought = self._ask_in_turn(rows, Samples(values, named, times), None)
+        bought = self._decide(rows, Samples(values, named, times), None)
         return self._public(bought[0]) if bought else None
 
     def label(self, id: Any, y: Any) -> None:
@@ -304,7 +304,9 @@ class Acquirer:
         from confacq_stream.api.kept import Kept  # the ledger's libraries are slow to import
 
         self._kept = Kept(folder, given, self._settings, classifier)
-        self._engine, self._unanswered = self._kept.engine, self._kept.unanswered()
+        self._engine = self._kept.engine
+        if self._turns is not None:
+            self._turns.unanswered = self._kept.unanswered()
         self._record()
 
     def _start_on(self, X: Any, times: Any) -> Engine | None:
@@ -330,53 +332,18 @@ class Acquirer:
         moments = one_each("times", times, len(values))
         return Samples(values, named, None if moments is None else seconds(moments))
 
-    def _ask_in_turn(self, X: Any, samples: Samples, predicted: Predicted | None) -> list[Bought]:
-        """Decide on the samples, stopping at each purchase for the labeller, if there is one.
-
-        So a purchase is stored before it is paid for, and whatever the labeller raises finds the
-        engine at rest. The request then stays open, and is asked again with the next batch.
-        """
-        engine = self._running()
-        if self._labeller is None:
-            found = engine.offer(samples, predicted=predicted)
+    def _decide(self, X: Any, samples: Samples, predicted: Predicted | None) -> list[Bought]:
+        """Decide on the samples and store the purchases, which any labeller then answers."""
+        engine, bought = self._running(), []
+        turns: Iterable[list[tuple[int, Bought]]]
+        if self._turns is None:
+            turns = [engine.offer(samples, predicted=predicted)]
+        else:
+            turns = self._turns.purchases(engine, X, samples, predicted)
+        for found in turns:
             self._record(found, X)
-            return [purchase for _, purchase in found]
-        bought, start = [], 0
-        self._ask(self._labeller)
-        while start < len(samples.values):
-            stop = self._next_chance(samples, start) + 1
-            ids = [samples.ids[row] for row in range(start, stop)]
-            times = None if samples.times is None else samples.times[start:stop]
-            own = predicted and predicted.part(start, stop)
-            found = engine.offer(Samples(samples.values[start:stop], ids, times), predicted=own)
-            self._record([(start + row, purchase) for row, purchase in found], X)
-            for row, purchase in found:
-                self._unanswered[purchase.id] = row_of(X, start + row)
-                bought.append(purchase)
-            self._ask(self._labeller)
-            start = stop
+            bought += [purchase for _, purchase in found]
         return bought
-
-    def _next_chance(self, samples: Samples, start: int) -> int:
-        """The first row from here that may be bought, or else the last that is worth looking at."""
-        engine, last = self._running(), min(len(samples.values), start + _MOST_DEFERRED) - 1
-        for row in range(start, last):
-            values = samples.values[row : row + 1]
-            if samples.times is not None or not engine.may_defer(values, row - start):
-                return row
-        return last
-
-    def _ask(self, labeller: Callable[[Any], Any]) -> None:
-        for id, sample in list(self._unanswered.items()):
-            purchase = self._running().find(id)
-            if purchase and purchase.state == "pending":
-                label = labeller(sample)
-                try:
-                    self._answer(id, None if is_missing(label) else label)
-                except RefusedLabel as refusal:
-                    _log.warning("The labeller's answer for %r is a skip: %s", id, refusal)
-                    self._answer(id, None)
-            del self._unanswered[id]
 
     def _answer(self, id: Any, label: Any) -> None:
         if self._engine is None or self._engine.find(as_text(id)) is None:
