@@ -25,7 +25,7 @@ use() {
 # A command must fail, and name the extra that it lacks.
 asks_for() {
     if confacq "${@:2}" 2>said; then exit 1; fi
-    grep -qF "[$1]" said
+    grep -qF "the $1 extra" said
 }
 
 printf 'text,label\nmy card is lost,card\nwhere is my refund,refund\n' >known.csv

@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,6 @@ def label(
     The same file can be handed in as often as you like.
     """
     from confacq_stream.jobs.queues import StateQueue, open_queue
-    from confacq_stream.jobs.teach import teach_from
     from confacq_stream.labellers.labeller import serve
     from confacq_stream.labellers.sheet import FilledSheet
 
@@ -98,12 +98,19 @@ def label(
         readings = list(dict.fromkeys(readings))
         taught = set[int]()
         result: dict[str, Any]
-        if state is not None and isinstance(queue, StateQueue) and file.exists():
-            taught = teach_from(file, state, readings[-1], model)
+
+        @cache
+        def teach() -> set[int]:
+            from confacq_stream.jobs.teach import teach_from  # it reads and embeds every row
+
+            if state is not None and isinstance(queue, StateQueue) and file.exists():
+                taught.update(teach_from(file, state, readings[-1], model))
+            return taught
+
         try:
-            sheet = FilledSheet(queue, file, readings, annotator.strip(), correct, taught)
+            sheet = FilledSheet(queue, file, readings, annotator.strip(), correct, teach)
         except InputError:
-            if not taught:
+            if not teach():
                 raise
             result = {"seen": len(taught), "rejected": 0, "corrected_ids": []}  # it has no ids
         else:

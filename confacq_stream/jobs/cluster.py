@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from confacq_stream._errors import InputError
+from confacq_stream._extras import need_extra
 
 WAIT_SECONDS = 15
 
@@ -14,10 +15,9 @@ WAIT_SECONDS = 15
 @contextmanager
 def connect(address: str) -> Iterator[Any]:
     """A client of a cluster that has a worker, and this release of confacq on each."""
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise InputError("`dask` needs an extra: pip install 'confacq-stream[dask]'") from None
+    need_extra("dask", "distributed", by="`dask`")
+    from distributed import Client, KilledWorker
+
     try:
         client = Client(address, timeout=WAIT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,6 +1,5 @@
 """What a ledger can hand over: its purchases, the enlarged training set, and its two models."""
 
-import json
 from collections.abc import Iterable
 from itertools import compress
 from pathlib import Path
@@ -42,29 +41,29 @@ def check_target(
 def export_purchases(
     ledger: LedgerView, out: Path, weights: Weights | None = None, spreadsheet: bool | None = None
 ) -> dict[str, Any]:
-    columns, payloads = _purchases(ledger)
-    summary = {"rows": len(payloads), "notes": []}
+    columns, sources = _purchases(ledger)
+    summary = {"rows": len(sources), "notes": []}
     if weights is not None:
         columns["weight"] = _weights(ledger, weights, slice(None))
         summary |= _about_weights(ledger, weights, columns["weight"])
-    write_for(ledger, out, columns, payloads, spreadsheet)
+    write_for(ledger, out, columns, sources, spreadsheet)
     return summary
 
 
 def export_round(ledger: LedgerView, out: Path, first: int, spreadsheet: bool | None) -> None:
     """The sheet of a selection's last round, whose purchases are numbered from `first`."""
-    columns, payloads = _purchases(ledger)
+    columns, sources = _purchases(ledger)
     del columns["probability"], columns["reason"]
     columns = {name: cells[first:] for name, cells in columns.items()}
-    write_for(ledger, out, columns, payloads[first:], spreadsheet)
+    write_for(ledger, out, columns, sources[first:], spreadsheet)
 
 
 def export_pending(ledger: LedgerView, out: Path, spreadsheet: bool | None) -> dict[str, Any]:
     """A sheet of the requests that are still open, ties included."""
-    columns, payloads = _purchases(ledger)
+    columns, sources = _purchases(ledger)
     is_open = [state == "pending" for state in ledger.purchase_columns("state")["state"]]
     columns = {name: list(compress(cells, is_open)) for name, cells in columns.items()}
-    write_for(ledger, out, columns, list(compress(payloads, is_open)), spreadsheet)
+    write_for(ledger, out, columns, list(compress(sources, is_open)), spreadsheet)
     return {"rows": sum(is_open)}
 
 
@@ -77,7 +76,7 @@ def export_answers(ledger: LedgerView, out: Path, spreadsheet: bool | None) -> d
         "label": [SKIP if answer.label is None else answer.label for answer in answers],
         "answered_at": [answer.answered_at for answer in answers],
     }
-    write_for(ledger, out, columns, [], spreadsheet)
+    write_table(out, columns, spreadsheet, known=known_labels(ledger))
     return {"rows": len(answers)}
 
 
@@ -182,12 +181,12 @@ def _dump(estimator: Any, out: Path) -> None:
         joblib.dump(estimator, draft)
 
 
-def _purchases(ledger: LedgerView) -> tuple[dict[str, Any], list[Any]]:
-    columns = ledger.purchase_columns(*_EXPORTED, "payload")
+def _purchases(ledger: LedgerView) -> tuple[dict[str, Any], list[Source]]:
+    columns = ledger.purchase_columns(*_EXPORTED)
     if ledger.fixed().get("command") == "run" or None in columns["row"]:
         del columns["row"]
     columns["predicted"] = [label or None for label in columns["predicted"]]
-    return columns, [json.loads(text) for text in columns.pop("payload")]
+    return columns, ledger.sources()
 
 
 def _weights(ledger: LedgerView, kind: Weights, kept: Any) -> Floats:

@@ -184,12 +184,13 @@ class PoolFile:
         job, columns = self.job, self.purchases(selection)
         if job.out is None:
             return
-        payloads = [self.batch.payload(position) for position in self.offered[selection.rows]]
+        places = self.offered[selection.rows]
+        sources = list(map(self.source, places.tolist(), self.batch.values[places]))
         known = dict(known or {})
         if self.batch.has_labels and job.out.exists():
             for position, id in enumerate(self.batch.ids):  # the pool's own labels are safe too
                 known[id] = {*known.get(id, ()), self.batch.label(position) or ""}
-        write_sheet(job.out, columns, payloads, known, classes, job.spreadsheet)
+        write_sheet(job.out, columns, sources, self.batch.space, known, classes, job.spreadsheet)
 
     def summary(self, selection: Selection) -> dict[str, Any]:
         """The object of `select --json`."""

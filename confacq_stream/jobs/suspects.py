@@ -13,7 +13,9 @@ from confacq_stream.estimates.scarcity import too_scarce
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.jobs.export import LabelledRows
 from confacq_stream.jobs.sheets import write_for, write_sheet
+from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.given import Given, read_given, start_classifier, stored_settings
+from confacq_stream.store.ledger.records import Source
 from confacq_stream.store.ledger.view import LedgerView
 
 _FEWEST = 10
@@ -32,7 +34,7 @@ def suspects_in_state(
     }
     settings = stored_settings(ledger, model)
     found, columns, result = _judge(rows.given, settings, rows.values, rows.labels, places)
-    write_for(ledger, out, columns, [rows.sources[row].payload for row in found], spreadsheet)
+    write_for(ledger, out, columns, _with_features(rows, found), spreadsheet)
     return result
 
 
@@ -57,9 +59,18 @@ def suspects_in_files(
     values = np.array([batch.values[at] for _, batch, at in rows])
     labels = [str(batch.label(at)) for _, batch, at in rows]
     found, columns, result = _judge(given, settings, values, labels, places)
-    payloads = [rows[row][1].payload(rows[row][2]) for row in found]
-    write_sheet(out, columns, payloads, {}, sorted(set(labels)), spreadsheet)
+    sources = [source_of(*rows[row][1:]) for row in found]
+    write_sheet(out, columns, sources, given.space, {}, sorted(set(labels)), spreadsheet)
     return {"seen": len(rows), "spent": 0, "budget": None, "rejected": 0} | result
+
+
+def _with_features(rows: LabelledRows, found: list[int]) -> list[Source]:
+    """A training row's features are stored only as values."""
+    sources, cells = rows.sources, rows.given.space.cells
+    return [
+        sources[row]._replace(features=sources[row].features or cells(rows.values[row]))
+        for row in found
+    ]
 
 
 def _judge(

@@ -4,13 +4,13 @@ import logging
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.util import find_spec
 from math import inf
 from queue import SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING, Self
 
 from confacq_stream._errors import InputError
+from confacq_stream._extras import need_extra
 from confacq_stream._settings import AcquisitionSettings
 from confacq_stream._text import shown
 from confacq_stream.books.answers import LLM, Ballot
@@ -46,8 +46,7 @@ class Llm:
             raise InputError("`llm` needs `classes`, with two or more for it to choose among")
         if getattr(task, "refund_skips", False):
             raise InputError("an LLM is paid for a skip too, so leave out `refund_skips`")
-        if find_spec("openai") is None:
-            raise InputError("`llm` needs an extra: pip install 'confacq-stream[llm]'")
+        need_extra("llm", "openai", by="`llm`")
         from confacq_stream.labellers.chat import Chat
 
         self._chat = Chat(settings, task)

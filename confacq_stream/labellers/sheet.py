@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed
 from confacq_stream.books.answers import NAMELESS, RIVAL, Ballot
-from confacq_stream.formats.tables.answers import Sheet, is_second_look, read_answers
+from confacq_stream.formats.tables.answers import UNASKED, Sheet, is_second_look, read_answers
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.labellers.queue import SKIP, Question, Queue, Receipt, Reply
@@ -25,7 +25,7 @@ class FilledSheet:
 
     Its answers date from when the file was saved, so an older copy cannot undo a correction. With
     `correct` they date from now, and replace what their annotator has said in any other sheet.
-    The data rows in `taught` were never asked for, and have been learnt as labels from elsewhere.
+    `teach` is called only if some row was never asked for. It gives the data rows that it learnt.
     """
 
     def __init__(
@@ -35,13 +35,14 @@ class FilledSheet:
         readings: Sequence[TableOptions],
         annotator: str,
         correct: bool,
-        taught: Container[int] = (),
+        teach: Callable[[], Container[int]] = tuple,
     ) -> None:
         self._name, self.origin = name_of(path), str(path.resolve()) if path.is_file() else None
         now, cast = time.time(), queue.ballots()
         saved = min(path.stat().st_mtime, now) if self.origin and not correct else now
         self.asked = set(cast)
         self._rows, doubts = _read(path, readings, self.asked, queue)
+        taught = teach() if any(doubt.cause.endswith(UNASKED) for doubt in doubts) else ()
         self._doubts = [doubt for doubt in doubts if doubt.row not in taught]
         self._taught = len(doubts) - len(self._doubts)
         replaces = correct or (self.origin and is_second_look(path, readings[0]))

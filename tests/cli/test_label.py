@@ -70,7 +70,7 @@ def status():
 def test_a_first_round_picks_what_it_would_without_a_state():
     select(*FIRST)
     sheet = read("sheet.csv")
-    assert sheet.columns == ["id", "predicted", "gain", "row", "label", "note"]
+    assert sheet.columns[:2] == ["note", "alcohol"]
     assert sheet["label"].null_count() == 6
     assert sheet["note"].to_list() == [f"'=bottle {id}" for id in sheet["id"]]
     confacq("select", "pool.csv", *FIRST, "--budget", 6, "--out", "plain.csv")

@@ -118,7 +118,7 @@ def test_a_round_that_is_stopped_at_its_sheet_loses_nothing(monkeypatch, written
         assert label(write("back.csv", dict.fromkeys(second, "low"))).json["taken"] == 5
     else:
         assert select("--resume").json["round"] == 2
-        assert read("sheet.csv").columns == ["id", "predicted", "gain", "row", "label"]
+        assert read("sheet.csv").columns == ["a", "b", "predicted", "label", "id", "gain", "row"]
         assert read("sheet.csv")["id"].to_list() == second
     assert select("--resume").json["round"] == 3
 
@@ -211,7 +211,7 @@ def test_formulas_are_guarded_unless_a_program_is_to_read_them():
     texts = ["=1+1", "@bank help", "+44 card lost", "-1.5e3"]
     pl.DataFrame({"id": ["=a", "-2", "c", "d"], "text": texts}).write_csv("texts.csv")
     select(*EMBEDDED, "--budget", 4, pool="texts.csv")
-    assert Path("sheet.csv").read_bytes().startswith(b"id,")
+    assert Path("sheet.csv").read_bytes().startswith(b"text,")
     sheet = read("sheet.csv")
     assert set(sheet["text"]) == {"'=1+1", "'@bank help", "'+44 card lost", "-1.5e3"}
     sheet.with_columns(label=pl.lit("'+ve")).write_csv("sheet.csv")

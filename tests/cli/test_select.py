@@ -32,7 +32,7 @@ def test_it_writes_what_the_python_api_picks(wine, method):
     result = select("--method", method, "--eval", "eval.csv", "--json").json
     expected = selector(wine, features(wine["eval"]), method=method).select(features(wine["pool"]))
     out = read("out.csv")
-    assert out.columns == ["id", "predicted", "gain", "row", "label"]
+    assert out.columns[-5:] == ["predicted", "label", "id", "gain", "row"]
     assert out["row"].to_list() == expected.rows.tolist()
     assert out["id"].to_list() == wine["pool"]["id"][expected.rows].to_list()
     assert out["label"].to_list() == wine["pool"]["label"][expected.rows].to_list()

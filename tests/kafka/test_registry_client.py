@@ -143,7 +143,7 @@ def test_a_private_authority_must_be_named(server, tmp_path):
 
 def test_a_missing_extra_says_how_to_get_it(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastavro", None)
-    with pytest.raises(InputError, match=r"pip install .*\[registry\]"):
+    with pytest.raises(InputError, match=r"registry extra.*pip install 'fastavro>="):
         server.client()
 
 

@@ -35,7 +35,15 @@ def test_the_output_has_the_contracts_columns_and_the_logs_own_cells(folder):
     assert [result.json[name] for name in ("seen", "budget", "rejected")] == [400, 20, 0]
     assert 0 < result.json["seconds"] < 60
     bought = pl.read_csv(out, schema_overrides={"id": pl.String})
-    assert bought.columns == ["id", "predicted", "gain", "row", "probability", "reason", "label"]
+    assert bought.columns[-7:] == [
+        "predicted",
+        "label",
+        "id",
+        "gain",
+        "row",
+        "probability",
+        "reason",
+    ]
     assert len(bought) == result.json["spent"] == 20
     assert bought["row"].is_sorted()
     assert bought["id", "label"].equals(LOG[bought["row"]]["id", "label"])

@@ -28,6 +28,7 @@ from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.sources.untidy.rows import REPEATED_HEADER
 
+UNASKED = ("was not asked for", "it has a label but no id")  # how the causes end
 _SPREADSHEET_DIGITS = 15
 # What a sheet of ours may have, whichever command and flags wrote it.
 _OUR_COLUMNS = {
@@ -208,7 +209,7 @@ def _because(place: Rejected, cause: str) -> Rejected:
 def _unmatched(id: str, meant: list[str]) -> str:
     if meant:
         return f"id {shown(id)} may be any of {listed(meant)}; write it in full, after a '"
-    return f"id {shown(id)} was not asked for" if id else "it has a label but no id"
+    return f"id {shown(id)} {UNASKED[0]}" if id else UNASKED[1]
 
 
 def _rows_of(table: Table, request: Wanted) -> tuple[list[_Line], list[Rejected]]:

@@ -57,7 +57,7 @@ class Batch:
     own_payload: Callable[[int], Any]  # a JSON record's
     _labels: pl.Series
     _words: dict[str, pl.Series]  # the text columns as written, since values lose unseen words
-    _space: FeatureSpace
+    space: FeatureSpace
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -71,7 +71,7 @@ class Batch:
 
     def features(self, position: int) -> dict[str, Any]:
         """The row by name, fit for JSON: unscaled, text as written, and None where missing."""
-        features = self._space.cells(self.values[position])
+        features = self.space.cells(self.values[position])
         for name, words in self._words.items():
             cell, word = features[name], words[int(position)]
             if isinstance(cell, str) or (cell is not None and number(word) != cell):
@@ -82,11 +82,11 @@ class Batch:
         """Warnings about cells that may not be as meant. `told` records those already given."""
         gaps, words = [], []
         has_gaps = np.asarray(np.isnan(self.values).any(axis=0))
-        for place, name in enumerate(column.name for column in self._space.plain):
+        for place, name in enumerate(column.name for column in self.space.plain):
             if has_gaps[place] and ("gap", name) not in told:
                 told.add(("gap", name))
                 gaps.append(name)
-            is_text = self._space.plain[place].kind == "text" and ("word", name) not in told
+            is_text = self.space.plain[place].kind == "text" and ("word", name) not in told
             if is_text and (unseen := self.values[:, place] == UNSEEN).any():
                 told.add(("word", name))
                 words.append(f"{shown(self._words[name][int(unseen.argmax())])} in {shown(name)}")

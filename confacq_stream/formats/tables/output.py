@@ -67,6 +67,7 @@ def write_table(
     spreadsheet: bool | None = False,
     choices: Sequence[str] | None = None,
     known: Mapping[str, Collection[str]] | None = None,
+    hidden: Collection[str] = (),
 ) -> None:
     """Write columns of equal length. None and NaN are empty cells.
 
@@ -75,6 +76,7 @@ def write_table(
     A workbook types its cells, so there text is both exact and inert.
 
     With `choices` the table is for people to label, and a workbook offers them in a drop-down.
+    It also folds the `hidden` columns away.
     A sheet at `path` is first copied if it has labels that are neither `known` nor in `columns`.
     """
     check_output(path)
@@ -93,7 +95,7 @@ def write_table(
         elif extension in (".jsonl", ".ndjson"):
             frame.write_ndjson(file)
         elif extension == ".xlsx":
-            file.write(_workbook(frame, choices))
+            file.write(_workbook(frame, choices, hidden))
         else:
             separator = "\t" if extension == ".tsv" else ","
             frame = frame if spreadsheet is False else _without_formulas(frame)
@@ -130,7 +132,7 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.rename(dict(zip(frame.columns, names, strict=True)))
 
 
-def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None) -> bytes:
+def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None, hidden: Collection[str]) -> bytes:
     from xlsxwriter import Workbook
 
     if choices is not None:  # one very long text must not cost a round of labelling
@@ -149,7 +151,7 @@ def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None) -> bytes:
         # Left to itself, the writer turns some text into formulas and links.
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         if choices is not None and "label" in frame.columns:
-            _lay_out_for_labelling(workbook, sheet, frame, choices)
+            _lay_out_for_labelling(workbook, sheet, frame, choices, hidden)
         sheet.write_row(0, 0, frame.columns, workbook.add_format({"bold": True}))
         sheet.freeze_panes(1, 0)
         for row, cells in enumerate(frame.iter_rows(), start=1):
@@ -158,7 +160,7 @@ def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None) -> bytes:
 
 
 def _lay_out_for_labelling(
-    workbook: Any, sheet: Any, frame: pl.DataFrame, choices: Sequence[str]
+    workbook: Any, sheet: Any, frame: pl.DataFrame, choices: Sequence[str], hidden: Collection[str]
 ) -> None:
     # Cells formatted as text keep a typed 007, and do not make a date of 1-2.
     text = workbook.add_format({"num_format": "@", "valign": "top"})
@@ -167,7 +169,8 @@ def _lay_out_for_labelling(
         words = [cells.name, *(cells.drop_nulls() if cells.dtype == pl.String else ())]
         longest = max(map(len, [*words, *choices] if cells.name == "label" else words))
         style = text if cells.name in ("id", "label") else wrapped
-        sheet.set_column(place, place, min(max(longest + 3, 10), _WIDEST_COLUMN), style)
+        width = min(max(longest + 3, 10), _WIDEST_COLUMN)
+        sheet.set_column(place, place, width, style, {"hidden": cells.name in hidden})
     if not choices or frame.is_empty():
         return
     # A list that is written into the rule itself may have only 255 characters.

@@ -4,7 +4,6 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterator
-from importlib.util import find_spec
 from itertools import chain
 from typing import Any, Self
 from urllib.parse import quote
@@ -13,6 +12,7 @@ from uuid import UUID
 from pydantic import BaseModel, ValidationError
 
 from confacq_stream._errors import InputError
+from confacq_stream._extras import need_extra
 from confacq_stream._http import JsonService
 from confacq_stream.formats.wire.registry import Schema
 from confacq_stream.formats.wire.registry.framing import SchemaId
@@ -51,11 +51,7 @@ class Registry:
     """
 
     def __init__(self, settings: RegistrySettings) -> None:
-        if not all(map(find_spec, ("fastavro", "grpc_tools"))):
-            raise InputError(
-                "`schema_registry` needs the registry extra: in confacq's folder, run "
-                'pip install ".[registry]"'
-            )
+        need_extra("registry", "fastavro", "grpc_tools", by="`schema_registry`")
         settings.authorization()  # a missing password should not wait for the first sample
         self._settings, self._url = settings, (settings.schema_registry or "").rstrip("/")
         self._service = JsonService(
