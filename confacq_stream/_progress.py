@@ -1,5 +1,8 @@
 """How long work tells its caller how far it has come."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from typing import Protocol
 
 
@@ -10,3 +13,9 @@ class Progress(Protocol):
 
 def no_progress(done: float, total: float | None = None, doing: str | None = None) -> None:
     """For callers that show none."""
+
+
+# For work too deep to be handed a `Progress`. The command line sets how a step of a name and a
+# total is shown.
+Step = Callable[[str, float], AbstractContextManager[Progress]]
+shown_step: ContextVar[Step] = ContextVar("step", default=lambda *_: nullcontext(no_progress))

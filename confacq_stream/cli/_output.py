@@ -10,12 +10,12 @@ import warnings
 from ast import literal_eval
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import click
 
-from confacq_stream._progress import Progress, no_progress
+from confacq_stream._progress import Progress, Step, no_progress, shown_step
 
 AS_JSON = "confacq.json"  # the key of `--json` in click's context
 # Control characters but the line feed, the marks that reorder text, and undecodable bytes.
@@ -114,19 +114,40 @@ def progress(doing: str, total: float | None = None) -> Iterator[Progress]:
     from rich import progress as bars
     from rich.console import Console
 
-    with bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TaskProgressColumn("{task.percentage:.0f}%", "{task.completed:,.0f}"),
-        bars.TimeElapsedColumn(),
-        console=Console(stderr=True, markup=False, highlight=False, emoji=False),
-        transient=True,
-        redirect_stdout=False,
-    ) as bar:
-        task = bar.add_task(cell(doing), total=total)
+    with (
+        bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn("{task.percentage:.0f}%", "{task.completed:,.0f}"),
+            bars.TimeElapsedColumn(),
+            console=Console(stderr=True, markup=False, highlight=False, emoji=False),
+            transient=True,
+            redirect_stdout=False,
+        ) as bar,
+        _showing_steps(partial(_line, bar)),
+        _line(bar, doing, total) as advance,
+    ):
+        yield advance
+
+
+@contextmanager
+def _line(bar: Any, doing: str, total: float | None) -> Iterator[Progress]:
+    task = bar.add_task(cell(doing), total=total)
+    try:
         yield lambda done, total=None, doing=None: bar.update(
             task, completed=done, total=total, description=doing and cell(doing)
         )
+    finally:
+        bar.remove_task(task)
+
+
+@contextmanager
+def _showing_steps(step: Step) -> Iterator[None]:
+    token = shown_step.set(step)
+    try:
+        yield
+    finally:
+        shown_step.reset(token)
 
 
 class _NoteHandler(logging.Handler):
@@ -138,7 +159,7 @@ class _NoteHandler(logging.Handler):
 
 @contextmanager
 def logs_on_stderr() -> Iterator[None]:
-    """Show logged warnings, and libraries' warnings without their source lines."""
+    """Show logged warnings, and libraries' warnings without their source lines, and progress."""
     handler = _NoteHandler()
 
     @cache  # a warning from each refit would otherwise repeat
@@ -147,7 +168,7 @@ def logs_on_stderr() -> Iterator[None]:
 
     logging.root.addHandler(handler)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _showing_steps(progress):
             warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             yield
     finally:
