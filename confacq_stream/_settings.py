@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -38,6 +40,15 @@ def _seconds(value: object) -> object:
     return float(match[1]) * _SECONDS[match[2] or "s"]
 
 
+def _class_and_cost(text: str) -> tuple[str, float]:
+    name, _, figure = text.rpartition("=")  # a class's own name may hold the sign, as <=50K does
+    with suppress(ValueError):
+        if name.strip() and 1e-6 <= float(figure) <= 1e6:
+            return name.strip(), float(figure)
+    raise ValueError("expected a class and a cost from 0.000001 to 1000000, such as fraud=10")
+
+
+ClassCost = Annotated[str, AfterValidator(lambda text: "{}={:.12g}".format(*_class_and_cost(text)))]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 # Stored states and configs say `cip` where no baseline takes the objective's place.
 NO_BASELINE = BeforeValidator(lambda name: None if name == "cip" else name)
@@ -126,6 +137,32 @@ class ClassSettings(ModelSettings):
         description="An allowed label; repeat it for each. Others are set aside. Or a file: "
         "one class a line, or a table with the columns label and description.",
     )
+
+    cost: tuple[ClassCost, ...] = Field(
+        (),
+        description="What missing a class costs, such as fraud=10; 1 for the others. Predictions "
+        "and buying then go by expected cost. May be repeated.",
+    )
+
+    @property
+    def costs(self) -> dict[str, float]:
+        return dict(map(_class_and_cost, self.cost))
+
+    @field_validator("cost", mode="before")
+    @classmethod
+    def _costs_as_text(cls, cost: Any) -> Any:
+        """Python may give a mapping, or one text."""
+        if isinstance(cost, Mapping):
+            return tuple(f"{name}={figure}" for name, figure in cost.items())
+        return (cost,) if isinstance(cost, str) else cost or ()
+
+    @field_validator("cost")
+    @classmethod
+    def _one_cost_a_class(cls, cost: tuple[str, ...]) -> tuple[str, ...]:
+        pairs = set(map(_class_and_cost, cost))
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a class has two costs")
+        return cost
 
     # Descriptions are stored inside `classes`, so they go wherever it goes and need no flag.
     _descriptions: dict[str, str] = PrivateAttr(default_factory=dict)

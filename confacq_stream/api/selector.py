@@ -1,7 +1,7 @@
 """Selection from Python, in scikit-learn's manner."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -69,6 +69,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         seed: int = 0,
         policy: str | None = None,
         classes: Sequence[Any] = (),
+        cost: Mapping[Any, float] | None = None,
         ignore: Sequence[str] = (),
         text: Sequence[str] = (),
         missing: Sequence[str] = (),
@@ -97,6 +98,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         self.seed = seed
         self.policy = policy
         self.classes = classes
+        self.cost = cost
         self.ignore = ignore
         self.text = text
         self.missing = missing

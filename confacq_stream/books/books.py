@@ -267,6 +267,8 @@ class Books:
     def _open(self, stale: Stale, stored: dict[str, dict[str, Any]]) -> None:
         parts = {"purchases": self.spend, "refits": self.refits, "assessment": self.assessment}
         self._take_up(parts | {"policy": self.policy}, stale, stored)
+        if stale.model and not self.train_labels:  # A cold start's classes are known only now.
+            self.classifier.check_costs()
         if stale.periods:
             self.spend.renew(None)
         if stale.model or "assessment" not in stored:

@@ -36,7 +36,7 @@ class Stale(NamedTuple):
         def differs(*names: str) -> bool:
             return any(getattr(before, name) != getattr(now, name) for name in names)
 
-        model = resume.change is not None or differs("seed", "refit_weights")
+        model = resume.change is not None or differs("seed", "refit_weights", "cost")
         scores = model or differs("objective", "policy", "predict", "scorer", "grow_eval", "window")
         return cls(
             geometry=resume.change == "geometry",

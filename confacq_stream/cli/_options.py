@@ -206,6 +206,7 @@ _METAVARS |= dict.fromkeys(["accept", "explore", "verify_share"], "SHARE")
 _METAVARS |= dict.fromkeys(["features_at", "id_at"], "PATH")
 _METAVARS |= dict.fromkeys(["embedder", "llm_model", "sheet"], "NAME")
 _METAVARS |= {"brokers": "HOST:PORT", "model": "NAME|FILE", "probabilities": "PREFIX"}
+_METAVARS |= {"by": "COLUMN", "cost": "CLASS=N"}
 _METAVARS |= {"classes": "NAME|FILE", "llm": "URL", "schema_registry": "URL"}
 
 llm_options = settings_options(LlmSettings, "llm", "An LLM as the labeller")

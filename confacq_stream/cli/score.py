@@ -92,7 +92,7 @@ def score(
             basis = Basis.of_training(given, chosen, scored)
         elif state:
             model = settings.values.get("model")
-            basis = Basis.of_state(state, model, None if labelled else accept)
+            basis = Basis.of_state(state, model, None if labelled else accept, chosen.cost)
             scored = Scored.read(rows, labelled, basis.given, options)
         else:
             raise InputError("give `train`, the `state` of a run, or `classes` with `embed`")

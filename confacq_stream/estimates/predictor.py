@@ -13,6 +13,7 @@ from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.auto import packing
 from confacq_stream.learning.auto.stack import Stack
 from confacq_stream.learning.classifier import Classifier
+from confacq_stream.learning.costs import cheapest
 
 
 class Learnt(NamedTuple):
@@ -33,7 +34,8 @@ class Learnt(NamedTuple):
         codes = np.array(list(map(classifier.code, self.estimator.classes_.tolist())), np.int32)
         labelled = {"points": self.labelled.points, "labels": self.labelled.codes}
         labelled["scales"] = self.labelled.scales
-        return packing.packed(self.estimator.stack_) | labelled | {"codes": codes}
+        classes = {"codes": codes, "costs": classifier.class_costs[codes]}
+        return packing.packed(self.estimator.stack_) | labelled | classes
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Predictor:
     space: FeatureSpace
     stack: Stack
     codes: Codes  # of the stack's classes
+    costs: Floats  # of missing each of them
     labelled: Labelled
 
     @classmethod
@@ -55,7 +58,8 @@ class Predictor:
         points, scales = np.array(points, np.float32, order="C"), np.array(scales, np.float32)
         labelled = Labelled(points, labels.astype(np.int32), scales)
         stack = packing.unpacked(arrays, space.width, len(codes))
-        return cls(space, stack, codes.astype(np.int32), labelled)
+        packing.numbers(arrays["costs"], len(codes))
+        return cls(space, stack, codes.astype(np.int32), arrays["costs"], labelled)
 
     def predict(self, values: Values, chance: Chance) -> tuple[Codes, Floats]:
         """What `Books.predict` would give."""
@@ -64,5 +68,8 @@ class Predictor:
 
     def predict_with_odds(self, values: Values) -> tuple[Codes, Floats, Floats]:
         probabilities = self.stack.probabilities(self.space.points(values))
+        if (self.costs != 1).any():
+            chosen, top, gap = cheapest(probabilities, self.costs)
+            return self.codes[chosen], top.astype(np.float64), gap
         second, top = np.partition(probabilities, -2)[:, -2:].T.astype(np.float64)
         return self.codes[probabilities.argmax(axis=1)], top, top - second

@@ -1,6 +1,6 @@
 """Predictions for a file, and how far each can be trusted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -82,10 +82,12 @@ class Basis:
         return basis
 
     @classmethod
-    def of_state(cls, folder: Path, model: str | None, accept: float | None) -> Self:
+    def of_state(
+        cls, folder: Path, model: str | None, accept: float | None, cost: Sequence[str] = ()
+    ) -> Self:
         """To certify `accept`, fair purchases are withheld from the classifier and its chances."""
         with LedgerView.open(folder) as ledger:
-            given, books = ledger.given(), stored_books(ledger, model)
+            given, books = ledger.given(), stored_books(ledger, model, cost)
         evidence, classifier = books.assessment.evidence, books.classifier
         bought = learnable(books.examples)
         is_fair, since = books.policy.is_uniform_draw, evidence.changed_at or 0

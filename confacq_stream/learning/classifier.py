@@ -16,6 +16,7 @@ from confacq_stream._text import listed, shown
 from confacq_stream.features.labels import Classes, RefusedLabel, as_text, is_marked, single
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
+from confacq_stream.learning.costs import by_class, cheapest, unknown_class
 from confacq_stream.learning.models import wrap
 from confacq_stream.learning.models.base import Guidance, Model, Votes
 from confacq_stream.learning.models.remote import RemoteModel
@@ -33,9 +34,11 @@ class Classifier:
         classes: Iterable[Any] = (),
         missing: Sequence[str] = (),
         descriptions: Mapping[str, str] | None = None,
+        costs: Mapping[str, float] | None = None,
     ) -> None:
         model = fspath(model) if isinstance(model, PathLike) else model
-        self.space = space
+        self.space, self.costs = space, dict(costs or {})
+        self._class_costs = np.empty(0)
         self.prefitted = False
         self.ready = False  # it has learnt two classes or more
         self._name = model if isinstance(model, str) and not catalogue.is_file(model) else None
@@ -94,6 +97,21 @@ class Classifier:
             else:
                 self.refit(values, labels, unlabelled=unlabelled)
         self._classes.count_as_given()
+        self.check_costs()
+        if self.costs and self.ready:
+            self.predict(example)  # which fails if the model has no probabilities
+
+    def check_costs(self) -> None:
+        """After a cold start, a class may simply not have turned up yet."""
+        if (self.ready or self.allowed) and (fault := unknown_class(self.costs, self.classes)):
+            raise InputError(fault)
+
+    @property
+    def class_costs(self) -> Floats:
+        """What it costs to miss each of `classes`."""
+        if len(self._class_costs) != len(self.classes):
+            self._class_costs = by_class(self.costs, self.classes)
+        return self._class_costs
 
     def refit(
         self,
@@ -179,7 +197,7 @@ class Classifier:
         self._classes.restore([*classes, *self._given_names])
         for label in self._came_with.values():
             self.code(label)
-        self._translation = ([], np.empty(0, np.int32))
+        self._translation, self._class_costs = ([], np.empty(0, np.int32)), np.empty(0)
 
     def predict(self, values: Values) -> Codes:
         return self._predict(values, odds=False)[0]
@@ -191,9 +209,15 @@ class Classifier:
     def predict_with_odds(self, values: Values) -> tuple[Codes, Floats, Floats]:
         """Predictions, their probabilities, and the gaps between the two likeliest classes.
 
-        A model with neither probabilities nor scores is taken to be sure.
+        A model with neither probabilities nor scores is taken to be sure. Under `costs`, the gap
+        is between the two classes with most at stake, and the probability is still the model's own.
         """
         return self._predict(values, odds=True)
+
+    def predict_with_margin(self, values: Values) -> tuple[Codes, Floats]:
+        """The gap as a share of the leader's, since among many classes every plain gap is small."""
+        codes, tops, gaps = self._predict(values, odds=True, stakes=True)
+        return codes, np.divide(gaps, tops, out=np.ones(len(codes)), where=gaps < tops)
 
     def probabilities(self, values: Values) -> Floats:
         """One column for each of `classes`."""
@@ -210,6 +234,18 @@ class Classifier:
 
     def portable(self) -> Any:
         """The fitted model, taking features as the user gives them. None if there is none."""
+        from confacq_stream.learning.portable import LeastCost, PortableModel
+
+        model = self._portable()
+        if model is None or not self.costs or not self.ready:
+            return model
+        if not isinstance(model, PortableModel) and not hasattr(model, "classes_"):
+            raise InputError("a river model of your own cannot be exported with its `cost`")
+        codes = [self.code(self._came_with.get(label, label)) for label in model.classes_.tolist()]
+        costs = zip(model.classes_.tolist(), self.class_costs[codes].tolist(), strict=True)
+        return LeastCost(model, dict(costs))
+
+    def _portable(self) -> Any:
         from sklearn.dummy import DummyClassifier
 
         from confacq_stream.learning.portable import PortableModel
@@ -245,6 +281,11 @@ class Classifier:
             model = catalogue.build(self._name, seed, text=bool(self.space.embedded))
         elif isinstance(model, str):
             model = catalogue.load(model)
+        if (
+            type(model).__name__ == "LeastCost"
+        ):  # an export, whose costs hold unless others are given
+            self.costs = self.costs or {as_text(name): cost for name, cost in model.cost.items()}
+            model = model.estimator
         with _blaming("the model cannot be used"):
             return wrap(model, self.space, self._name is None, seed)
 
@@ -290,7 +331,9 @@ class Classifier:
         whole = kinds == {float} and all(target.is_integer() for target in targets.values())
         return targets if whole or kinds in ({str}, {int}, {bool}) else {n: n for n in names}
 
-    def _predict(self, values: Values, odds: bool) -> tuple[Codes, Floats, Floats]:
+    def _predict(
+        self, values: Values, odds: bool, stakes: bool = False
+    ) -> tuple[Codes, Floats, Floats]:
         rows = len(values)
         if not self.ready:
             only = 0 if self._only is None else self.code(self._only)
@@ -299,11 +342,15 @@ class Classifier:
         step = max(1, min(_BLOCK_ROWS, _BLOCK_VOTES // len(self.classes)))
         for start in range(0, rows, step):
             block = slice(start, start + step)
-            votes = self._votes(self._model, values[block], odds)
-            predicted[block] = self._codes(votes)[votes.predicted]
-            if odds and votes.probabilities is not None:
-                table = np.require(votes.probabilities, np.float64, ["C", "W"])
-                _rank(table, votes.predicted, top[block], gap[block])
+            votes = self._votes(self._model, values[block], odds or bool(self.costs))
+            codes, chosen, table = self._codes(votes), votes.predicted, votes.probabilities
+            if self.costs:
+                if table is None:
+                    raise InputError("`cost` needs a model that gives probabilities or scores")
+                chosen, top[block], gap[block] = cheapest(table, self.class_costs[codes], stakes)
+            elif odds and table is not None:
+                _rank(np.require(table, np.float64, ["C", "W"]), chosen, top[block], gap[block])
+            predicted[block] = codes[chosen]
         return predicted, top, gap
 
     def _votes(self, model: Model, values: Values, odds: bool) -> Votes:

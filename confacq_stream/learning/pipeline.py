@@ -16,6 +16,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.utils.extmath import safe_sparse_dot
@@ -27,7 +28,7 @@ from confacq_stream.features.embedding.hashing import Hashing
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.auto.exported import AutoClassifier
 from confacq_stream.learning.auto.plain import plain_stack
-from confacq_stream.learning.portable import NumberedClasses, PortableModel
+from confacq_stream.learning.portable import LeastCost, NumberedClasses, PortableModel
 
 
 def plain_pipeline(model: Any) -> Any:
@@ -36,6 +37,8 @@ def plain_pipeline(model: Any) -> Any:
         raise InputError(
             "there is no model here: it lives in another service, or has no labels yet"
         )
+    if isinstance(model, LeastCost):
+        return _at_least_cost(plain_pipeline(model.estimator), model)
     inner = model.estimator if isinstance(model, PortableModel) else model
     if isinstance(inner, NumberedClasses):
         raise InputError("an XGBoost model needs confacq to give its classes their names")
@@ -63,6 +66,17 @@ def plain_pipeline(model: Any) -> Any:
     features = make_pipeline(encode, _call(np.asarray, dtype="float32"))
     features.fit(example if space.named else example.to_numpy(object))
     return Pipeline([("encode", encode), ("float32", features[-1]), ("model", inner)])
+
+
+def _at_least_cost(plain: Any, model: LeastCost) -> Any:
+    """A last step multiplies each probability by its class's cost, and scales their sum to 1."""
+    last, count = LogisticRegression(), len(model.classes_)
+    last.classes_, last.n_features_in_, last.coef_ = model.classes_, count, np.eye(count)
+    last.intercept_ = np.log([model.cost[label] for label in model.classes_.tolist()])
+    if count == 2:  # scikit-learn then keeps one row, for the odds of the second class
+        last.coef_, last.intercept_ = np.diff(last.coef_, axis=0), np.diff(last.intercept_)
+    logs = _call(np.clip, a_min=1e-30, a_max=None), _call(np.log)
+    return make_pipeline(FunctionTransformer(plain.predict_proba), *logs, last)
 
 
 def _call(function: Callable[..., Any], **arguments: Any) -> Any:

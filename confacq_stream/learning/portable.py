@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
 from confacq_stream.features.space import FeatureSpace
+from confacq_stream.learning.models.shortcuts import from_margins
 
 
 class PortableModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -49,6 +50,10 @@ class PortableModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes = self.classes_.tolist()
         supports = map(self.estimator.predict_proba_one, _dicts(self._points(X)))
         return np.array([[support.get(label, 0.0) for label in classes] for support in supports])
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> NDArray[Any]:
+        return np.asarray(self.estimator.decision_function(self._points(X)))
 
     def __sklearn_is_fitted__(self) -> bool:
         return len(getattr(self, "classes_", [])) > 0
@@ -89,6 +94,35 @@ class NumberedClasses(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> NDArray[Any]:
         return np.asarray(self.estimator_.predict_proba(X))
+
+
+class LeastCost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Predicts by least expected cost. `cost` has what it costs to miss each class."""
+
+    def __init__(self, estimator: Any, cost: dict[Any, float]) -> None:
+        self.estimator = estimator
+        self.cost = cost
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return np.asarray(self.estimator.classes_)
+
+    def fit(self, X: Any, y: Any) -> "LeastCost":
+        self.estimator = clone(self.estimator).fit(X, y)
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        costs = [self.cost.get(label, 1) for label in self.classes_.tolist()]
+        return np.asarray(self.classes_[(self.predict_proba(X) * costs).argmax(axis=1)])
+
+    def predict_proba(self, X: Any) -> NDArray[Any]:
+        """The model's own, which the costs do not change."""
+        if hasattr(self.estimator, "predict_proba"):
+            return np.asarray(self.estimator.predict_proba(X))
+        return from_margins(self.estimator.decision_function(X))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self.estimator, "classes_")
 
 
 def _dicts(points: NDArray[Any]) -> list[dict[int, float]]:

@@ -92,7 +92,8 @@ def started(
         catalogue.model_for(settings, space, model),
         getattr(settings, "descriptions", {}),
     )
-    classifier = Classifier(model, space, settings.seed, classes, marks, descriptions)
+    costs = getattr(settings, "costs", {})
+    classifier = Classifier(model, space, settings.seed, classes, marks, descriptions, costs)
     train: Values = np.empty((0, space.value_width))
     if labels:
         train = space.training_values(X, labels)

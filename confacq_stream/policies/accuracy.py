@@ -48,13 +48,11 @@ class Accuracy(ByInfluence):
     own_worth = 0.3  # a sample's worth to itself, which matters where no evaluation row is near it
 
     def rate(self, values: Values, points: Points) -> Rated:
-        codes, tops, gaps = self.classifier.predict_with_odds(values)
+        codes, margins = self.classifier.predict_with_margin(values)
         if not self.classifier.ready:
             return Rated(codes, np.ones(len(codes)))  # which leaves plain coverage
         same, other = radii(points, codes, *self._known)
         ratios = np.divide(same, other, out=np.ones(len(codes)), where=same < other)
-        # As a share of the top probability: among many classes every plain gap is small.
-        margins = np.divide(gaps, tops, out=np.ones(len(codes)), where=gaps < tops)
         doubts = (1 - margins + ratios**4) / 2
         return Rated(codes, np.minimum(1, doubts * self._rarity.take(codes, mode="clip")))
 

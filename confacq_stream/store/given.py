@@ -167,7 +167,8 @@ def start_classifier(
 
     model = catalogue.model_for(settings, given.space)
     classes, descriptions = getattr(settings, "classes", ()), getattr(settings, "descriptions", {})
-    classifier = Classifier(model, given.space, settings.seed, classes, (), descriptions)
+    costs = getattr(settings, "costs", {})
+    classifier = Classifier(model, given.space, settings.seed, classes, (), descriptions, costs)
     classifier.start(
         given.train, given.labels, given.evaluation if unlabelled is None else unlabelled
     )
@@ -200,12 +201,14 @@ def stored_settings(ledger: LedgerView, model: str | None) -> Settings:
     return settings.model_copy(update={"model": model})
 
 
-def stored_books(ledger: LedgerView, model: str | None = None) -> "Books":
-    """The ledger's books, to look at. Nothing they do is recorded."""
+def stored_books(ledger: LedgerView, model: str | None = None, cost: Sequence[str] = ()) -> "Books":
+    """The ledger's books, to look at, perhaps under another `cost`. Nothing they do is recorded."""
     from confacq_stream.books.books import Books
 
-    resume = Resume(ledger.snapshot(), ledger.examples()[0])
-    return start_books(Books, ledger.given(), stored_settings(ledger, model), resume)
+    stored = stored_settings(ledger, model)
+    settings = stored.model_copy(update={"cost": tuple(cost) or stored.cost})
+    resume = Resume(ledger.snapshot(), ledger.examples()[0], before=stored)
+    return start_books(Books, ledger.given(), settings, resume)
 
 
 def _read_evaluation(path: Path, space: FeatureSpace, options: TableOptions) -> Values:
