@@ -69,7 +69,7 @@ def select(split, model, method="sa", threads=1):
 
 def for_accuracy(split):
     """The default model, and the pool as E. With no training rows it is a cold start."""
-    selector = Selector(split.budget, model="extra-trees", threads=1)
+    selector = Selector(split.budget, threads=1)
     known = (split.train.x, split.train.y) if len(split.train) else (split.pool.x,)
     return selector.fit(*known).select(split.pool.x).rows
 

@@ -28,6 +28,9 @@ from confacq_stream.pool.settings import SelectSettings
 _SAMPLED_PER_LABEL, _MOST_REFERENCE_ROWS = 8, 8000
 _FEWEST_SAMPLED_COLD = 2000  # at first every row of the pool is inside every radius
 _FEWEST_REFERENCE_ROWS = 10
+# With no labels, each purchase lowers nearly every row's score, so all are scored again. Coverage
+# needs only a row near each dense spot, and a random part of a large pool has one.
+_FEWEST_OFFERED_COLD, _OFFERED_PER_LABEL = 20_000, 40
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,17 @@ class Rounds:
     def policy(self) -> Policy:
         return self._chosen.leader(self._coverage)
 
+    def opening(self) -> Indices:
+        """The rows that the first round offers."""
+        settings, rows = self._settings, self.offered
+        most = max(_FEWEST_OFFERED_COLD, _OFFERED_PER_LABEL * settings.budget)
+        by_default = settings.objective == "accuracy" and settings.method == "sa"
+        if self._problem.classifier.ready or not by_default or len(rows) <= most:
+            return rows
+        return np.sort(np.random.default_rng([settings.seed, 3]).choice(rows, most, False))
+
     def first(self) -> Round:
-        return self._round(self.offered, self.offered[:0])
+        return self._round(self.opening(), self.offered[:0])
 
     def after_refit(self, bought: Indices, labels: Sequence[Any]) -> tuple[Round, Indices]:
         """The next round, in which the purchases are training rows, and the rows that it offers."""

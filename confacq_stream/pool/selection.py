@@ -260,7 +260,7 @@ class _Buyer:
         return sum(pick.worth for pick in self.picks[-_RECENT:]) < self.settings.stop_below * first
 
     def _purchases(self) -> Iterator[Pick]:
-        turn, rows, classifier = self.first, self.rounds.offered, self.problem.classifier
+        turn, rows, classifier = self.first, self.rounds.opening(), self.problem.classifier
         if self._part is not None:
             turn = replace(turn, pool=turn.pool.subset(self._part))
         if not classifier.ready and self.method not in BY_LOT:

@@ -10,6 +10,7 @@ from confacq_stream import InputError, Selector
 from confacq_stream.policies.accuracy import Accuracy
 from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.pool import greedy, prices
+from confacq_stream.pool.problem import Rounds
 from confacq_stream.pool.selection import select
 from confacq_stream.pool.settings import SelectSettings
 from tests.pool import literal
@@ -155,3 +156,20 @@ def test_a_label_outside_the_classes_is_set_aside():
     selection = selector.fit(X[:20], names[:20]).select(X[20:], ["dgo"] * 40)
     assert selection.labels == [None] * 4
     assert "did you mean 'dog'" in selection.notes[0]
+
+
+def test_a_cold_start_on_a_large_pool_scores_a_part_of_it_until_it_has_labels(monkeypatch):
+    monkeypatch.setattr("confacq_stream.pool.problem._FEWEST_OFFERED_COLD", 200)
+    monkeypatch.setattr("confacq_stream.pool.problem._OFFERED_PER_LABEL", 1)
+    x, y = make_blobs(3000, centers=8, cluster_std=0.2, random_state=0)
+    offered, each_round = [], Rounds._round
+
+    def counted(self, rows, bought):
+        offered.append(len(rows))
+        return each_round(self, rows, bought)
+
+    monkeypatch.setattr(Rounds, "_round", counted)
+    rows = Selector(16, refit_every=8).fit(x).select(x, y).rows
+    assert offered[:2] == [200, 2992]
+    assert len(set(rows)) == 16
+    assert len(set(y[rows[:8]])) == 8
