@@ -112,15 +112,15 @@ def _reach(coordinates: Points, features: Features, thresholds: Points) -> NDArr
 def _estimate(
     coordinates: Points, features: Features, thresholds: Points, leaves: Points
 ) -> Floats:
-    estimates = np.empty(len(coordinates))
+    estimates = np.zeros(len(coordinates))
     for start in range(0, len(coordinates), _BLOCK_ROWS):
         reached = _reach(coordinates[start : start + _BLOCK_ROWS], features, thresholds)
-        for row in range(reached.shape[1]):
-            total = 0.0
-            for tree in range(len(leaves)):
-                total += leaves[tree, reached[tree, row]]
-            estimates[start + row] = total / len(leaves)
-    return estimates
+        totals = estimates[start : start + _BLOCK_ROWS]
+        for tree in range(len(leaves)):
+            values, nodes = leaves[tree], reached[tree]
+            for row in range(len(totals)):
+                totals[row] += values[nodes[row]]
+    return estimates / len(leaves)
 
 
 @kernel

@@ -17,7 +17,7 @@ from confacq_stream._compiled import kernel
 from confacq_stream.geometry.distance import Balls
 from confacq_stream.geometry.evaluation import EvaluationSet, radii
 from confacq_stream.geometry.influence import InfluenceTable, Pairs
-from confacq_stream.policies.base import Known, Rated, Screened
+from confacq_stream.policies.base import Known, Moving, Rated, Screened
 from confacq_stream.policies.budget import BudgetManager
 from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.records.purchase import Bought
@@ -44,6 +44,8 @@ class Accuracy(ByInfluence):
     least_evaluation_rows = 8000
     screened = Screened(verified=50, drawn=30)  # the regressor smooths over thin regions of doubt
     window_per_label = 24  # only the doubtful rows count, so more are needed
+    # So large a window is slow to follow, and half as many steps and regrowths buy as well.
+    moving = Moving(purchases=1.0, per_regrow=0.25)
     fewest_between_refits = 5
     own_worth = 0.3  # a sample's worth to itself, which matters where no evaluation row is near it
 

@@ -46,6 +46,13 @@ class Screened(NamedTuple):
     most: float = 0.5  # the share of the stream that may be verified
 
 
+class Moving(NamedTuple):
+    """How closely the window and the regressor follow the stream."""
+
+    purchases: float = 0.5  # expected between two moves of the window
+    per_regrow: float = 0.1  # the share of the window that is replaced before the trees regrow
+
+
 class Policy(Part):
     basis: ClassVar[str]  # ends "It was bought for its score of 0.3 (...)"
     aim: ClassVar[str]  # ends "The labels were bought ..."
@@ -55,6 +62,7 @@ class Policy(Part):
     least_evaluation_rows: ClassVar[float] = 8000  # of a larger pool, a sample stands in for it
     screened: ClassVar[Screened | None] = None  # None leaves a regressor nothing to estimate
     window_per_label: ClassVar[int] = 8  # most gains are zero once the labels outgrow the window
+    moving: ClassVar[Moving] = Moving()
     fewest_between_refits: ClassVar[int] = 25  # labels
     usual_refit_every: ClassVar[int | None] = None  # where the user does not say
 

@@ -22,7 +22,6 @@ from confacq_stream.stream.window import Window
 _RANDOM_PER_BEST = 0.4  # a tenth of the rest beside the best quarter
 
 _RETRAINS_PER_REGROW = 8
-_MOVED_PER_REGROW = 0.1  # of the evaluation rows
 _RECENT_ESTIMATES = 8192
 _PASSES_REMEMBERED = 50  # the cut-off looks back far enough to see this many samples pass
 _ERROR_ROWS = 256
@@ -150,7 +149,7 @@ class RegressorScreening(Screening):
 
     def on_move(self, drifted: bool) -> None:
         moved = self._window.entries - self._entries_at_growth
-        if drifted or moved >= _MOVED_PER_REGROW * len(self._window.evaluation):
+        if drifted or moved >= self._window.policy.moving.per_regrow * len(self._window.evaluation):
             self.retrain(regrow=True)
 
     def retrain(self, regrow: bool = False) -> None:

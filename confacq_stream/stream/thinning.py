@@ -18,7 +18,7 @@ from confacq_stream.stream.window import LEAST_ROWS
 
 _ROWS_PER_UPKEEP = 25
 _PURCHASES_PER_UPKEEP = 2.0
-_PURCHASES_PER_WINDOW_MOVE = 0.5
+_WINDOW_ROWS_PER_PURCHASE = 50
 _IDLE_RATE = 1e-4  # upkeep is rare once nothing more can be bought
 
 
@@ -58,13 +58,16 @@ class Thinning(Part):
     def bring_forward(self, number: int) -> None:
         self.due = number
 
-    def schedule(self, number: int, rate: float, idle: bool, evaluation_rows: int) -> None:
+    def schedule(
+        self, number: int, rate: float, idle: bool, evaluation_rows: int, purchases_a_move: float
+    ) -> None:
         self._idle, rate = idle, min(rate, _IDLE_RATE) if idle else rate
-        length = (_PURCHASES_PER_WINDOW_MOVE if self.moving else _PURCHASES_PER_UPKEEP) / rate
+        length = (purchases_a_move if self.moving else _PURCHASES_PER_UPKEEP) / rate
         if self._settings.per is not None:
             length = min(length, number)  # early guesses at the traffic are poor
         length = max(_ROWS_PER_UPKEEP, math.ceil(length))
-        self._share = _ROWS_PER_UPKEEP / length
+        rows = purchases_a_move * _WINDOW_ROWS_PER_PURCHASE if self.moving else _ROWS_PER_UPKEEP
+        self._share = min(1.0, rows / length)
         if self.moving and evaluation_rows < min(LEAST_ROWS, self._settings.window):
             # Scores mean little until the window fills, so it takes every sample until then.
             length, self._share = min(length, LEAST_ROWS // 4), 1.0

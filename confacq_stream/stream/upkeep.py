@@ -143,7 +143,8 @@ class Upkeep:
                 window.move(fair.values, drifted)
                 self._screening.on_move(drifted)
         spent = not books.spend.left and books.settings.per is None
-        thinning.schedule(number, rate, spent or self.skew.stops_buying, len(window.evaluation))
+        idle, rows = spent or self.skew.stops_buying, len(window.evaluation)
+        thinning.schedule(number, rate, idle, rows, window.policy.moving.purchases)
         window.policy.on_upkeep(self._budget)
         self._budget.set_rate(rate)
         self._screening.set_rate(rate)
