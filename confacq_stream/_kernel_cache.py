@@ -24,6 +24,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 _PACKAGE = Path(__file__).parent
@@ -38,7 +39,8 @@ class KernelCache:
         _ingredients(function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Compiled code needs only numba's runtime. Its whole compiler takes 0.4 s to load.
+        rtsys.initialize(context)
         for path in self._paths(signature, context):
             with suppress(OSError):
                 stored = path.read_bytes()

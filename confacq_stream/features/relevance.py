@@ -1,10 +1,13 @@
 """How much each column says about the labels, beside a shuffled copy that says nothing."""
 
+import math
+
 import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Indices, Points
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.geometry.projection import principal_axes, project
+from confacq_stream.geometry.random_trees import grow_tree
 
 FEWEST_LABELS = 30  # with fewer, no column stands out from its copy
 _FEWEST_A_CLASS = 3.5  # on average, so that a fold still has two of a class
@@ -54,15 +57,11 @@ def _usual_weights(space: FeatureSpace) -> Floats:
 def _learnt_weights(
     space: FeatureSpace, points: Points, codes: Codes, rng: np.random.Generator
 ) -> Floats:
-    from sklearn.ensemble import ExtraTreesClassifier  # slow to import
-
     columns, owners = _narrowed(space, points)
     shuffled = np.empty_like(columns)
     for owner in range(len(space.measured)):
         shuffled[:, owners == owner] = rng.permutation(columns[:, owners == owner])
-    trees = ExtraTreesClassifier(_TREES, random_state=rng.integers(2**31))
-    importances = trees.fit(np.hstack([columns, shuffled]), codes).feature_importances_
-    real, copies = importances.reshape(2, -1)
+    real, copies = _importances(np.hstack([columns, shuffled]), codes, rng).reshape(2, -1)
     # Chance gives a column of several numbers, such as its categories, what its own copy got. For
     # a single number the mean of all such copies is steadier. Only what is clearly more counts.
     varies, sizes = columns.std(axis=0) > 0, np.bincount(owners)
@@ -75,6 +74,14 @@ def _learnt_weights(
         return _usual_weights(space)
     weights: Floats = np.sqrt(excess / excess.max())
     return np.maximum(weights, LEAST_WEIGHT)
+
+
+def _importances(points: Points, codes: Codes, rng: np.random.Generator) -> Floats:
+    """The impurity that extra trees take away by each column."""
+    classes, codes = np.unique(codes, return_inverse=True)
+    rows = np.ascontiguousarray(points, np.float32), codes.astype(np.int32), np.ones(len(codes))
+    tried, seeds = math.isqrt(points.shape[1]), rng.integers(2**31, size=_TREES)
+    return np.asarray(sum(grow_tree(*rows, len(classes), tried, seed)[-1] for seed in seeds))
 
 
 def _narrowed(space: FeatureSpace, points: Points) -> tuple[Points, Indices]:

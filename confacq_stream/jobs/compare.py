@@ -16,7 +16,7 @@ from confacq_stream._progress import Progress, no_progress
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.batches import joined
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.formats.tables.reading import Batch, read_batches
+from confacq_stream.formats.tables.reading import Batch, read_batches, report_rejected
 from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.jobs.held_out import (
     Confusion,
@@ -32,7 +32,7 @@ from confacq_stream.jobs.held_out import (
 )
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.replay.bookmarks import samples_of
-from confacq_stream.replay.log import paced, report_rejected
+from confacq_stream.replay.log import paced
 from confacq_stream.replay.settings import CompareOptions
 from confacq_stream.store.given import Given, start_classifier
 from confacq_stream.stream.engine import Engine

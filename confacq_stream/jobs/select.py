@@ -19,7 +19,7 @@ from confacq_stream.features.labels import as_text
 from confacq_stream.formats.tables.batches import Texts
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
-from confacq_stream.formats.tables.reading import Batch, read_rows
+from confacq_stream.formats.tables.reading import Batch, read_rows, report_rejected
 from confacq_stream.formats.tables.sameness import same_features
 from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.jobs.cluster_reading import read_scattered
@@ -28,7 +28,6 @@ from confacq_stream.labellers.llm import Llm
 from confacq_stream.pool.cluster import Scattered
 from confacq_stream.pool.selection import Problem, Selection, candidates, check_budget, select
 from confacq_stream.pool.settings import SelectSettings
-from confacq_stream.replay.log import report_rejected
 from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.carrying import cells_of
 from confacq_stream.store.given import Files, Given, start_classifier

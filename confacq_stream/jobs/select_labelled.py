@@ -7,7 +7,6 @@ from confacq_stream._errors import InputError
 from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.jobs.export import export_round
 from confacq_stream.jobs.own_rounds import OwnRounds
-from confacq_stream.jobs.promising import Promising
 from confacq_stream.jobs.select import SelectJob
 from confacq_stream.jobs.select_rounds import Keeping, open_selection
 
@@ -16,6 +15,8 @@ log = logging.getLogger(__name__)
 
 def select_labelled(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
     """The labeller is an LLM or the pool's label column. A job that does not buy needs neither."""
+    from confacq_stream.jobs.promising import Promising  # scipy.stats is slow to import
+
     with open_selection(job, keeping) as opened, Stopwatch().running() as clock:
         rounds = OwnRounds(opened)
         try:

@@ -15,8 +15,8 @@ from confacq_stream import _threads as threads
 from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress, no_progress
 from confacq_stream.books.settings import Settings
-from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches
-from confacq_stream.formats.tables.sources import files_of, name_of
+from confacq_stream.formats.tables.reading import Batch, Rejected, read_batches, report_rejected
+from confacq_stream.formats.tables.sources import files_of
 from confacq_stream.kafka.daemon.predicting import arrived
 from confacq_stream.labellers.llm import Llm
 from confacq_stream.records.predictions import Predicted
@@ -113,11 +113,6 @@ def paced(settings: dict[str, Any], horizon: int | None) -> Settings:
     if horizon is None:
         raise InputError("a pipe cannot be counted beforehand: give `horizon`, or `per` and `time`")
     return Settings.checked(**settings | {"horizon": horizon})
-
-
-def report_rejected(log: Path, rejected: list[Rejected]) -> None:
-    for rejection in rejected:
-        logger.warning("%s: rejected %s", name_of(log), rejection)
 
 
 def report_events(events: Iterable[Notice]) -> None:

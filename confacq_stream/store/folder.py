@@ -192,10 +192,12 @@ class State:
     def _start_books(self, given: Given, settings: Settings, resume: Resume | None) -> None:
         # Imported late, so that a bad flag or file is refused before the libraries load.
         from confacq_stream.books.books import Books
-        from confacq_stream.stream.engine import Engine
 
-        self.given, classifier = given, self._start_classifier(given, settings)
-        kind = Books if self._command == COMMAND else Engine
+        self.given, classifier, kind = given, self._start_classifier(given, settings), Books
+        if self._command != COMMAND:
+            from confacq_stream.stream.engine import Engine
+
+            kind = Engine
         with self.stopwatch.running():
             self.books = start_books(kind, given, settings, resume, classifier)
         self.answers = Answers(self.books, self.ledger.answers())

@@ -88,10 +88,11 @@ def test_workers_screen_by_the_learnt_metric_without_knowing_of_it(noise):
     engine = place.offer(place.engine(budget=20, objective="accuracy"))
     assert engine.metric.scales is not None
     theirs = Screen.from_plain(engine.screen().to_plain())
-    found = theirs.estimate(engine.classifier.space.points(place.stream))
-    own = engine.screening.regressor.estimate(engine.metric.points(place.stream))
-    # A row that lies on a split may round to its other side.
-    assert np.corrcoef(found, own)[0, 1] > 0.999
+    # The window's own rows may lie on a split, and round to its other side.
+    fresh = place.stream + np.random.default_rng(0).normal(0, 0.01, place.stream.shape)
+    found = theirs.estimate(engine.classifier.space.points(fresh))
+    own = engine.screening.regressor.estimate(engine.metric.points(fresh))
+    assert np.isclose(found, own).mean() > 0.99
 
 
 def test_the_papers_objective_keeps_plain_distance_even_after_a_change():

@@ -30,7 +30,7 @@ from confacq_stream.formats.tables.roles import (
     own_features,
     refuse_repeats,
 )
-from confacq_stream.formats.tables.sources import files_of, open_table
+from confacq_stream.formats.tables.sources import files_of, name_of, open_table
 from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.training import Training as Training
 from confacq_stream.formats.tables.training import read_columns as read_columns
@@ -66,6 +66,11 @@ def read_rows(path: str | Path, space: FeatureSpace, options: TableOptions) -> B
 def read_values(path: str | Path, space: FeatureSpace, options: TableOptions) -> Values:
     """The features of a file that needs neither ids nor labels, and may have no bad row."""
     return joined(list(_batches(path, space, _request(space, options), is_log=False)), space).values
+
+
+def report_rejected(path: Path, rejected: list[Rejected]) -> None:
+    for rejection in rejected:
+        _log.warning("%s: rejected %s", name_of(path), rejection)
 
 
 def check_pairing(

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 
 from confacq_stream._arrays import Codes, Floats, Mask
 
@@ -48,6 +47,8 @@ def stacked(
 
 
 def _likeliest(scores: Floats, codes: Codes, usual: Floats) -> tuple[Floats, float]:
+    from scipy.optimize import minimize  # slow to import, and most fits keep the last weights
+
     rows, flat = np.arange(len(codes)), scores.reshape(len(scores), -1)
     right = scores[:, rows, codes].sum(axis=1)
 

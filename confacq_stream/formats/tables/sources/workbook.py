@@ -10,7 +10,6 @@ from zipfile import ZipFile, is_zipfile
 
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-from xlsxwriter.utility import xl_col_to_name
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed, shown
@@ -128,6 +127,8 @@ def _is_mostly_empty(xml: bytes, cells: int) -> bool:
 
 def _closed_up(sheets: dict[str, bytes]) -> tuple[dict[str, bytes], list[int]]:
     """Without the rows and columns that no sheet uses, and with the numbers of the rows left."""
+    from xlsxwriter.utility import xl_col_to_name  # slow to import
+
     used = [address for xml in sheets.values() for address in _ADDRESS.findall(xml)]
     lines = sorted({int(line) for _, line in used})
     letters = sorted({column for column, _ in used if column}, key=_column_order)
