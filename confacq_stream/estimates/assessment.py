@@ -10,8 +10,9 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.estimates import current
-from confacq_stream.estimates.auditing import Auditing
-from confacq_stream.estimates.cases import LEARNT, NUMBER, Fitted, fading
+from confacq_stream.estimates.auditing import Auditing, for_rare_classes
+from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, Fitted, fading
+from confacq_stream.estimates.current import Rows
 from confacq_stream.estimates.estimates import WeightedSample
 from confacq_stream.estimates.evidence import Evidence
 from confacq_stream.estimates.learning_curve import LearningCurve, with_point
@@ -46,6 +47,7 @@ class Assessment(Part):
         "new_labels": "_new_labels",
         "judged_at": "_judged_at",
         "mean_spread": "_mean_spread",
+        "least_spreads": "_least_spreads",
     }
 
     def __init__(
@@ -72,6 +74,7 @@ class Assessment(Part):
         self._new_labels = self._judged_at = 0
         self._cases = 0.0  # how many the chances were fitted on
         self._mean_spread = 0.5  # of √(chance · (1 − chance)), over recent samples
+        self._least_spreads = np.zeros(1)  # by predicted class; the last is for any later one
 
     def audit(self) -> None:
         """Labels are bought to measure the classifier: report each period, and watch for a fall."""
@@ -111,11 +114,11 @@ class Assessment(Part):
         return codes, self.evidence.fit(thorough=True).chance.of(found) * self._classifier.ready
 
     def spreads(self, values: Values) -> tuple[Codes, Floats]:
-        """Predictions, and how uncertain it is that each is right, as a multiple of the mean."""
+        """Predictions, and how much a label would tell of each, as a multiple of the mean."""
         codes, found = self.evidence.signals(values)
         if not self._classifier.ready:
             return codes, np.ones(len(codes))
-        return codes, self._spread(found) / self._mean_spread
+        return codes, self._spread(codes, found) / self._mean_spread
 
     def on_purchase(self, number: int, values: Values) -> float | None:
         return self.evidence.on_purchase(number, values) if self._classifier.ready else None
@@ -183,20 +186,32 @@ class Assessment(Part):
         return ""
 
     def status(self) -> dict[str, Any]:
-        totals, by_class = self._sums()
+        totals, *by_class = self._sums()
         names = self._classifier.classes
-        shares = {
-            name: total for name, total in zip(names, by_class.tolist(), strict=False) if total
-        }
+        shares, rows = (
+            {name: total for name, total in zip(names, sums.tolist(), strict=False) if total}
+            for sums in by_class
+        )
         known = self._stream.whole and totals.weight > 0
         mismatch = self._mismatch()
         return (_cannot_tell(mismatch) if mismatch else self._verdict) | {
             "unpaired": bool(mismatch),
-            "stream": {"totals": list(totals), "by_class": shares} if known else None,
+            "stream": {"totals": list(totals), "by_class": shares, "rows": rows} if known else None,
+            "audited": bool(self._auditing),
+            "fell_at": self._auditing and self._auditing.fell_at,
+            "costs": self.costs,
+            "learnt": self.evidence.learnt,
             "periods": self._auditing.periods(totals) if self._auditing else [],
             "test": self._curve and self._curve.status(),
             "remote_model": bool(self._classifier.space.remote_classes),
         }
+
+    @property
+    def costs(self) -> dict[str, float]:
+        """Under the classes' own spellings. Those that cost 1 may be left out."""
+        classifier = self._classifier
+        pairs = zip(classifier.classes, classifier.class_costs.tolist(), strict=True)
+        return {name: cost for name, cost in pairs if cost != 1}
 
     def history(self) -> dict[str, Any]:
         columns = zip(
@@ -219,13 +234,22 @@ class Assessment(Part):
         codes, found = self.evidence.signals(values)
         return codes, self.evidence.chance.of(found) * self._classifier.ready
 
-    def _spread(self, signals: Floats) -> Floats:
+    def _spread(self, codes: Codes, signals: Floats) -> Floats:
         chances = self.evidence.chance.of(signals)
-        return np.sqrt(chances * (1 - chances))
+        return np.maximum(
+            np.sqrt(chances * (1 - chances)), self._least_spreads.take(codes, mode="clip")
+        )
+
+    def _plan_audit(self, rows: Rows) -> None:
+        """Measure spreads against these rows', and raise those of rarely predicted classes."""
+        self._least_spreads = np.zeros(1)
+        usual = float(self._spread(rows.codes, rows.signals).mean())
+        self._least_spreads = usual * for_rare_classes(rows.codes, len(self._classifier.classes))
+        self._mean_spread = float(self._spread(rows.codes, rows.signals).mean())
 
     def _refresh(self) -> None:
         evidence, recent = self.evidence, self._recent()
-        if evidence.changed_at is None and current.is_foreign(recent, evidence.folds):
+        if evidence.changed_at is None and current.is_foreign(recent.signals, evidence.folds):
             self._note_change(_FOREIGN)
         fitted = evidence.fit()
         cases = evidence.arrivals(evidence.changed_at)
@@ -233,9 +257,15 @@ class Assessment(Part):
         if current.is_surprising(fitted.chance, cases[alike]):
             self._note_change(_SURPRISING)
             fitted = evidence.fit()
-        evidence.chance, self._cases = fitted
-        if len(like := recent if len(recent) else evidence.folds):
-            self._mean_spread = float(self._spread(like).mean())
+        evidence.chance, self._cases = fitted.chance, fitted.cases
+        folds = evidence.folds
+        like = (
+            recent
+            if len(recent.codes)
+            else Rows(folds[:, PREDICTED].astype(np.int32), folds, recent.places)
+        )
+        if self._auditing and len(like.codes):
+            self._plan_audit(like)
         self._new_labels, self._judged_at = 0, self._stream.entered
         self._judge(fitted, recent)
 
@@ -243,7 +273,7 @@ class Assessment(Part):
         """The latest samples, or before any, the given evaluation rows."""
         return self._stream.recent if len(self._stream.recent) else self._given
 
-    def _recent(self) -> Floats:
+    def _recent(self) -> Rows:
         return self.evidence.as_if_unbought(self._recent_rows())
 
     def _judge_test(self) -> None:
@@ -256,8 +286,8 @@ class Assessment(Part):
         self._cause, self._cases = cause, 0.0
         self._verdict = _cannot_tell(self.lacking(0))
 
-    def _judge(self, fitted: Fitted, recent: Floats) -> None:
-        evidence = self.evidence
+    def _judge(self, fitted: Fitted, rows: Rows) -> None:
+        evidence, recent, names = self.evidence, rows.signals, self._classifier.classes
         if not self._classifier.ready:
             self._verdict = _cannot_tell("there is no classifier until two classes have labels")
         elif reason := self.lacking(fitted.cases):
@@ -268,6 +298,7 @@ class Assessment(Part):
             found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())
             curve = current.accuracy_by_share(fitted.chance.of(recent), found["estimate"]).tolist()
             self._verdict = {"current_accuracy": found, "cannot_tell": None, "by_share": curve}
+            self._verdict["tally"] = current.tally(fitted, rows, len(names)).to_plain(names)
             self._estimates = with_point(self._estimates, evidence.bought_labels, *found.values())
 
     def _sample(self) -> tuple[Floats, WeightedSample] | None:

@@ -4,29 +4,39 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from confacq_stream._arrays import Floats
+from confacq_stream._arrays import Codes, Floats
 from confacq_stream.estimates.alarm import LEAST_MULTIPLIER, FallAlarm, locate_fall
 from confacq_stream.estimates.estimates import Totals
 from confacq_stream.estimates.summary import COLUMNS, accuracy_of
-from confacq_stream.estimates.wording import in_full
+from confacq_stream.estimates.wording import in_full, when
 from confacq_stream.records.events import EventKind
 from confacq_stream.records.purchase import Bought
 from confacq_stream.records.snapshot import Part, Stored
 
 _MOST_PERIODS = 90
+_MOST_FOR_RARITY = 15.0  # The audit's highest score allows no more.
+
+
+def for_rare_classes(predicted: Codes, classes: int) -> Floats:
+    """The spread, as a multiple of the usual one, at which a class gets half of an equal share of
+    the labels. The last entry is for a class that is yet to be seen."""
+    counts = np.append(np.bincount(predicted[predicted >= 0], None, classes), 0) + 0.5
+    # A score is ½ + ½ · spread, and it takes a score of ½ · len / (classes · count).
+    return np.asarray(len(predicted) / (max(classes, 1) * counts) - 1).clip(0, _MOST_FOR_RARITY)
 
 
 class Auditing(Part):
     def __init__(self, bought: Sequence[Bought], tell: Callable[[EventKind, str], None]) -> None:
         self._bought, self._tell, self._alarm = bought, tell, FallAlarm()
         self._periods = np.empty((0, 6))  # start, first purchase, and the stream's totals by then
+        self.fell_at: tuple[int, float | None] | None = None  # the last fall's sample and time
 
     def state(self) -> Stored:
-        return {"periods": self._periods, **self._alarm.state()}
+        return {"periods": self._periods, "fell_at": self.fell_at, **self._alarm.state()}
 
     def restore(self, stored: Stored) -> None:
         if stored:  # else the objective was another until now
-            self._periods = stored["periods"]
+            self._periods, self.fell_at = stored["periods"], stored["fell_at"]
             self._alarm.restore(stored)
 
     def has_fallen(self, purchase: Bought) -> bool:
@@ -38,11 +48,12 @@ class Auditing(Part):
         watched = list(filter(_is_watched, self._bought))[-self._alarm.labels :]
         right = np.array([each.label == each.predicted for each in watched])
         fall = locate_fall(right, 1 / np.array([_multiplier(each) for each in watched]))
-        self._alarm = FallAlarm()
+        first = watched[fall.first]
+        self._alarm, self.fell_at = FallAlarm(), (first.sample, first.time)
         self._tell(
             "accuracy_fell",
             f"accuracy has fallen, to about {fall.after:.0%} from {fall.before:.0%}, "
-            f"near sample {watched[fall.first].sample:,}",
+            f"{when(first.sample, first.time)}",
         )
         return True
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from confacq_stream._arrays import Floats
+from confacq_stream._arrays import Codes, Floats
 
 # logit(top probability), logit(gap), (Ḡ − G) / (Ḡ + G), min(G, Ḡ); and a case's outcome.
 TOP, GAP, CONTRAST, NEAREST, RIGHT = range(5)
@@ -29,11 +29,15 @@ class Chance(NamedTuple):
         odds = top * signals[:, TOP] + gap * signals[:, GAP] + contrast * signals[:, CONTRAST]
         return _sigmoid(intercept + odds)
 
+    def variances_of_means(self, signals: Floats, groups: Codes, size: int) -> Floats:
+        """What the doubt about the coefficients does to the mean chance in each group of rows."""
+        chances, rows = self.of(signals), np.maximum(np.bincount(groups, None, size), 1)
+        terms = _terms(signals).T * (chances * (1 - chances))
+        slopes = np.array([np.bincount(groups, term, size) / rows for term in terms])
+        return np.asarray(np.einsum("ig,ij,jg->g", slopes, self.covariance, slopes))
+
     def variance_of_mean(self, signals: Floats) -> float:
-        """What the doubt about the coefficients does to the mean chance over these rows."""
-        chances = self.of(signals)
-        slope = (_terms(signals) * (chances * (1 - chances))[:, None]).mean(axis=0)
-        return float(slope @ self.covariance @ slope)
+        return float(self.variances_of_means(signals, np.zeros(len(signals), np.int32), 1)[0])
 
     def updated(self, cases: Floats, weights: Floats | float = 1.0) -> Self:
         """The most probable fit to these cases, with this one as prior, by Newton's method."""

@@ -1,10 +1,13 @@
 """The accuracy of the model as it is now: the mean chance over recent samples, and its error."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from confacq_stream._arrays import Floats
-from confacq_stream.estimates.cases import Fitted
+from confacq_stream._arrays import Codes, Floats, Indices, Mask
+from confacq_stream.estimates.cases import PREDICTED, TRUTH, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
+from confacq_stream.estimates.classes import Mistakes, Tally
 from confacq_stream.estimates.estimates import WeightedSample, interval
 from confacq_stream.estimates.scarcity import Scarcity
 
@@ -20,6 +23,20 @@ _COLLAPSE, _COLLAPSE_CASES, _CLEAR_COLLAPSE = 0.3, 40, 3.8
 _LATEST_LABELS, _CLEAR_CHANGE = (12, 18, 25, 35, 50, 70, 100), 4.0
 _LEAST_SPREAD = 0.25  # or a few errors in a row would be news where most labels fit
 _CURVE_STEPS = 50
+# How far the odds of being right in one class or segment stray from the chances, as a logarithm.
+_GROUPS_DIFFER, _NEWTON_STEPS = 0.8, 6
+_FEWEST_IN_A_GROUP = 8  # as if so many cases were of each group
+
+
+class Rows(NamedTuple):
+    """Unlabelled rows that stand for the stream."""
+
+    codes: Codes
+    signals: Floats
+    places: Indices  # among the rows that they were taken from
+
+    def part(self, kept: Mask) -> "Rows":
+        return Rows(*(column[kept] for column in self))
 
 
 def current_accuracy(
@@ -32,7 +49,7 @@ def current_accuracy(
 
     `bought` are the cases of a sample of the stream. The more there are, the more they count.
     """
-    (chance, cases), chances = fitted, fitted.chance.of(recent)
+    chance, cases, chances = fitted.chance, fitted.cases, fitted.chance.of(recent)
     mean = float(chances.mean())
     unseen_gain, its_variance = scarcity.correction(mean, cases)
     mean += unseen_gain
@@ -45,6 +62,47 @@ def current_accuracy(
         trust = doubt / (doubt + noise)
         mean, variance = mean + trust * error, max(variance, trust * noise)
     return interval(mean, variance, cases)
+
+
+def by_group(
+    fitted: Fitted, signals: Floats, groups: Codes, of_cases: Codes, size: int
+) -> tuple[Floats, Floats]:
+    """The accuracy in each of `size` groups of rows, and its variance.
+
+    It is the group's mean chance, with the odds moved as far as the group's own cases call for.
+    `of_cases` has the group of each case behind the chances, or -1.
+    """
+    known = of_cases >= 0
+    own, weights, right = of_cases[known], fitted.weights[known], fitted.behind[known, RIGHT]
+    guessed, shifts = fitted.chance.of(fitted.behind[known]), np.zeros(size)
+    for _ in range(_NEWTON_STEPS):
+        moved = _moved(guessed, shifts[own])
+        firmness = np.bincount(own, weights * moved * (1 - moved), size) + _GROUPS_DIFFER**-2
+        pull = np.bincount(own, weights * (right - moved), size) - shifts / _GROUPS_DIFFER**2
+        shifts += (pull / firmness).clip(-1, 1)
+    chances = _moved(fitted.chance.of(signals), shifts[groups])
+    rows = np.maximum(np.bincount(groups, None, size), 1)
+    means = np.bincount(groups, chances, size) / rows
+    slopes = np.bincount(groups, chances * (1 - chances), size) / rows
+    between_rows = (means * (1 - means) - slopes).clip(0) / rows
+    variances = slopes**2 / firmness + between_rows + _MISFIT**2 * means * (1 - means)
+    variances += fitted.chance.variances_of_means(signals, groups, size) * _OVERLAP
+    # Chances near 1 claim more than so few cases can show.
+    return means, variances + (np.bincount(own, weights, size) + _FEWEST_IN_A_GROUP) ** -2.0
+
+
+def tally(fitted: Fitted, rows: Rows, classes: int) -> Tally:
+    predicted, truth = fitted.behind[:, [PREDICTED, TRUTH]].astype(np.int32).T
+    precision = by_group(fitted, rows.signals, rows.codes, predicted, classes)
+    wrong = (predicted != truth) & (predicted >= 0) & (truth >= 0) & (truth < classes)
+    weights = fitted.weights[wrong] + 1e-9
+    shares = np.bincount(rows.codes, None, classes) / len(rows.codes)
+    mistakes = Mistakes(predicted[wrong], truth[wrong], weights, weights)
+    return Tally.of(shares, len(rows.codes), *precision, mistakes)
+
+
+def _moved(chances: Floats, shifts: Floats) -> Floats:
+    return np.asarray(chances / (chances + (1 - chances) * np.exp(-shifts)))
 
 
 def accuracy_by_share(chances: Floats, overall: float) -> Floats:

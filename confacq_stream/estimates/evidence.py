@@ -10,8 +10,9 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.estimates import cases
-from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, Fitted
+from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, TRUTH, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
+from confacq_stream.estimates.current import Rows
 from confacq_stream.estimates.fair import FairRows, fair_rows, row_keys
 from confacq_stream.estimates.folds import FOLDS, coded, fair_cases
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
@@ -111,7 +112,7 @@ class Evidence(Part):
 
     def on_purchase(self, number: int, values: Values) -> float:
         codes, found = self.signals(values[None])
-        case, slot = [*found[0], np.nan, self.learnt, number, codes[0]], number % _MOST_ARRIVALS
+        case, slot = [*found[0], np.nan, self.learnt, number, codes[0], -1], number % _MOST_ARRIVALS
         if (short := slot + 1 - len(self._arrivals)) > 0:
             self._arrivals = np.vstack([self._arrivals, np.full((short, len(case)), np.nan)])
         self._arrivals[slot] = case
@@ -126,6 +127,7 @@ class Evidence(Part):
         if len(case) and case[0, NUMBER] == purchase.number:
             right = purchase.label == self._classifier.classes[int(case[0, PREDICTED])]
             case[0, RIGHT] = np.nan if purchase.label is None else right
+            case[0, TRUTH] = -1 if purchase.label is None else self._classifier.code(purchase.label)
 
     def note_change(self) -> None:
         self.changed_at, self.strangeness = len(self._bought.purchases), np.empty(0)
@@ -170,25 +172,28 @@ class Evidence(Part):
         arrivals = arrivals[~np.isin(arrivals[:, NUMBER], without)]
         return cases.fit(folds, arrivals, self.learnt, self.changed_at)
 
-    def as_if_unbought(self, values: Values) -> Floats:
+    def as_if_unbought(self, values: Values) -> Rows:
         """Recent rows' signals, where those that have since been labelled have their first ones.
 
         Else the hard rows, which are the ones bought, would all look easy.
         """
         if not len(values):
-            return np.empty((0, RIGHT))
-        found = self.signals(values)[1]
+            return Rows(np.empty(0, np.int32), np.empty((0, RIGHT)), np.empty(0, np.int64))
+        codes, found = self.signals(values)
+        kept = np.ones(len(values), np.bool_)
         known = np.flatnonzero(found[:, NEAREST] == 0)
         if not len(known):
-            return found
+            return Rows(codes, found, np.flatnonzero(kept))
         first = {self._bought[int(case[NUMBER])].values.tobytes(): case for case in self.arrivals()}
         own = {row: first.pop(key) for row in known if (key := values[row].tobytes()) in first}
         again = np.reshape(list(own.values()), (-1, cases.COLUMNS))
+        rows = np.array(list(own), np.int64)
+        codes[rows], found[rows] = again[:, PREDICTED], again[:, :RIGHT]
         # Purchases were the hardest rows for an older model. Drop some, or accuracy comes out low.
         if self.taught:
             shares = _STILL_HARD * ((again[:, LEARNT] + 1) / (self.learnt + 1)) ** 2
-            again = again[np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0]
-        return np.vstack([np.delete(found, list(own), axis=0), again[:, :RIGHT]])
+            kept[rows] = np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0
+        return Rows(codes[kept], found[kept], np.flatnonzero(kept))
 
     def fair_among(self, values: Values, recent: Values) -> FairRows:
         """Which of these rows are a fair test of the classifier on a stream like `recent`."""
@@ -211,7 +216,8 @@ class Evidence(Part):
         found = fair_cases(
             self._classifier, values, codes, self._seed + self.learnt, wanted, self.scales
         )
-        return cases.from_folds(found, self.learnt)
+        found[:, LEARNT] = self.learnt
+        return found
 
     def _gather(self) -> None:
         step = (len(self._train) + len(self._numbers) - 1) // _MOST_LABELLED + 1 or 1

@@ -8,6 +8,7 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Mask, Points, Values
 from confacq_stream._errors import InputError
+from confacq_stream.estimates.cases import NO_CASES, judged
 from confacq_stream.estimates.chance import RIGHT
 from confacq_stream.estimates.scarcity import too_scarce
 from confacq_stream.estimates.signals import PLAIN, Labelled, signals
@@ -26,7 +27,7 @@ def fair_cases(
     scales: Points = PLAIN,
 ) -> Floats:
     """Cases from as few folds as give `wanted` of them. None, if folds cannot judge it."""
-    found = [np.empty((0, RIGHT + 1))]
+    found = [NO_CASES]
     if not classifier.can_refit or len(codes) < FOLDS or wanted < 1 or too_scarce(codes):
         return found[0]
     points = classifier.space.points(values)
@@ -51,7 +52,7 @@ def coded(classifier: Classifier, labels: Sequence[Any]) -> Codes:
 
 def _cases(classifier: Classifier, values: Values, codes: Codes, labelled: Labelled) -> Floats:
     predicted, found = signals(classifier, values, labelled)
-    return np.column_stack([found, predicted == codes])
+    return judged(found, predicted, codes)
 
 
 def suspicion(

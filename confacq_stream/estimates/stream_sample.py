@@ -16,11 +16,16 @@ _MOST_WAITING = 256
 class Sums(NamedTuple):
     totals: Totals
     by_class: Floats  # the weighted sum of chances over the rows predicted to be of each class
+    rows: Floats  # the weight of those rows
 
     def plus(self, codes: Codes, chances: Floats, weights: Floats) -> "Sums":
-        by_class = np.bincount(codes, chances * weights, len(self.by_class)).astype(np.float64)
-        by_class[: len(self.by_class)] += self.by_class
-        return Sums(self.totals.plus(chances, weights), by_class)
+        def added(sums: Floats, terms: Floats) -> Floats:
+            more = np.bincount(codes, terms, len(sums)).astype(np.float64)
+            more[: len(sums)] += sums
+            return more
+
+        by_class = added(self.by_class, chances * weights), added(self.rows, weights)
+        return Sums(self.totals.plus(chances, weights), *by_class)
 
 
 class StreamSample(Part):
@@ -42,7 +47,7 @@ class StreamSample(Part):
     }
 
     def __init__(self, no_rows: Values, whole: bool) -> None:
-        self.sums = Sums(Totals(), np.zeros(0))
+        self.sums = Sums(Totals(), np.zeros(0), np.zeros(0))
         self.whole = whole  # whether the sums go back to the first purchase
         self.forget_rows(no_rows)
 
@@ -51,12 +56,11 @@ class StreamSample(Part):
         return len(self.waiting) >= _MOST_WAITING
 
     def state(self) -> Stored:
-        sums = {"totals": np.array(self.sums.totals), "by_class": self.sums.by_class}
-        return super().state() | sums
+        return super().state() | self.sums._asdict() | {"totals": np.array(self.sums.totals)}
 
     def restore(self, stored: Stored) -> None:
         super().restore(stored)
-        self.sums = Sums(Totals(*stored["totals"].tolist()), stored["by_class"])
+        self.sums = Sums(Totals(*stored["totals"].tolist()), stored["by_class"], stored["rows"])
 
     def add(self, values: Values, weight: float, summed: bool) -> None:
         if summed:

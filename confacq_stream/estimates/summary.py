@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from confacq_stream.bias.estimates import stream_estimates
+from confacq_stream.bias.weights import effective_sample_size
+from confacq_stream.estimates.classes import Mistakes, Tally, findings, no_findings
 from confacq_stream.estimates.estimates import Totals, WeightedSample
 
 COLUMNS = ("probability", "explore_chance", "probability_correct", "predicted", "label")
@@ -34,15 +36,73 @@ def summarise(status: Mapping[str, Any], bought: Columns, explored: bool) -> dic
     for estimate in filter(None, [found["accuracy"], *found["class_shares"].values()]):
         estimate["rough"] = is_rough(estimate, found["effective_sample_size"])
     current, curve = assessed.get("current_accuracy"), assessed.get("by_share")
-    return found | {
-        "current_accuracy": current and current | {"rough": is_rough(current)},
-        "cannot_tell": assessed.get("cannot_tell", _NOT_ASSESSED),
-        "accuracy_by_share": curve,
-        "unchecked": curve and sum(accuracy >= PROMISED for accuracy in curve) / len(curve),
-        # A run that was stored before rows were left out has no counts of them.
-        "test": (test := assessed.get("test")) and {"learnt": 0, "copies": 0} | test,
-        "periods": _periods(assessed.get("periods", []), bought),
-    }
+    return (
+        found
+        | by_class(assessed, bought)
+        | {
+            "current_accuracy": current and current | {"rough": is_rough(current)},
+            "cannot_tell": assessed.get("cannot_tell", _NOT_ASSESSED),
+            "accuracy_by_share": curve,
+            "unchecked": curve and sum(accuracy >= PROMISED for accuracy in curve) / len(curve),
+            # A run that was stored before rows were left out has no counts of them.
+            "test": (test := assessed.get("test")) and {"learnt": 0, "copies": 0} | test,
+            "periods": _periods(assessed.get("periods", []), bought),
+        }
+    )
+
+
+def by_class(assessed: Mapping[str, Any], bought: Columns) -> dict[str, Any]:
+    """An audit's figures are of the whole stream. Any other run's are of the model as it is now."""
+    costs = assessed.get("costs", {})
+    if assessed.get("audited") and not assessed["unpaired"]:
+        return as_it_ran(bought, costs, assessed["stream"])
+    if not (assessed.get("tally") and assessed["current_accuracy"]):
+        return no_findings()
+    tally = Tally.from_plain(assessed["tally"]).levelled(assessed["current_accuracy"])
+    return findings(tally, list(assessed["tally"]), costs)
+
+
+def as_it_ran(
+    bought: Columns, costs: Mapping[str, float], stream: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The findings by class from weighted purchases, sharpened by the stream's sums if given."""
+    if not any(map(all, zip(bought["label"], bought["predicted"], strict=True))):
+        return no_findings()
+    sample, chances, predicted, labels = _answered(bought)
+    totals = Totals(*stream["totals"]) if stream else Totals()
+    # A run that an earlier release began has no counts for its first part.
+    rows = stream["rows"] if stream and sum(stream["rows"].values()) > 0.999 * totals.weight else {}
+    names = sorted({*predicted, *labels, *rows} - {""})
+    codes, truths = (np.searchsorted(np.array(names, object), each) for each in (predicted, labels))
+    codes[predicted == ""] = -1
+    precision, variance = np.zeros(len(names)), np.full(len(names), 0.25)
+    for code, name in enumerate(names):
+        mean = stream["by_class"].get(name, 0) / rows[name] if stream and name in rows else None
+        precision[code] = mean or 0
+        if (own := codes == code).any():
+            weights = sample.weights[own]
+            guesses = chances[own]
+            if mean is None:
+                guesses = np.full(len(weights), mean := weights @ guesses / weights.sum())
+            # A class that is bought more often than others has no purchase as heavy as theirs.
+            heaviest = min(sample.heaviest, 2 * weights.max())
+            error, variance[code] = WeightedSample(weights, heaviest).error(
+                truths[own] == code, guesses
+            )
+            precision[code] = min(max(mean + error, 0), 1)
+    if rows:
+        shares, size = (
+            np.array([rows.get(name, 0) for name in names]),
+            totals.weight**2 / (totals.spread + totals.weight),
+        )
+    else:
+        shares = np.bincount(codes[codes >= 0], sample.weights[codes >= 0], len(names))
+        size = effective_sample_size(sample.weights)
+    wrong = (codes != truths) & (codes >= 0)
+    mistakes = Mistakes(codes[wrong], truths[wrong], sample.weights[wrong], np.ones(wrong.sum()))
+    return findings(
+        Tally.of(shares / shares.sum(), size, precision, variance, mistakes), names, costs
+    )
 
 
 def is_rough(estimate: Estimate, labels: float = np.inf) -> bool:

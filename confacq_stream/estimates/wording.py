@@ -1,6 +1,8 @@
 """Findings in words, for `status` and the report. No figure has more digits than it has earned."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from math import ceil, floor
 from typing import Any
 
@@ -29,6 +31,15 @@ def in_full(estimate: Mapping[str, Any]) -> str:
     if estimate.get("rough"):
         return f"anywhere from {span(estimate)}, on so few labels"
     return f"{point(estimate)} (95% interval {span(estimate)})"
+
+
+def when(sample: int, time: float | None) -> str:
+    """An estimated place in the stream, by its date if samples have times."""
+    place = f"near sample {sample:,}"
+    with suppress(OverflowError, OSError, ValueError):  # outside the calendar
+        if time is not None:
+            return f"around {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC, {place}"
+    return place
 
 
 def latest_labels(added: Mapping[str, Any]) -> str:

@@ -116,7 +116,7 @@ class PoolLabels:
 
         They give the slopes, and the `fair` cases the level.
         """
-        chance, cases = self._books.assessment.evidence.fit(thorough=True)
+        chance, cases, *_ = self._books.assessment.evidence.fit(thorough=True)
         if not self._books.classifier.ready or not (cases or len(fair)):
             return None
         if not len(fair):

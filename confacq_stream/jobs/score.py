@@ -13,7 +13,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._settings import ModelSettings
 from confacq_stream.estimates import current
 from confacq_stream.estimates.accept import RISK, certify, fewest_labels
-from confacq_stream.estimates.cases import Fitted
+from confacq_stream.estimates.cases import NO_CASES, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT
 from confacq_stream.estimates.folds import coded
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
@@ -61,8 +61,8 @@ class Basis:
     given: Given
     scorer: Scorer
     fitted: Fitted
-    fair: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # to certify on
-    like: Floats = field(default_factory=lambda: np.empty((0, RIGHT + 1)))  # behind `fitted`
+    fair: Floats = field(default_factory=NO_CASES.copy)  # to certify on
+    like: Floats = field(default_factory=NO_CASES.copy)  # behind `fitted`
     drawn: list[Bought] = field(default_factory=list)  # at random, to certify on
     scarcity: Scarcity = field(default_factory=Scarcity)
     cannot_tell: str | None = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Points, Values
 from confacq_stream._errors import InputError
-from confacq_stream.estimates.cases import Fitted
+from confacq_stream.estimates.cases import Fitted, judged, superseded
 from confacq_stream.estimates.chance import NEAREST, Chance
 from confacq_stream.estimates.fair import fair_rows
 from confacq_stream.estimates.folds import coded, fair_cases
@@ -63,12 +63,13 @@ class Scorer:
         )
 
     def by_folds(self) -> Fitted:
-        return Fitted(Chance().updated(self.folds), len(self.folds))
+        folds = self.folds
+        return Fitted(Chance().updated(folds), len(folds), folds, np.ones(len(folds)))
 
     def cases(self, values: Values, labels: Sequence[Any]) -> Floats:
         """Of rows that the classifier has not learnt from."""
         codes, found = self.signals(values)
-        return np.column_stack([found, codes == true_codes(self.classifier, labels)])
+        return judged(found, codes, true_codes(self.classifier, labels))
 
     def fair_cases(
         self, values: Values, labels: Sequence[Any], scored: Values
@@ -102,5 +103,4 @@ class Scorer:
 
 def refined(earlier: Fitted, cases: Floats) -> Fitted:
     """Refit the chances on cases of this very model and these rows, which outweigh all others."""
-    prior = earlier.chance.loosened(max(1, earlier.cases / _WORTH_OF_FOLDS))
-    return Fitted(prior.updated(cases), len(cases))
+    return superseded(earlier, _WORTH_OF_FOLDS, cases, np.ones(len(cases)))

@@ -58,6 +58,11 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
         stored = stored | {"assessment.test.fair": fair, "assessment.test.left_out": [0, 0]}
     if "assessment.evidence.learnt" in stored:
         stored = stored | {"assessment.evidence.scales": np.empty(0, np.float32)}
+        for key in "assessment.evidence.folds", "assessment.evidence.arrivals":
+            stored[key] = np.pad(stored[key], ((0, 0), (0, 1)), constant_values=-1)  # true classes
+        stored |= {"assessment.least_spreads": np.zeros(1), "assessment.stream.rows": np.zeros(0)}
+    if "assessment.audit.periods" in stored:
+        stored = stored | {"assessment.audit.fell_at": None}
     return stored | {
         "clock.watch": watch,
         "pace.before_jump": np.empty(0),
