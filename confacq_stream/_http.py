@@ -26,6 +26,7 @@ class JsonService(NamedTuple):
     seconds: float  # for each step of a call
     most_bytes: int | None = None  # a longer reply is cut off
     redirects: int = 0  # how many are followed, always without the credentials
+    headers: Mapping[str, str] = {}
 
     def call(
         self, method: str, path: str, authorization: str | None, body: str | None = None
@@ -39,7 +40,7 @@ class JsonService(NamedTuple):
         options: dict[str, Any] = {"verify": self.tls, "timeout": self.seconds, "trust_env": False}
         options["proxy"] = proxy and (proxy if "://" in proxy else f"http://{proxy}")
         # A compressed reply could unpack to any size.
-        headers = {"Accept": "application/json", "Accept-Encoding": "identity"}
+        headers = {"Accept": "application/json", "Accept-Encoding": "identity", **self.headers}
         headers |= {"Content-Type": "application/json"} if body else {}
         headers |= {"Authorization": authorization} if authorization else {}
         try:

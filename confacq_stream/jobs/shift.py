@@ -45,6 +45,7 @@ def compare_tables(
         values: Values = np.reshape(rows, (-1, space.value_width))
         notes = []
     else:
+        options = _without_decisions(first, _without_decisions(second, options))
         _refuse_other_columns(first, second, options)
         table = read_training(first, options, space_settings.scale, labelled=False, beside=[second])
         space, values, notes = table.space, table.values, table.notes
@@ -64,13 +65,22 @@ def is_state(path: Path) -> bool:
     return path.is_dir() and (holds_ledger(path) or not any(path.rglob("*.parquet")))
 
 
+def _without_decisions(path: Path, options: TableOptions) -> TableOptions:
+    """A list of purchases is compared by its features alone."""
+    names = feature_names(path, options) or []
+    if None in locate(DECISION, names):
+        return options
+    ours = [name for name in names if name in (*DECISION, "row", "probability", "weight")]
+    if ours == names:
+        raise InputError(f"{path} lists purchases without features; give their state folder")
+    return options.model_copy(update={"ignore": (*options.ignore, *ours)})
+
+
 def _refuse_other_columns(first: Path, second: Path, options: TableOptions) -> None:
     tables = [(path, feature_names(path, options)) for path in (first, second)]
     for (path, names), (other, others) in (tables, tables[::-1]):
         if names is None or others is None:
             return
-        if None not in locate(DECISION, names) and None in locate(DECISION, others):
-            raise InputError(f"{path} lists purchases without features; give their state folder")
         extra = [name for name, at in zip(names, locate(names, others), strict=True) if at is None]
         if extra:
             raise InputError(

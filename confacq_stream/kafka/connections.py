@@ -2,21 +2,27 @@
 
 import asyncio
 import logging
+import math
 import random
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from confacq_stream._errors import InputError
+from confacq_stream.kafka.header_names import read_past_bad_header_names
 from confacq_stream.kafka.login import login_options
 from confacq_stream.kafka.settings import KafkaSettings
 
 CALL_SECONDS = 30.0
 _CLOSE_SECONDS = 1.0
+_STALL_SECONDS = 5.0  # fetches fail for less than this while a partition changes its leader
+_FETCH_FAULT = "Unexpected error while fetching data"  # aiokafka logs this, and fetches again
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.25, 5.0
 
 # Trying again will not mend these. Any other error may pass.
@@ -42,8 +48,33 @@ Result = TypeVar("Result")
 Started = AbstractAsyncContextManager
 log = logging.getLogger(__name__)
 _closing: set[asyncio.Future[Any]] = set()
-# Set in our tasks alone. It holds the last error that aiokafka logged there.
-_logged: ContextVar[list[Exception] | None] = ContextVar("logged", default=None)
+
+
+@dataclass
+class _Logged:
+    """What aiokafka has logged for one of our clients."""
+
+    error: Exception | None = None  # the last
+    fetch_fault: str = ""
+    first_fault_at: float = -math.inf  # of those that have come with no long pause
+    last_fault_at: float = -math.inf
+    warned_at: float = -math.inf
+
+    def note_fetch_fault(self, name: str) -> None:
+        now = time.monotonic()
+        if now - self.last_fault_at > _STALL_SECONDS:
+            self.first_fault_at = now
+        self.fetch_fault, self.last_fault_at = name, now
+
+    def stall(self) -> str | None:
+        """Why fetches have been failing for a while, if they still are."""
+        has_lasted = self.last_fault_at - self.first_fault_at > _STALL_SECONDS
+        if not has_lasted or time.monotonic() - self.last_fault_at > _STALL_SECONDS:
+            return None
+        return f"a broker answers every fetch of a partition with {self.fetch_fault}; see its log"
+
+
+_logged: ContextVar[_Logged | None] = ContextVar("logged", default=None)  # set in our tasks alone
 
 
 class Outage(ConnectionError):
@@ -76,6 +107,24 @@ async def bounded(call: Awaitable[Result], seconds: float = CALL_SECONDS) -> Res
         raise sorted_error(error) from error
 
 
+class _Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    """It says why it is stalled: as an outage, or as a warning while other partitions flow."""
+
+    async def start(self) -> None:
+        self._logged = _logged.get() or _Logged()
+        await super().start()
+
+    async def getmany(self, *partitions: TopicPartition, **options: Any) -> Any:
+        records = await super().getmany(*partitions, **options)
+        if cause := self._logged.stall():
+            if not records and options.get("timeout_ms"):
+                raise Outage(cause)
+            if (now := time.monotonic()) - self._logged.warned_at > CALL_SECONDS:
+                self._logged.warned_at = now
+                log.warning("%s", cause)
+        return records
+
+
 def consumer(kafka: KafkaSettings, **options: Any) -> Started[AIOKafkaConsumer]:
     """A consumer of raw, committed messages that never moves or commits by itself."""
     defaults = {
@@ -85,7 +134,8 @@ def consumer(kafka: KafkaSettings, **options: Any) -> Started[AIOKafkaConsumer]:
         # A fetch that waits for data holds up every other call on its connection.
         "fetch_max_wait_ms": 100,
     }
-    return _started(kafka, AIOKafkaConsumer, **defaults | options)
+    read_past_bad_header_names()
+    return _started(kafka, _Consumer, **defaults | options)
 
 
 def producer(kafka: KafkaSettings, **options: Any) -> Started[AIOKafkaProducer]:
@@ -197,7 +247,7 @@ async def _started(kafka: KafkaSettings, kind: Any, **options: Any) -> AsyncIter
         try:
             await bounded(client.start(), kafka.probe_timeout)
         except Outage as outage:
-            cause = logged[0] if logged else outage
+            cause = logged.error or outage
             if isinstance(cause, _LOGIN_FAULTS):
                 raise InputError(f"cannot log in to {kafka.brokers}: {cause}") from None
             raise Outage(f"cannot reach Kafka at {kafka.brokers}: {cause}") from None
@@ -211,7 +261,7 @@ async def _started(kafka: KafkaSettings, kind: Any, **options: Any) -> AsyncIter
         await asyncio.wait([stopping], timeout=_CLOSE_SECONDS)
 
 
-def _divert_log() -> list[Exception]:
+def _divert_log() -> _Logged:
     """Keep what aiokafka logs for our clients out of the log, and leave other clients' alone.
 
     It logs each failed attempt, ten times a second, and only there does it say why one failed.
@@ -219,8 +269,7 @@ def _divert_log() -> list[Exception]:
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] == "aiokafka":
             logging.getLogger(name).addFilter(_is_not_ours)
-    logged: list[Exception] = []
-    _logged.set(logged)
+    _logged.set(logged := _Logged())
     return logged
 
 
@@ -228,5 +277,7 @@ def _is_not_ours(record: logging.LogRecord) -> bool:
     if (logged := _logged.get()) is None:
         return True
     if causes := [part for part in record.args or () if isinstance(part, Exception)]:
-        logged[:] = causes[-1:]
+        logged.error = causes[-1]
+    elif str(record.msg).startswith(_FETCH_FAULT):
+        logged.note_fetch_fault(record.getMessage().rpartition(" ")[2])
     return False

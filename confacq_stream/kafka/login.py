@@ -1,9 +1,7 @@
 """TLS and SASL, from the settings and from the secrets that they point to."""
 
 import asyncio
-import os
 import shlex
-import ssl
 import subprocess
 import time
 from functools import lru_cache
@@ -14,6 +12,7 @@ from aiokafka.abc import AbstractTokenProvider
 from confacq_stream._errors import InputError
 from confacq_stream._secrets import read_secret
 from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.kafka.tls import tls_context
 
 _TOKEN_SECONDS = 20  # a start opens several connections, and one run of the command serves them
 
@@ -22,7 +21,8 @@ def login_options(kafka: KafkaSettings) -> dict[str, Any]:
     """Keyword arguments for any aiokafka client. They include the password: never log them."""
     tls = bool(kafka.tls or kafka.tls_ca or kafka.tls_cert)
     protocol = ("SASL_" if kafka.sasl_mechanism else "") + ("SSL" if tls else "PLAINTEXT")
-    options = {"security_protocol": protocol, "ssl_context": _tls_context(kafka) if tls else None}
+    context = tls_context("tls", kafka.tls_ca, kafka.tls_cert, kafka.tls_key) if tls else None
+    options: dict[str, Any] = {"security_protocol": protocol, "ssl_context": context}
     if kafka.sasl_mechanism is None:
         return options
     options["sasl_mechanism"] = kafka.sasl_mechanism
@@ -55,24 +55,6 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def extensions(self) -> dict[str, str]:
         pairs = self._kafka.sasl_extensions
         return dict(pair.split("=", 1) for pair in pairs.split(",")) if pairs else {}
-
-
-def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=kafka.tls_ca)
-    except OSError as error:
-        raise InputError(f"`tls_ca` {kafka.tls_ca} is not a PEM certificate: {error}") from None
-    if kafka.tls_cert:
-        # Given no password at all, OpenSSL would wait for one on the terminal.
-        password = os.environ.get("CONFACQ_TLS_KEY_PASSWORD", "")
-        try:
-            context.load_cert_chain(kafka.tls_cert, kafka.tls_key, password)
-        except OSError as error:
-            raise InputError(
-                f"cannot load `tls_cert` {kafka.tls_cert} with its key; both must be PEM, and "
-                f"an encrypted key needs CONFACQ_TLS_KEY_PASSWORD: {error}"
-            ) from None
-    return context
 
 
 def _secret(kafka: KafkaSettings) -> str:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from confacq_stream._errors import InputError
 from confacq_stream.formats.wire.messages import KafkaRecord
 from confacq_stream.kafka.connections import bounded, consumer
 from confacq_stream.kafka.settings import KafkaSettings, Partition
@@ -57,18 +56,11 @@ class Reader:
         rest = [partition for partition in self.offsets if partition.topic != apart_from]
         get = self._client.getmany
         records: dict[Partition, Sequence[KafkaRecord]] = {}
-        try:
-            if free:
-                records |= await bounded(get(*free, timeout_ms=0 if most else POLL_MS))
-            if most:
-                wait = 0 if records else POLL_MS
-                records |= await bounded(get(*rest, timeout_ms=wait, max_records=most))
-        except UnicodeDecodeError as error:
-            # aiokafka cannot get past it, and to skip its batch would lose the neighbours.
-            raise InputError(
-                f"a message has a header whose name, {error.object[:40]!r}, is not UTF-8 as Kafka "
-                "requires: mend its producer, and delete the records up to that one"
-            ) from None
+        if free:
+            records |= await bounded(get(*free, timeout_ms=0 if most else POLL_MS))
+        if most:
+            wait = 0 if records else POLL_MS
+            records |= await bounded(get(*rest, timeout_ms=wait, max_records=most))
         fetched = []
         for partition, start in self.offsets.items():
             stop = self.offsets[partition] = await self._client.position(partition)

@@ -48,9 +48,14 @@ def test_a_states_coreset_uses_the_logged_probabilities(run):
 
 
 def test_a_list_of_purchases_is_not_mistaken_for_features(run):
+    ours = ["id", "predicted", "gain", "row", "probability", "reason", "label"]
+    bought, log = pl.read_csv(run / "bought.csv"), pl.read_csv(run / "log.csv")
+    result = confacq("shift", run / "bought.csv", run / "log.csv", "--json").json
+    assert result["features"] == log.width - 1
+    bought[ours].write_csv(run / "bare.csv")
     for command in (
-        ("coreset", run / "bought.csv", "--size", 5, "--out", run / "none.csv"),
-        ("shift", run / "bought.csv", run / "log.csv"),
+        ("coreset", run / "bare.csv", "--size", 5, "--out", run / "none.csv"),
+        ("shift", run / "bare.csv", run / "log.csv"),
     ):
         assert "give their state folder" in confacq(*command, code=2).err
 

@@ -67,7 +67,7 @@ async def test_every_form_and_codec_is_read_and_bad_messages_go_to_the_dead_topi
         "lz4": {"id": "lz4", "label": "hidden", **named},
         "zstd": np.array(row, "<f4").tobytes(),
     }
-    bad = [b"{", None, b" " * 600_000, b" " * 2**21, json.dumps({"features": row}).encode()]
+    bad = [b"{", b"[]", b" " * 600_000, b" " * 2**21, json.dumps({"features": row}).encode()]
     for (codec, form), partition in zip(forms.items(), [0, 1, 2, 0], strict=True):
         options = {"compression_type": codec, "max_request_size": 2**22, "linger_ms": 20}
         async with AIOKafkaProducer(bootstrap_servers=daemon.brokers, **options) as producer:
@@ -89,7 +89,7 @@ async def test_every_form_and_codec_is_read_and_bad_messages_go_to_the_dead_topi
         "zstd": (row, None),
     }
     letters = {int(dict(letter.headers)["offset"]): letter for letter in await daemon.read("dead")}
-    causes = ["not JSON", "tombstone", "limit", "limit", "no id"]
+    causes = ["not JSON", "JSON object", "limit", "limit", "no id"]
     for offset, (value, cause) in enumerate(zip(bad, causes, strict=True), 1):
         headers = dict(letters[offset].headers)
         assert cause in headers["cause"].decode()

@@ -12,12 +12,16 @@ from uuid import UUID
 import pytest
 
 from confacq_stream import InputError
+from confacq_stream.features.space import FeatureSpace
+from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.registry import Schema
 from confacq_stream.kafka.connections import Outage
 from confacq_stream.kafka.registry.client import MISSES_PER_BATCH, Registry
 from confacq_stream.kafka.registry.settings import RegistrySettings
 from tests.broker import HOST, free_port
 from tests.cli.invoke import confacq
+from tests.formats.records import record
+from tests.formats.wire.framed import avro, avro_record, framed
 
 TEXT = {"schema": '"string"'}
 FOUND = Schema("AVRO", '"string"')
@@ -26,6 +30,7 @@ FOUND = Schema("AVRO", '"string"')
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.calls.append((self.path, self.headers["Authorization"]))
+        self.server.headers = self.headers
         status, body = self.server.answers.get(self.path, (404, {"error_code": 40403}))
         self.send_response(status)
         if status == 302:
@@ -128,7 +133,7 @@ def test_an_endless_answer_is_an_outage(server, answer):
         server.client().fetch(Counter([1]))
 
 
-def test_a_private_authority_must_be_named(server, tmp_path):
+def test_a_private_authority_and_a_client_certificate(server, tmp_path):
     files = ("-keyout", tmp_path / "key", "-out", tmp_path / "ca")
     names = ("-subj", "/CN=registry", "-addext", f"subjectAltName=IP:{HOST}")
     subprocess.run(["openssl", "req", "-x509", "-nodes", *names, *files], check=True)
@@ -139,6 +144,13 @@ def test_a_private_authority_must_be_named(server, tmp_path):
     with pytest.raises(InputError, match="registry_ca"):
         server.client().fetch(Counter([1]))
     assert server.client(registry_ca=tmp_path / "ca").fetch(Counter([1])) == {1: FOUND}
+
+    context.verify_mode = ssl.CERT_REQUIRED
+    context.load_verify_locations(tmp_path / "ca")
+    with pytest.raises((InputError, Outage)):  # the server's reset may overtake its alert
+        server.client(registry_ca=tmp_path / "ca").fetch(Counter([1]))
+    ours = {"registry_cert": tmp_path / "ca", "registry_key": tmp_path / "key"}
+    assert server.client(registry_ca=tmp_path / "ca", **ours).fetch(Counter([1])) == {1: FOUND}
 
 
 def test_a_missing_extra_says_how_to_get_it(server, monkeypatch):
@@ -153,3 +165,27 @@ def test_a_bad_url_is_refused_without_being_shown(url):
     error = confacq("screen", *place, "--schema-registry", url, code=2).err
     assert "--schema-registry" in error
     assert "secret" not in error
+
+
+def test_the_subject_finds_the_context_and_another_naming_still_works(server):
+    other = avro_record(id="string", x="double")
+    server.answers["/schemas/ids/1?subject=samples-value"] = (200, {"schema": json.dumps(other)})
+    server.answers["/schemas/ids/2"] = (200, {"schema": json.dumps(other)})
+    records = [record(framed(id, avro(other, {"id": f"r{id}", "x": 0.5}))) for id in (1, 2)]
+    decoder = SampleDecoder(FeatureSpace.fit([{"x": 0.0}, {"x": 1.5}]), None, server.client())
+    assert decoder.decode(records).samples.ids == ["r1", "r2"]
+
+
+def test_confluents_oauth_gets_the_headers_that_its_own_client_sends(server, monkeypatch):
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+
+    login = {"credentials.source": "STATIC_TOKEN", "token": "t", "logical.cluster": "lsrc-1"}
+    login["identity.pool.id"] = "pool-1"
+    settings = {f"bearer.auth.{name}": value for name, value in login.items()}
+    SchemaRegistryClient({"url": server.url} | settings).get_schema(1)
+    theirs = server.headers
+    monkeypatch.setenv("CONFACQ_REGISTRY_PASSWORD", "t")
+    server.client(registry_cluster="lsrc-1", registry_identity_pool="pool-1").fetch(Counter([1]))
+    for name in ("Authorization", "target-sr-cluster", "Confluent-Identity-Pool-Id"):
+        assert server.headers[name] == theirs[name]
+        assert theirs[name]

@@ -130,4 +130,4 @@ def test_a_missing_cluster_is_one_message(files, tmp_path, monkeypatch):
     with LocalCluster(n_workers=0, **LOOPBACK) as idle:
         assert "no workers" in message(idle.scheduler_address)
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert "confacq-stream[dask]" in message("tcp://127.0.0.1")
+    assert "pip install 'dask[distributed]" in message("tcp://127.0.0.1")

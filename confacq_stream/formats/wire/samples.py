@@ -12,6 +12,7 @@ from confacq_stream._text import shown
 from confacq_stream.features.frames import PROBABILITIES
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats import shapes
+from confacq_stream.formats.change_events import DELETION, is_deletion, plain_event
 from confacq_stream.formats.wire.codecs import Codec, Float32, key_text
 from confacq_stream.formats.wire.messages import (
     MAX_KEY_BYTES,
@@ -69,14 +70,21 @@ class SampleReader:
         self.framed.prepare(records)
 
     def codec(self, record: KafkaRecord) -> Codec | None:
+        if any("\N{REPLACEMENT CHARACTER}" in name for name, _ in record.headers):
+            raise PeerError("a header's name is not UTF-8")  # the consumer marks it so
         return next((codec for codec in self._codecs if codec.claims(record)), None)
 
     def sample(self, record: KafkaRecord) -> Sample:
         """One record's id, features and payload, as received."""
+        if record.value is None:  # a tombstone
+            raise PeerError(DELETION)
         codec, features_at = self.codec(record), self.layout.features_at
         fields = codec.read(record) if codec else read_object(record.value)
         if codec is self.binary:
             return validated(Sample, fields)
+        if is_deletion(fields, features_at):
+            raise PeerError(DELETION)
+        fields = plain_event(fields, features_at)
         body = shapes.body_of(fields, features_at)
         features = shapes.features_of(fields, self._not_features, features_at)
         flat = isinstance(body, list) or features is not body.get("features")

@@ -11,6 +11,7 @@ from confacq_stream._arrays import Indices
 from confacq_stream._errors import InputError
 from confacq_stream._settings import first_fault
 from confacq_stream.features.space import FeatureSpace
+from confacq_stream.formats.change_events import DELETION
 from confacq_stream.formats.wire import regressor_file
 from confacq_stream.formats.wire.classifier import Predicting, Predicts
 from confacq_stream.formats.wire.codecs import says_float32
@@ -105,6 +106,9 @@ class CandidateBatch(BaseModel):
     samples: list[tuple[Offset, Offset]] = Field([], description="Runs of offsets: [first, stop).")
     forwarded: list[ForwardedRow] = []
     refused: list[Offset] = Field([], description="The worker has sent these to the dead topic.")
+    deletions: list[Offset] = Field(
+        [], description="Tombstones and deletes, which are only counted."
+    )
     cause: str | None = Field(None, description="Why the last of those was refused.")
     lost: bool = Field(False, description="Kafka deleted these offsets before they were read.")
     predicted: bool = Field(
@@ -182,6 +186,7 @@ def screen_records(
         ForwardedRow.of(decoded.records[at], keyed, candidate, uniform)
         for at, candidate, uniform in reasons
     ]
+    refused = [each for each in decoded.refused if each[1] != DELETION]
     batch = CandidateBatch.of(
         records[0].topic,
         records[0].partition,
@@ -190,8 +195,9 @@ def screen_records(
         by=screen,
         samples=[(int(run[0]), int(run[-1]) + 1) for run in runs],
         forwarded=rows,
-        refused=[record.offset for record, _ in decoded.refused],
-        cause=decoded.refused[-1][1][:300] if decoded.refused else None,
+        refused=[record.offset for record, _ in refused],
+        deletions=[record.offset for record, cause in decoded.refused if cause == DELETION],
+        cause=refused[-1][1][:300] if refused else None,
         predicted=predicts is not None,
     )
     message = batch.message(topic)
@@ -200,7 +206,7 @@ def screen_records(
         if predicts:
             rest, samples = np.delete(np.arange(len(offsets)), picked.positions), decoded.samples
             predictions = predicts([samples.ids[at] for at in rest.tolist()], samples.values[rest])
-        yield batch, message, decoded.refused, predictions
+        yield batch, message, refused, predictions
         return
     # One sample always fits, and draws are keyed by offset, so halving changes no pick.
     half = len(records) // 2

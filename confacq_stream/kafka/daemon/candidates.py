@@ -196,5 +196,7 @@ class Candidates:
         if refused := [offset for offset in batch.refused if offset >= covered]:
             cause = batch.cause or "refused by a worker"
             self._progress.count_refused(partition, refused[-1], cause, "rejected", len(refused))
+        if deletions := sum(offset >= covered for offset in batch.deletions):
+            self._progress.checkpoint.counts["deletions"] += deletions
         if batch.lost:
             self._progress.note_lost(partition, covered, batch.stop)

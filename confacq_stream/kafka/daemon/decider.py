@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
+from confacq_stream.formats.change_events import DELETION
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.wire.decoding import Decoded
@@ -123,7 +124,10 @@ class Decider:
         engine, clamped = self.state.engine, False
         for samples, source_of, refused in arrivals:
             for record, cause in refused:
-                self.progress.refuse(record, cause, "rejected")
+                if cause == DELETION:
+                    self.progress.checkpoint.counts["deletions"] += 1
+                else:
+                    self.progress.refuse(record, cause, "rejected")
             # Time is a running maximum, so one wrong clock would end every period to come.
             if samples.times is not None and (samples.times > now).any():
                 samples, clamped = replace(samples, times=samples.times.clip(max=now)), True

@@ -36,6 +36,7 @@ _COUNTERS = [
     ("samples", "seen", "Samples decided on."),
     ("drifts", "drifts", "Drifts detected in the stream."),
     ("offsets_lost", "offsets_lost", "Offsets deleted before they were read."),
+    ("deletions", "deletions", "Tombstones and deletes on the samples topic."),
     ("barred_samples", "barred", "Samples not bought because their columns had gone empty."),
 ]
 # A counter that first appears at 1 shows no increase, so each of these starts at 0.
@@ -106,7 +107,7 @@ class Metrics(Collector):
         if not self._status:
             return
         counts = self._counts
-        figures = {"offsets_lost": counts["offsets_lost"]} | self._status
+        figures = {name: counts[name] for name in ("offsets_lost", "deletions")} | self._status
         for family, metrics in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
             for name, key, text in metrics:
                 if figures.get(key) is not None:

@@ -1,9 +1,11 @@
 """Schemas by id from a registry with Confluent's API, each asked for once."""
 
 import json
+import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any, Self
 from urllib.parse import quote
@@ -25,6 +27,7 @@ MISSES_PER_BATCH = 4
 MISSES_PER_SECOND = 10
 _ABSENT_SECONDS = 5.0  # short, since an id that is junk now may be the next one registered
 _NO_SUCH = (40401, 40402, 40403)  # subject, version and schema
+_WANTS_CERTIFICATE = re.compile("CERTIFICATE_REQUIRED|BAD_CERTIFICATE|UNKNOWN_CA")  # TLS alerts
 _MOST_BYTES = 2**24
 _DEEPEST_REFERENCE = 32
 
@@ -55,7 +58,12 @@ class Registry:
         settings.authorization()  # a missing password should not wait for the first sample
         self._settings, self._url = settings, (settings.schema_registry or "").rstrip("/")
         self._service = JsonService(
-            self._url, settings.tls_context(), CALL_SECONDS, _MOST_BYTES, redirects=10
+            self._url,
+            settings.tls_context(),
+            CALL_SECONDS,
+            _MOST_BYTES,
+            redirects=10,
+            headers=settings.headers(),
         )
         self._known: dict[str, Schema] = {}  # by path
         self._highest = 0  # of the ids found
@@ -66,7 +74,9 @@ class Registry:
     def at(cls, settings: RegistrySettings) -> Self | None:
         return cls(settings) if settings.schema_registry else None
 
-    def fetch(self, wanted: Counter[SchemaId]) -> dict[SchemaId, Schema | str]:
+    def fetch(
+        self, wanted: Counter[SchemaId], subjects: Mapping[SchemaId, str] = {}
+    ) -> dict[SchemaId, Schema | str]:
         now = time.monotonic()
         self._absent = {id: each for id, each in self._absent.items() if each[0] > now}
         found: dict[SchemaId, Schema | str] = {}
@@ -78,7 +88,7 @@ class Registry:
         misses = 0
         for id in self._likeliest_first(Counter({i: wanted[i] for i in wanted if i not in found})):
             if misses < MISSES_PER_BATCH:
-                found[id] = self._ask(id)
+                found[id] = self._ask(id, subjects.get(id))
                 misses += id in self._absent
             else:
                 found[id] = f"unknown schema id {id}: one of too many to ask the registry about"
@@ -94,10 +104,10 @@ class Registry:
         pairs = zip(sorted(wanted, key=distance), commonest, strict=True)
         return iter(dict.fromkeys(chain.from_iterable(pairs)))
 
-    def _ask(self, id: SchemaId) -> Schema | str:
+    def _ask(self, id: SchemaId, subject: str | None) -> Schema | str:
         time.sleep(max(0.0, self._next_miss - time.monotonic()))
         try:
-            schema = self._schema(_path(id), depth=0)
+            schema = self._known[_path(id)] = self._by_id(id, subject)
         except _Absent as absent:
             now, cause = time.monotonic(), f"unknown schema id {id}: {absent}"
             self._next_miss = now + 1 / MISSES_PER_SECOND
@@ -106,6 +116,16 @@ class Registry:
         if isinstance(id, int):
             self._highest = max(self._highest, id)
         return schema
+
+    def _by_id(self, id: SchemaId, subject: str | None) -> Schema:
+        """Each context numbers its own schemas, and the subject tells the registry which is meant.
+
+        Some registries then look nowhere else, though a producer may name its subjects otherwise.
+        """
+        if subject and isinstance(id, int):
+            with suppress(_Absent):
+                return self._schema(f"{_path(id)}?subject={quote(subject, safe='')}", depth=0)
+        return self._schema(_path(id), depth=0)
 
     def _schema(self, path: str, depth: int) -> Schema:
         if depth > _DEEPEST_REFERENCE:
@@ -131,6 +151,10 @@ class Registry:
         except ConnectionError as cause:
             if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                 raise InputError(f"cannot trust {self._url}; give `registry_ca`: {cause}") from None
+            if _WANTS_CERTIFICATE.search(str(cause)):
+                raise InputError(
+                    f"{self._url} needs a `registry_cert` that it trusts: {cause}"
+                ) from None
             raise Outage(f"cannot reach the schema registry at {self._url}: {cause}") from None
         answer = _parsed(content)
         if status < 300:

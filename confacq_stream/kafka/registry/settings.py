@@ -11,7 +11,9 @@ from pydantic import Field, FilePath, model_validator
 from confacq_stream._errors import InputError
 from confacq_stream._secrets import read_secret
 from confacq_stream._settings import BaseSettings
+from confacq_stream.kafka.tls import tls_context
 
+_HEADER = r"^[!-~]+$"
 _URL = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?(?:/[\w.~%/-]*)?", re.A)
 
 
@@ -30,9 +32,23 @@ class RegistrySettings(BaseSettings):
     registry_ca: FilePath | None = Field(
         None, description="The authority to trust for it, as PEM, in place of the system's."
     )
+    registry_cert: FilePath | None = Field(None, description="A client certificate for it, as PEM.")
+    registry_key: FilePath | None = Field(
+        None, description="That certificate's key, if it is in a file of its own."
+    )
+    registry_cluster: str | None = Field(
+        None,
+        pattern=_HEADER,
+        description="For OAuth at Confluent: the registry's id, as in lsrc-1a2b.",
+    )
+    registry_identity_pool: str | None = Field(
+        None, pattern=_HEADER, description="For OAuth at Confluent: the identity pool's id."
+    )
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
+        if self.registry_key and not self.registry_cert:
+            raise ValueError("`registry_key` needs `registry_cert`")
         # Checked here, where the error does not repeat the URL, which may hold a password.
         if self.schema_registry is None:
             return self
@@ -62,10 +78,15 @@ class RegistrySettings(BaseSettings):
         return "Basic " + b64encode(f"{self.registry_username}:{password}".encode()).decode()
 
     def tls_context(self) -> ssl.SSLContext:
-        try:
-            return ssl.create_default_context(cafile=self.registry_ca)
-        except OSError as error:
-            raise InputError(f"`registry_ca` is not a PEM certificate: {error}") from None
+        return tls_context("registry", self.registry_ca, self.registry_cert, self.registry_key)
+
+    def headers(self) -> dict[str, str]:
+        """What Confluent Cloud needs beside a bearer token."""
+        named = {
+            "target-sr-cluster": self.registry_cluster,
+            "Confluent-Identity-Pool-Id": self.registry_identity_pool,
+        }
+        return {name: value for name, value in named.items() if value}
 
 
 class MessageSettings(RegistrySettings):

@@ -12,7 +12,7 @@ from confacq_stream.formats.wire.registry.proto_files import ProtoFiles
 
 
 class Stored(dict):
-    def fetch(self, wanted):
+    def fetch(self, wanted, subjects):
         return {id: self.get(id, f"unknown schema id {id}") for id in wanted}
 
 

@@ -79,7 +79,7 @@ BAD = [
     (record({"id": True, "features": [1, 2]}), "bad id"),
     (record({"id": "", "features": [1, 2]}), "bad id"),
     (record({"id": "a" * (MAX_ID_LENGTH + 1), "features": [1, 2]}), "256"),
-    (record(None, key=b"a"), "tombstone"),
+    (record(None, key=b"a"), "deletion"),
     (record(b'{"id": 1, "features": [1, 2]}' + b" " * MAX_BYTES), "limit is 524,288"),
     (record(nested(MAX_NESTING)), "nesting"),
     (record(nested(100_000)), "nesting"),

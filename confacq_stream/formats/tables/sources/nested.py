@@ -14,6 +14,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import folded, keyword, listed, shown
 from confacq_stream.features.columns import MAX_WIDTH, check_width, locate, made_up_names
 from confacq_stream.features.frames import dotted
+from confacq_stream.formats.change_events import plain_event
 from confacq_stream.formats.shapes import FLAT, at, body_of, features_of, id_of, payload_of
 from confacq_stream.formats.tables.sources.table import Chunk, Wanted, frame_of
 
@@ -62,6 +63,9 @@ class Shape:
         self._request, options, voters = request, request.options, records[:_RECORDS_TO_VOTE]
         self.notes: list[str] = []
         self._at = options.features_at
+        if self._at:
+            records = [plain_event(record, self._at) for record in records]
+            voters = records[:_RECORDS_TO_VOTE]
         if self._at and not any(type(at(record, self._at)) in _NESTED for record in records):
             # The training file may well be flat where the log has envelopes.
             self.notes.append(f"no record has {shown(self._at)}, so each is read as it stands")
@@ -147,7 +151,7 @@ class Shape:
         return pl.DataFrame(columns)
 
     def cells(self, record: Record) -> list[Any]:
-        flat = self._flat(record)
+        flat = self._flat(plain_event(record, self._at) if self._at else record)
         keys, cells = tuple(flat), list(flat.values())
         places = self._places.get(keys)
         if places is None:

@@ -32,11 +32,3 @@ def reader_for(schema: Schema, numbers: Container[str] = ()) -> SchemaReader:
         schema, numbers
     )
     return reader
-
-
-def decimal(unscaled: bytes, scale: int) -> float:
-    """Avro and Protobuf both store a big-endian integer and a number of decimal places."""
-    if len(unscaled) > 64 or abs(scale) > 150:
-        raise ValueError("a decimal has too many digits")
-    whole = int.from_bytes(unscaled, signed=True)
-    return float(whole / 10**scale) if scale > 0 else int(whole * 10**-scale)

@@ -2,7 +2,7 @@
 
 import json
 import struct
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Container
 from functools import partial
 from io import BytesIO
@@ -13,10 +13,12 @@ from uuid import UUID
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.read import LOGICAL_READERS
 
+from confacq_stream.formats.change_events import decimal
 from confacq_stream.formats.wire.messages import MAX_NESTING, TOO_DEEP
-from confacq_stream.formats.wire.registry import Schema, SchemaReader, decimal
+from confacq_stream.formats.wire.registry import Schema, SchemaReader
 
 _MARK = "(mark)"  # no field can have this name
+_VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _TIMES = [name for name in LOGICAL_READERS if name.startswith(("int-", "long-"))]
 
 
@@ -120,6 +122,8 @@ class _Rewriter:
             }
             copy["fields"] = [{"name": field, "type": each[0]} for field, each in fields.items()]
             takes_bytes = any(each[1] for each in fields.values())
+            if schema["name"] == _VARIABLE_DECIMAL:  # here, so that it keeps to the fast path
+                copy["logicalType"] = "confacq-scaled"
         self._takes_bytes[name] = takes_bytes
         return copy, takes_bytes
 
@@ -151,6 +155,7 @@ def _in_iso_form(read: Callable[..., Any]) -> Callable[..., Any]:
 
 _OURS: dict[str, Any] = {
     **{name.replace("-", "-confacq-", 1): _in_iso_form(LOGICAL_READERS[name]) for name in _TIMES},
+    "record-confacq-scaled": lambda parts, *_: decimal(b64decode(parts["value"]), parts["scale"]),
     "null-confacq-refused": _refuse,
     "fixed-confacq-uuid": lambda data, *_: str(UUID(bytes=data)),
 }

@@ -21,8 +21,13 @@ SchemaId = int | UUID
 
 
 class Schemas(Protocol):
-    def fetch(self, wanted: Counter[SchemaId]) -> Mapping[SchemaId, Schema | str]:
-        """For each id, with how many messages name it, the schema or why there is none."""
+    def fetch(
+        self, wanted: Counter[SchemaId], subjects: Mapping[SchemaId, str]
+    ) -> Mapping[SchemaId, Schema | str]:
+        """For each id, with how many messages name it, the schema or why there is none.
+
+        `subjects` are those under which serializers register them by default.
+        """
 
 
 class Framed:
@@ -45,10 +50,14 @@ class Framed:
             return
         framed = [each for each in records if not says_float32(each.headers)]
         starts = Counter(_split(each.value, each.headers, VALUE_HEADER)[0] for each in framed)
+        of_values = set(starts)
         if self._keys:
             starts.update(_split(each.key, each.headers, KEY_HEADER)[0] for each in framed)
         new = {_id(start): start for start in starts.keys() - self._readers if _is_whole(start)}
-        fetched = self._schemas.fetch(Counter({id: starts[start] for id, start in new.items()}))
+        wanted = Counter({id: starts[start] for id, start in new.items()})
+        parts = {id: "value" if start in of_values else "key" for id, start in new.items()}
+        subjects = {id: f"{records[0].topic}-{part}" for id, part in parts.items()}
+        fetched = self._schemas.fetch(wanted, subjects)
         self._absent = {new[id]: each for id, each in fetched.items() if isinstance(each, str)}
         for id, schema in fetched.items():
             if isinstance(schema, Schema):

@@ -24,6 +24,8 @@ _EXTENSIONS = "".join(
 _CONFLUENTS = {
     "confluent/type/decimal.proto": "package confluent.type;"
     "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }",
+    "confluent/type/variant.proto": "package confluent.type;"
+    "message Variant { bytes metadata = 1; bytes value = 2; }",
     "confluent/types/decimal.proto": 'import public "confluent/type/decimal.proto";',
     "confluent/meta.proto": 'package confluent; import "google/protobuf/descriptor.proto";'
     "message Rule { string name = 1; string doc = 2; string expr = 3; string sql = 4; }"

@@ -10,8 +10,9 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
+from confacq_stream.formats.change_events import decimal
 from confacq_stream.formats.wire.messages import MAX_NESTING, TOO_DEEP
-from confacq_stream.formats.wire.registry import Schema, SchemaReader, decimal
+from confacq_stream.formats.wire.registry import Schema, SchemaReader
 from confacq_stream.formats.wire.registry.proto_files import ProtoFiles
 
 _MOST_FIELDS = 100_000  # an empty message takes two bytes, however many fields it has

@@ -1,0 +1,76 @@
+"""What a real broker stores or answers, and aiokafka alone would stop or stall at."""
+
+import json
+
+import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
+
+from confacq_stream import Client
+from tests.kafka.daemons import Setup
+
+
+class BadName(str):
+    def encode(self, *_):
+        return b"tr\xffce"
+
+
+async def produce(daemon, use, batches, codec=0):
+    """Each batch is a list of values, each with whether its header's name is broken."""
+    async with AIOKafkaProducer(bootstrap_servers=daemon.brokers) as producer:
+        for values in batches:
+            batch = producer.create_batch()
+            # The compiled builder would not call `encode`.
+            batch._builder = _DefaultRecordBatchBuilderPy(2, codec, 0, -1, -1, 0, 2**20)
+            for value, is_broken in values:
+                headers = [(BadName() if is_broken else "trace", b"0" * 99)]
+                body = json.dumps(value).encode()
+                batch.append(timestamp=None, key=None, value=body, headers=headers)
+            await (await producer.send_batch(batch, daemon.topic(use), partition=0))
+
+
+@pytest.mark.parametrize("codec", [0, 4], ids=["plain", "zstd"])
+async def test_a_header_that_is_not_utf8_costs_its_sample_alone(daemon, codec):
+    await daemon.create("samples")
+    samples = [(each, at in (4, 7)) for at, each in enumerate(daemon.stream.samples(0, 12))]
+    batches = [samples[start : start + 3] for start in range(0, 12, 3)]
+    await produce(daemon, "samples", batches, codec)
+    async with daemon.running(budget=10, horizon=10, explore=1):
+        await daemon.reaches(seen=10, rejected=2, unsent=0)
+        await produce(daemon, "labels", [[({"id": "0", "label": 3}, True)]])
+        await daemon.reaches(labelled=1)
+    sound = [str(row) for row in range(12) if row not in (4, 7)]
+    assert [purchase.id for purchase in daemon.purchases()] == sound
+    letters = [dict(letter.headers) for letter in await daemon.read("dead")]
+    assert {(each["offset"], b"UTF-8" in each["cause"]) for each in letters} == {
+        (b"4", True),
+        (b"7", True),
+    }
+    with Client(daemon.brokers, daemon.prefix) as client:
+        assert sorted(request.id for request in client.requests()) == sorted(sound[1:])
+
+
+async def test_deletes_and_tombstones_are_counted_and_are_no_dead_letters(daemon):
+    events = [{"op": "c", "after": each} for each in daemon.stream.samples(0, 3)]
+    await daemon.send("samples", [*events, {"op": "d", "after": None}, None, {"op": "c"}], key=b"k")
+    async with daemon.running(features_at="after"):
+        await daemon.reaches(seen=3, rejected=1, unsent=0)
+    assert daemon.status()["counts"]["deletions"] == 2
+    assert len(await daemon.read("dead")) == 1
+
+
+async def test_a_fetch_that_the_broker_keeps_failing_is_given_its_cause(
+    new_broker, digit_stream, prefix, tmp_path
+):
+    with new_broker() as broker:
+        daemon = Setup(digit_stream, broker.address, prefix, tmp_path, {"budget": 1, "horizon": 9})
+        await daemon.create("samples")
+        async with daemon.running():
+            await daemon.connects()
+        await daemon.send("samples", digit_stream.samples(0, 5))
+        (segment,) = broker.folder.glob(f"data/{daemon.topic('samples')}-0/*.log")
+        with segment.open("r+b") as file:
+            file.seek(8)
+            file.write((1).to_bytes(4))  # the length of the first batch
+        async with daemon.running():
+            await daemon.reaches(lambda status: "Corrupt" in (status["outage"] or ""))
