@@ -4,11 +4,13 @@ import asyncio
 import json
 import os
 import signal
+import threading
 from collections import defaultdict
 
 import numpy as np
 import pytest
 
+from confacq_stream.books.refits import Refits
 from confacq_stream.kafka import worker as workers
 from confacq_stream.kafka.connections import Outage
 from confacq_stream.kafka.daemon import session
@@ -66,6 +68,35 @@ async def test_the_model_speaks_on_arrival_and_the_labeller_has_the_last_word(pr
     assert [each["source"] for each in found[reused]] == ["model", "labeller", "model"]
 
 
+async def test_a_refit_holds_no_prediction_up(predictor, monkeypatch):
+    stream, refit = predictor.stream, Refits.refit
+    began, may_end = threading.Event(), threading.Event()
+
+    def slow(refits):
+        began.set()
+        may_end.wait(60)
+        return refit(refits)
+
+    monkeypatch.setattr(Refits, "refit", slow)
+    await predictor.send("samples", stream.samples(0, 750))
+    async with predictor.running(refit_every=1):
+        await predictor.reaches(seen=750, unsent=0)
+        bought = predictor.purchases()[0].id
+        await predictor.send("labels", [stream.label(bought)])
+        await until(began.is_set)
+        again = {"id": bought, "features": stream.x[int(bought)].tolist()}
+        await predictor.send("samples", [*stream.samples(750, 1500), again])
+        try:
+            check_quality(await predictions(predictor, 1501), stream)
+            assert predictor.status()["seen"] == 750
+        finally:
+            may_end.set()
+        await predictor.reaches(seen=1501, unsent=0)
+    found = await predictions(predictor)
+    assert [each["source"] for each in found.pop(bought)][-1] == "labeller"
+    assert [len(said) for said in found.values()] == [1] * 1499
+
+
 async def test_no_offset_is_committed_while_its_prediction_is_unsent(predictor, monkeypatch):
     send, down = session.send, True
 
@@ -117,7 +148,7 @@ async def test_workers_predict_the_rest_and_a_kill_among_them_loses_none(predict
     predictor.settings |= {
         "workers": True,
         "eval": stream.evaluation,
-        "budget": 5,
+        "budget": 12,
         "refit_every": 2,
     }
     await predictor.create("samples", 3)
@@ -131,6 +162,7 @@ async def test_workers_predict_the_rest_and_a_kill_among_them_loses_none(predict
         once = await predictions(predictor)
         assert [len(said) for said in once.values()] == [1] * 500
         bought = [purchase.id for purchase in predictor.purchases()]
+        assert len(bought) >= 2
         await predictor.send("labels", map(stream.label, bought))
         await predictor.reaches(refits=len(bought) // 2, pending=0)
         await predictor.send("samples", stream.samples(500, 1500))

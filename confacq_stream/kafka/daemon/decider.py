@@ -22,7 +22,12 @@ from confacq_stream.formats.wire.messages import (
 from confacq_stream.formats.wire.predictions import prediction_messages
 from confacq_stream.kafka.daemon.candidates import Report
 from confacq_stream.kafka.daemon.intake import Arrivals, Intake, MessageFormat
-from confacq_stream.kafka.daemon.predicting import Arrived, arrived, standing_prediction
+from confacq_stream.kafka.daemon.predicting import (
+    Arrived,
+    arrived,
+    labellers_answers,
+    standing_prediction,
+)
 from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.settings import Partition, Topics
 from confacq_stream.records.block import Ids, Samples
@@ -46,6 +51,7 @@ class Read(NamedTuple):
     records: Sequence[KafkaRecord]
     stop: int
     decoded: Decoded | list[Report] | None
+    is_predicted: bool = False  # Kafka has the model's predictions for its samples already
 
 
 @dataclass
@@ -96,7 +102,8 @@ class Decider:
         """Take a partition's records up to the offset `stop`, and journal that they came next."""
         clamped = False
         if read.decoded is not None:
-            clamped = self._offer(self.intake.admit(read.decoded), now)
+            arrivals = self.intake.admit(read.decoded)
+            clamped = self._offer(arrivals, now, is_predicted=read.is_predicted)
         else:
             for record in read.records:
                 self._by_record[record.topic](record)
@@ -119,6 +126,7 @@ class Decider:
         now: float,
         oracle: Oracle | None = None,
         label_delay: int = 0,
+        is_predicted: bool = False,
     ) -> bool:
         """Returns whether any sample claimed a time later than `now`."""
         engine, clamped = self.state.engine, False
@@ -133,11 +141,14 @@ class Decider:
                 samples, clamped = replace(samples, times=samples.times.clip(max=now)), True
             oracle_at = _by_position(oracle, samples) if oracle else None
             offered = replace(samples, ids=(wanted := _Wanted(samples.ids)))
-            predicted = Predicted(len(samples.values)) if self.on_predictions else None
+            predicts = self.on_predictions and not is_predicted
+            predicted = Predicted(len(samples.values)) if predicts else None
             bought = engine.offer(offered, oracle_at, label_delay, predicted)
             if self.on_predictions and predicted:
                 ids = [samples.ids[position] for position in range(len(samples.values))]
                 self.on_predictions(arrived(engine, ids, samples.values, predicted, bought))
+            elif is_predicted:  # A repeat of a labelled sample must end with its label.
+                self._send_predictions(labellers_answers(engine, samples))
             for position, purchase in bought:
                 source = self.progress.checkpoint.sources[purchase.number] = source_of(position)
                 self._ask(purchase, source)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from confacq_stream._arrays import Values
 from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.wire.predictions import by_the_model
+from confacq_stream.records.block import Samples
 from confacq_stream.records.predictions import Predicted, Prediction
 from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.engine import Engine
@@ -44,6 +45,16 @@ def arrived(
     }
     classes = engine.classifier.classes
     return Arrived(by_the_model(ids, predicted.codes, predicted.chances, classes), bought)
+
+
+def labellers_answers(engine: Engine, samples: Samples) -> list[Prediction]:
+    """For those of the samples that have been bought and labelled before."""
+    found = ((engine.find(samples.ids[row]), values) for row, values in enumerate(samples.values))
+    return [
+        standing_prediction(purchase)
+        for purchase, values in found
+        if purchase and purchase.label is not None and same_values(purchase.values, values)
+    ]
 
 
 def standing_prediction(purchase: Bought) -> Prediction:

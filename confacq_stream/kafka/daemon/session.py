@@ -11,6 +11,8 @@ from contextlib import AsyncExitStack
 from itertools import starmap
 from typing import Any, NamedTuple
 
+from confacq_stream.formats.wire.decoding import Decoded
+from confacq_stream.formats.wire.predictions import prediction_messages
 from confacq_stream.kafka.claim import Claim, Found
 from confacq_stream.kafka.connections import (
     Outage,
@@ -26,6 +28,7 @@ from confacq_stream.kafka.daemon.outbox import Unsent, next_page
 from confacq_stream.kafka.daemon.pacing import Room, samples_allowed
 from confacq_stream.kafka.daemon.requests import Requests
 from confacq_stream.kafka.daemon.settings import DaemonSettings
+from confacq_stream.kafka.daemon.stand_in import StandIn
 from confacq_stream.kafka.daemon.threads import Threads
 from confacq_stream.kafka.loops import Every, together
 from confacq_stream.kafka.reader import BATCH_RECORDS, Fetched, Reader, holdings
@@ -36,6 +39,7 @@ from confacq_stream.kafka.settings import Partition, named
 COMMIT_EVERY = 1.0
 PROBE_EVERY = 2.0
 PRUNE_EVERY = 300.0
+_PATIENCE = 0.05  # with a batch, before the stand-in predicts for those behind it
 _MOST_UNCOMMITTED = 1000  # messages; beyond it, deciding waits for sending
 
 
@@ -53,6 +57,7 @@ class Session:
         self._claim, self._kafka, self._settings = claim, claim.kafka, settings
         self._room = room
         self._batches: asyncio.Queue[ReadAhead] = asyncio.Queue(1)
+        self._stand_in: StandIn | None = None
         self._checkpoint_due, self._checkpoint_turn = asyncio.Event(), asyncio.Lock()
         self._pruned: dict[Partition, int] = {}
         self._prune_turn = Every(PRUNE_EVERY)
@@ -126,19 +131,56 @@ class Session:
             await self._checkpoint()
 
     async def _fetching(self, reader: Reader) -> None:
-        probe_turn = Every(PROBE_EVERY)
+        probe_turn, meanwhile = Every(PROBE_EVERY), list[Read]()
         while True:
-            if self._room is None:
-                fetched = await reader.fetch()
-            else:
-                most = samples_allowed(self._decider.state.engine, self._room())
-                fetched = await reader.fetch(most, apart_from=self._kafka.topics.labels)
+            most = self._most_records()
+            fetched = [] if meanwhile else await self._fetch(reader, most)
             # Checked before the records are used, as the topic may have been made anew meanwhile.
             held = self._unchanged(await self._probe()) if probe_turn.due() else None
-            reads = await self._decoded(fetched) if fetched else []
+            reads = meanwhile or await self._decoded(fetched)
+            count, meanwhile = sum(len(read.records) for read in reads), []
+            if self._stand_in and count < most:
+                meanwhile = await self._decide_in_time(reader, ReadAhead(reads, held))
+                continue
             await self._batches.put(ReadAhead(reads, held))
-            if sum(len(each.records) for each in fetched) < BATCH_RECORDS:
+            if count < BATCH_RECORDS:
                 await self._batches.join()  # with no backlog, samples fetched ahead only grow old
+
+    def _most_records(self) -> int:
+        if self._room is None:
+            return BATCH_RECORDS
+        return samples_allowed(self._decider.state.engine, self._room())
+
+    async def _fetch(self, reader: Reader, most: int) -> list[Fetched]:
+        return await reader.fetch(most, self._kafka.topics.labels if self._room else "")
+
+    async def _decide_in_time(self, reader: Reader, batch: ReadAhead) -> list[Read]:
+        """Hand over a batch, and if it is slow, predict for what comes. Gives those reads."""
+        # A label may start a refit, which the predictions of this batch must not wait for.
+        if labels := [read for read in batch.reads if read.decoded is None]:
+            samples = [read for read in batch.reads if read.decoded is not None]
+            await self._batches.put(ReadAhead(samples, None))
+            batch = batch._replace(reads=labels)
+        await self._batches.put(batch)
+        decided, reads = asyncio.ensure_future(self._batches.join()), list[Read]()
+        try:
+            await asyncio.wait([decided], timeout=_PATIENCE)
+            most = self._most_records()
+            while most > 0 and not decided.done():
+                for read in await self._decoded(await self._fetch(reader, most)):
+                    reads.append(await self._predicted(read))
+                    most -= len(read.records)
+            await decided
+        finally:
+            decided.cancel()
+        return reads
+
+    async def _predicted(self, read: Read) -> Read:
+        if self._stand_in is None or not isinstance(read.decoded, Decoded):
+            return read
+        found = await asyncio.to_thread(self._stand_in.predictions, read.decoded.samples)
+        await send(self._writer, prediction_messages(self._kafka.topics.predictions, found))
+        return read._replace(is_predicted=True)
 
     async def _decoded(self, fetched: list[Fetched]) -> list[Read]:
         """A schema registry that is down holds the records up, and loses none."""
@@ -150,7 +192,7 @@ class Session:
                 await self._threads.note_outage(outage)
                 raise
 
-        return await reconnecting(attempt)
+        return await reconnecting(attempt) if fetched else []
 
     async def _deciding(self, stop: threading.Event) -> None:
         commit_turn = Every(COMMIT_EVERY)
@@ -193,6 +235,9 @@ class Session:
             offsets.note_first_read(self._progress, read.partition, read.records)
         if batch.held:
             self._measure(batch.held)
+        engine = self._decider.state.engine
+        stands_in = self._decider.on_predictions and not self._settings.workers
+        self._stand_in = StandIn(engine) if stands_in and engine.classifier.ready else None
 
     def _measure(self, held: offsets.Holdings) -> None:
         lag = {topic: 0 for topic, _ in held}
