@@ -13,18 +13,19 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.api.arguments import (
     IdsOrPlaces,
+    column_names,
     first_rows,
-    is_only_text,
+    is_only_embedded,
     one_each,
     row_count,
     row_of,
     seconds,
     single_rows,
-    with_texts_named,
 )
 from confacq_stream.api.turns import MOST_DEFERRED, Turns
 from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
+from confacq_stream.features.frames import as_embedded_column
 from confacq_stream.features.inference import FIRST_ROWS
 from confacq_stream.features.labels import as_text, checked_labels, is_missing
 from confacq_stream.formats.tables.sameness import same_values
@@ -92,6 +93,9 @@ class Acquirer:
         feature: Collection[str] = (),
         embed: Collection[str] = (),
         embedder: str | PathLike[str] | None = None,
+        image: Collection[str] = (),
+        image_embedder: str | PathLike[str] | None = None,
+        image_root: str | PathLike[str] | None = None,
         probabilities: str | None = None,
         **settings: Any,
     ) -> None:
@@ -106,6 +110,12 @@ class Acquirer:
         self._model, self._test = model, test
         self._columns: dict[str, Any] = {"ignore": ignore, "text": text, "missing": missing}
         self._columns |= {"keep": keep, "embed": embed, "embedder": embedder}
+        self._columns |= {
+            "image": image,
+            "image_embedder": image_embedder,
+            "image_root": image_root,
+        }
+        self._embedded = column_names(embed, image)
         self._columns |= {"probabilities": probabilities, "feature": feature}
         self._engine: Engine | None = None
         self._early: list[Any] = []  # samples that came before there were enough to start on
@@ -212,7 +222,7 @@ class Acquirer:
         engine = self._engine or self._start_on(self._as_rows(rows), times)
         if engine is None:
             return None
-        sample = self._as_rows(rows)[0] if isinstance(x, str) else x
+        sample = self._as_rows(rows)[0] if self._embedded and rows is not x else x
         values, ahead = engine.classifier.space.row_values(sample)[None], len(self._deferred)
         # Most samples are plainly not worth buying, and those are far cheaper in a batch.
         may_wait = times is None and ahead < MOST_DEFERRED and not self._is_closed
@@ -297,7 +307,7 @@ class Acquirer:
         from confacq_stream.api.kept import stored_given
 
         if (given := stored_given(folder)) is not None:
-            self._columns["embed"] = given.space.embedded
+            self._embedded = list(given.space.embedded)
             self._keep(folder, given, None)
 
     def _keep(self, folder: Path, given: "Given", classifier: Classifier | None) -> None:
@@ -315,13 +325,13 @@ class Acquirer:
             raise InputError("a budget with `per` needs the `time` of each sample")
         early, first = self._early, first_rows(X, FIRST_ROWS)
         fewest = min(_FEWEST_FIRST_ROWS, (self._settings.horizon or 1e9) / 4)
-        if len(early) + row_count(X) < fewest and not is_only_text(first, self._columns["embed"]):
+        if len(early) + row_count(X) < fewest and not is_only_embedded(first, self._embedded):
             early += single_rows(X)
             return None
         return self._start(early + single_rows(first) if early else first, None, None)
 
     def _as_rows(self, X: Any) -> Any:
-        return with_texts_named(X, self._columns["embed"])
+        return as_embedded_column(X, self._embedded) if self._embedded else X
 
     def _samples(self, X: Any, ids: Any, times: Any) -> Samples | None:
         """The checked batch, or None while there are too few samples to start on."""

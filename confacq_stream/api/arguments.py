@@ -66,19 +66,11 @@ def single_rows(X: Any) -> list[Any]:
     return list(X.toarray() if hasattr(X, "toarray") else X)
 
 
-def with_texts_named(X: Any, embed: Any) -> Any:
-    """A plain list of texts stands for the one column that is embedded."""
-    is_texts = isinstance(X, list | tuple) and X and all(isinstance(row, str) for row in X)
-    if is_texts and len(names := _names(embed)) == 1:
-        return [{names[0]: text} for text in X]
-    return X
-
-
-def is_only_text(X: Any, embed: Any) -> bool:
-    """Embedded text needs no scaling, so one such sample is enough to start on."""
+def is_only_embedded(X: Any, embedded: Sequence[str]) -> bool:
+    """Texts and images need no scaling, so one such sample is enough to start on."""
     rows = single_rows(first_rows(X, 1))
-    return bool(rows) and isinstance(rows[0], dict) and rows[0].keys() - {"id"} == {*_names(embed)}
+    return bool(rows) and isinstance(rows[0], dict) and rows[0].keys() - {"id"} == {*embedded}
 
 
-def _names(embed: Any) -> list[str]:
-    return [embed] if isinstance(embed, str) else [*embed]
+def column_names(*given: Any) -> list[str]:
+    return [name for each in given for name in ([each] if isinstance(each, str) else each)]

@@ -11,6 +11,7 @@ from typing import Any
 from confacq_stream._errors import InputError
 from confacq_stream.api.arguments import single_rows
 from confacq_stream.books.settings import Settings
+from confacq_stream.features.pictures.previews import as_kept, with_previews
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.classifier import Classifier
 from confacq_stream.records.purchase import Bought
@@ -50,7 +51,9 @@ def with_texts(given: Given, X: Any) -> Given:
     if len(rows) != len(given.labels):
         return given
     cells = [*map(space.flattened, rows)]
-    return replace(given, texts={name: [row.get(name) for row in cells] for name in space.embedded})
+    texts = {name: [row.get(name) for row in cells] for name in space.embedded}
+    texts |= {name: [as_kept(it, space.image_root) for it in texts[name]] for name in space.images}
+    return replace(given, texts=texts)
 
 
 class Kept:
@@ -85,6 +88,7 @@ class Kept:
         space = self.engine.classifier.space
         cells = space.flattened(sample) if isinstance(sample, dict) else {}
         texts = {name: cells.get(name) for name in space.embedded}
+        texts = with_previews(texts, space.images, space.image_root)
         features = space.cells(row.values)
         features |= {name: cells[name] for name in features if isinstance(cells.get(name), str)}
         self._progress.sources[row.number] = Source(features=features, payload=texts or None)

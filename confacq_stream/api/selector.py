@@ -30,6 +30,9 @@ _ABOUT_COLUMNS = (
     "feature",
     "embed",
     "embedder",
+    "image",
+    "image_embedder",
+    "image_root",
     "probabilities",
 )
 
@@ -77,6 +80,9 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         feature: Sequence[str] = (),
         embed: Sequence[str] = (),
         embedder: str | None = None,
+        image: Sequence[str] = (),
+        image_embedder: str | None = None,
+        image_root: str | None = None,
         probabilities: str | None = None,
         threads: int | None = None,
     ) -> None:
@@ -106,6 +112,9 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         self.feature = feature
         self.embed = embed
         self.embedder = embedder
+        self.image = image
+        self.image_embedder = image_embedder
+        self.image_root = image_root
         self.probabilities = probabilities
         self.threads = threads
 

@@ -200,12 +200,17 @@ _CAUSES = {
     "float_parsing": "it must be a number, such as 0.1",
 }
 _METAVARS = dict.fromkeys(
-    ["embed", "feature", "id", "ignore", "keep", "label", "text", "time"], "COLUMN"
+    ["embed", "feature", "id", "ignore", "image", "keep", "label", "text", "time"], "COLUMN"
 )
 _METAVARS |= dict.fromkeys(["accept", "explore", "verify_share"], "SHARE")
 _METAVARS |= dict.fromkeys(["features_at", "id_at"], "PATH")
-_METAVARS |= dict.fromkeys(["embedder", "llm_model", "sheet"], "NAME")
-_METAVARS |= {"brokers": "HOST:PORT", "model": "NAME|FILE", "probabilities": "PREFIX"}
+_METAVARS |= dict.fromkeys(["embedder", "image_embedder", "llm_model", "sheet"], "NAME")
+_METAVARS |= {
+    "image_root": "FOLDER",
+    "brokers": "HOST:PORT",
+    "model": "NAME|FILE",
+    "probabilities": "PREFIX",
+}
 _METAVARS |= {"by": "COLUMN", "cost": "CLASS=N"}
 _METAVARS |= {"classes": "NAME|FILE", "llm": "URL", "schema_registry": "URL"}
 

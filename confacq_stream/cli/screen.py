@@ -87,7 +87,7 @@ def screen(
             from confacq_stream.kafka.worker import Tools, run_worker
 
             group = worker_group or f"{connection.prefix}.workers"
-            tools = Tools(Registry.at(registry.build()), reading.build().embedder, predict)
+            tools = Tools(Registry.at(registry.build()), reading.build(), predict)
             counts = asyncio.run(run_worker(connection, group, stop, tools))
         emit({**counts, "spent": 0, "budget": None}, facts(counts))
         return

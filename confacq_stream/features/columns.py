@@ -56,6 +56,7 @@ class Column:
     unused: bool = False  # an id, a counter or a time: it is read, but adds nothing to a point
     spare: int = 0  # this many last categories are slots for words that first appear later
     is_open: bool = False  # it was empty in the first rows, so it takes numbers and words alike
+    is_image: bool = False  # what is embedded is an image, and not a text
 
     @property
     def is_sound(self) -> bool:

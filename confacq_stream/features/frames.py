@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
 from confacq_stream.features.columns import RowError, check_width, is_missing, locate, made_up_names
+from confacq_stream.features.pictures.cells import is_nested_picture, looks_like_picture
 
 MAX_DENSE_CELLS = 500_000_000
 PROBABILITIES = "probabilities"  # the field that holds a remote model's, as an object by class
@@ -41,10 +43,14 @@ def is_records(data: Any) -> bool:
     return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], Mapping)
 
 
-def is_texts(data: Any) -> bool:
-    """A list or a series of texts, as scikit-learn's text pipelines take."""
-    flat = isinstance(data, list | tuple) or len(getattr(data, "shape", ())) == 1
-    return flat and any(isinstance(cell, str) for cell in data)
+def as_embedded_column(data: Any, embedded: Sequence[str]) -> Any:
+    """Bare texts or images, in a list, a series or an array, stand for the one embedded column."""
+    is_flat = isinstance(data, list | tuple) or len(getattr(data, "shape", (0, 0))) in (1, 3, 4)
+    if len(embedded) != 1 or not is_flat:
+        return data
+    if any(isinstance(cell, str | bytes | PathLike) or looks_like_picture(cell) for cell in data):
+        return [{embedded[0]: cell} for cell in data]
+    return data
 
 
 def count_rows(data: Any) -> int:
@@ -208,6 +214,8 @@ def _parts(column: NamedCells) -> list[NamedCells]:
         return [column]
     rows = [row for row, cell in enumerate(cells) if isinstance(cell, _NESTS)]
     if not rows or len(rows) + sum(map(is_missing, cells)) < len(cells):
+        return [column]
+    if is_nested_picture(cells[rows[0]]):
         return [column]
     if all(isinstance(cells[row], dict) for row in rows):
         dicts = [cell if isinstance(cell, dict) else {} for cell in cells]

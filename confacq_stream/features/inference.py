@@ -25,6 +25,7 @@ from confacq_stream.features.columns import (
 from confacq_stream.features.counters import ENOUGH_TO_JUDGE, bookkeeping_role, is_named_as_id
 from confacq_stream.features.frames import NamedCells, each
 from confacq_stream.features.labels import as_text
+from confacq_stream.features.pictures.cells import looks_like_picture
 from confacq_stream.features.spellings import described, respellings
 
 MAX_CATEGORIES = 256
@@ -58,6 +59,7 @@ class Hints:
     features: Collection[str] = ()  # features, even if they look like ids or times
     stored: Sequence[Column] = ()  # of a state that is resumed, which keeps what it decided
     stream: bool = False  # these are a stream's first rows, and others may bring new categories
+    reads_starts: bool = False  # the state is of a release that embedded only a text's start
 
 
 def read_cells(column: Column, cells: NDArray[Any]) -> Floats:
@@ -78,6 +80,7 @@ def fit_columns(
     text: Collection[str],
     missing: Iterable[str],
     embed: Collection[str],
+    image: Collection[str],
     ids: bool,
     hints: Hints,
 ) -> tuple[list[Column], list[str]]:
@@ -86,8 +89,14 @@ def fit_columns(
     fitted, refusals, notes, roles = [], {}, _Notes(), {}
     stored = {column.name: column for column in hints.stored}
     for name, cells, categorical, declared in columns:
-        if name in embed:
-            fitted.append(Column(name, "embedded"))
+        if name not in {*image, *text, *stored, *hints.features} and _holds_pictures(cells):
+            refusals[name] = (
+                f"column {shown(name)} holds images or their paths: use them "
+                f"({keyword('image', [name])}) or leave it out ({keyword('ignore', [name])})"
+            )
+            continue
+        if name in embed or name in image:
+            fitted.append(Column(name, "embedded", is_image=name in image))
             continue
         blank = Column(name, "text" if categorical or name in text else "number", missing=marks)
         if declared:
@@ -121,6 +130,15 @@ def fit_columns(
         for name, role in roles.items()
     ]
     return fitted, notes.lines() + left_out[:10]
+
+
+def _holds_pictures(cells: NDArray[Any]) -> bool:
+    """A few names that come again and again, as of icons, are categories."""
+    first = [cell for cell in cells[:200] if cell is not None] if cells.dtype.kind in "OUS" else []
+    found = {
+        cell if isinstance(cell, str) else id(cell) for cell in filter(looks_like_picture, first)
+    }
+    return 2 * len(found) > len(first)
 
 
 def _with_room(column: Column) -> Column:

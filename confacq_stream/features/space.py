@@ -4,6 +4,9 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -21,27 +24,28 @@ from confacq_stream.features.columns import (
     made_up_names,
     require,
 )
-from confacq_stream.features.embedding import Recorded
+from confacq_stream.features.embedding import Faults, Recorded
 from confacq_stream.features.encoding import Encoding, for_kernel
 from confacq_stream.features.inference import Hints, fit_columns, read_cells
+from confacq_stream.features.pictures.cells import picture_in
 from confacq_stream.features.probabilities import Probabilities, probability_columns
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 
 
 class Row(NamedTuple):
-    """One checked sample whose texts have yet to be embedded."""
+    """One checked sample whose texts and images have yet to be embedded."""
 
     numbers: Floats  # of the plain columns, then of the probabilities
-    texts: tuple[str | None, ...] = ()
+    texts: tuple[Any, ...] = ()
 
 
 class FeatureSpace:
     """Turns what users give into `Values`, and values into the `Points` that distances use.
 
     `fitted` has an entry for each column of the input. A row of values holds one number for each
-    `plain` column, then each embedded text's vector, then a remote model's probabilities. Points
-    take the vectors as they are, and leave the probabilities out.
+    `plain` column, then each embedded text's or image's vector, then a remote model's
+    probabilities. Points take the vectors as they are, and leave the probabilities out.
     """
 
     def __init__(
@@ -51,12 +55,22 @@ class FeatureSpace:
         notes: Iterable[str] = (),
         embedder: Recorded | None = None,
         offered: Sequence[str] = (),
+        image_embedder: Recorded | None = None,
+        image_root: str | None = None,
     ) -> None:
         self.fitted, self.named, self.notes = tuple(fitted), named, list(notes)
-        self.embedder = embedder
+        self.embedder, self.image_embedder = embedder, image_embedder
+        self.image_root = image_root  # for a sample's paths. A table's reader settles its own.
         self.offered = tuple(offered)  # the columns of an array, where some of them are left out
         self.columns = tuple(column.name for column in fitted)
         self.embedded = tuple(column.name for column in fitted if column.kind == "embedded")
+        self.images = tuple(column.name for column in fitted if column.is_image)
+        self.embedders = {
+            name: own
+            for name in self.embedded
+            if (own := image_embedder if name in self.images else embedder)
+        }
+        self.digests = [(name, own.digest) for name, own in self.embedders.items()]
         self.plain = tuple(c for c in fitted if c.kind not in ("embedded", "probability"))
         self.is_plain = self.plain == self.fitted
         self.has_text = any(column.kind == "text" for column in fitted)
@@ -67,7 +81,7 @@ class FeatureSpace:
         self._names = frozenset(self.columns)
         self.is_nested = any("." in name for name in self.columns)
         self._whole = self._names | {frames.PROBABILITIES} if self.remote_classes else self._names
-        vector_width = len(self.embedded) * embedder.width if embedder else 0
+        vector_width = sum(each.width for each in self.embedders.values())
         self.vectors = slice(len(self.plain), len(self.plain) + vector_width)
         self.value_width = self.vectors.stop + len(self.remote_classes)
         self.width = self.encoding.width + vector_width
@@ -75,7 +89,7 @@ class FeatureSpace:
         # The columns that points are made of, and for each number of a point, its column's place.
         self.measured = (*(column.name for column in self.plain), *self.embedded)
         widths = [max(len(column.categories), 1) for column in self.plain]
-        widths += [embedder.width for _ in self.embedded if embedder]
+        widths += [each.width for each in self.embedders.values()]
         self.owners = np.repeat(np.arange(len(widths)), widths)
         self._all_numbers = self.is_plain and self.encoding.all_numbers
         self._low, self._high = np.array([c.bounds for c in self.plain]).reshape(-1, 2).T.copy()
@@ -91,6 +105,9 @@ class FeatureSpace:
         *,
         embed: Sequence[str] = (),
         embedder: str | None = None,
+        image: Sequence[str] = (),
+        image_embedder: str | None = None,
+        image_root: str | PathLike[str] | None = None,
         probabilities: str | None = None,
         labels: Iterable[Any] = (),
         ignore: Collection[str] | None = None,
@@ -105,10 +122,13 @@ class FeatureSpace:
         columns, named = frames.named_cells(data)
         if columns and not len(columns[0].cells):
             raise InputError("there are no training rows")
-        if embedder and not embed:
-            raise InputError("`embedder` needs `embed`, which names the column of text")
+        if (embedder and not (embed or image)) or (image_embedder and not image):
+            raise InputError("an `embedder` needs its column, which `embed` or `image` names")
         names = [column.name for column in columns]
+        image = [names[place] for place in require(list(dict.fromkeys(image)), names)]
         embed = [names[place] for place in require(list(dict.fromkeys(embed)), names)]
+        if both := [name for name in embed if name in image]:
+            raise InputError(f"column {shown(both[0])} cannot be both `embed` and `image`")
         left_out, remote = set(ignore or ()), []
         if probabilities is not None:
             cells = {
@@ -116,26 +136,38 @@ class FeatureSpace:
             }
             remote = probability_columns(probabilities, cells, labels)
             left_out |= {frames.PROBABILITIES, *(column.name for column in remote)}
-        features = [c for c in columns if c.name not in left_out or c.name in embed]
+        features = [c for c in columns if c.name not in left_out or c.name in (*embed, *image)]
         check_width(len(features))
         hints = hints or Hints()
         hints = replace(hints, features={names[at] for at in require([*hints.features], names)})
         fitted, notes = fit_columns(
-            features, scale == "standard", text, missing, embed, ignore is None, hints
+            features, scale == "standard", text, missing, embed, image, ignore is None, hints
         )
         offered = names if ignore is not None and len(features) < len(names) else ()
-        recorded = Recorded.of(embedder) if embed else None
-        return cls([*fitted, *remote], named, notes, recorded, offered)
+        for_texts = for_images = None
+        if embed:
+            for_texts = Recorded.of(embedder, "start" if hints.reads_starts else "whole")
+            for column in (column for column in columns if column.name in embed):
+                for_texts.refuse_if_unread(column.name, column.cells.tolist())
+        if image:
+            for_images = Recorded.of(image_embedder or (None if embed else embedder), "images")
+        root = str(Path(image_root).absolute()) if image and image_root else None
+        return cls([*fitted, *remote], named, notes, for_texts, offered, for_images, root)
 
     def renamed(self, named: bool) -> Self:
         """The same space, for a table whose names are known to be the user's own, or made up."""
-        return type(self)(self.fitted, named, self.notes, self.embedder, self.offered)
+        return self._with(named, self.image_root)
+
+    def with_image_root(self, root: str | None) -> Self:
+        return self._with(self.named, root) if self.images else self
 
     def values(self, data: Any) -> Values:
         """Rows of an array, a frame or dicts, matched by name where both sides have names."""
         return self.training_values(data, None)
 
-    def training_values(self, data: Any, labels: Sequence[Any] | None) -> Values:
+    def training_values(
+        self, data: Any, labels: Sequence[Any] | None, unread: Faults | None = None
+    ) -> Values:
         """`values`, where a row with no remote probabilities counts as predicted right."""
         numbers, texts = self._read(data, spare_probabilities=labels is not None)
         if labels is not None and self.remote_classes:
@@ -147,13 +179,18 @@ class FeatureSpace:
         if faults.any():
             row = int(faults.argmax())
             raise RowError(row, self.fault(numbers[row]))
-        return self.assemble(numbers, texts)
+        return self.assemble(numbers, texts, unread)
 
-    def assemble(self, numbers: Values, texts: Mapping[str, Sequence[str | None]]) -> Values:
-        """Embed the texts, and put their vectors in place among the other columns' numbers."""
-        if self.embedder is None:
+    def assemble(
+        self, numbers: Values, cells: Mapping[str, Sequence[Any]], unread: Faults | None = None
+    ) -> Values:
+        """Embed the texts and images, and put their vectors among the other columns' numbers.
+
+        One that cannot be read is a `RowError`, unless `unread` is there to take its cause.
+        """
+        if not self.embedded:
             return numbers
-        vectors = [self.embedder.embed(texts[name]) for name in self.embedded]
+        vectors = [own.embed(cells[name], unread) for name, own in self.embedders.items()]
         parts = [numbers[:, : len(self.plain)], *vectors, numbers[:, len(self.plain) :]]
         return np.hstack(parts, dtype=np.float64 if numbers.shape[1] else np.float32)
 
@@ -168,7 +205,7 @@ class FeatureSpace:
 
     def row_values(self, row: Any, probabilities: Any = None) -> Values:
         """One sample, as a list or by name. A name that is absent is a missing value."""
-        if self.embedder is None:
+        if not self.embedded:
             return self.read_row(row, probabilities).numbers
         return np.asarray(self.from_rows([self.read_row(row, probabilities)])[0])
 
@@ -183,8 +220,8 @@ class FeatureSpace:
         """A nested sample under the columns' names. A word in a vector is left for its column."""
         return frames.dotted(row, self._whole, any_list=True)
 
-    def from_rows(self, rows: Sequence[Row]) -> Values:
-        return self.assemble(*self._stacked(rows))
+    def from_rows(self, rows: Sequence[Row], unread: Faults | None = None) -> Values:
+        return self.assemble(*self._stacked(rows), unread)
 
     def faults(self, values: Values) -> Mask:
         """The rows with bad probabilities, or so far out that their distances would overflow."""
@@ -205,7 +242,7 @@ class FeatureSpace:
         points = np.empty((len(values), self.width), np.float32)
         if self.plain:
             self.encoding.place(values, points)
-        if self.embedder:
+        if self.embedded:
             points[:, self.encoding.width :] = values[:, self.vectors]
         return points
 
@@ -219,13 +256,18 @@ class FeatureSpace:
         cells |= zip(self.columns[len(self._features) :], sent, strict=True)
         return {name: cell if cell == cell else None for name, cell in cells.items()}
 
+    def likenesses(self, row: Values) -> dict[str, Values]:
+        """A row's image vectors, by column and embedder. A path cannot say what its file shows."""
+        ends = self.vectors.start + np.cumsum([own.width for own in self.embedders.values()])
+        return {
+            f"{name} {own.digest}": row[end - own.width : end]
+            for (name, own), end in zip(self.embedders.items(), ends, strict=True)
+            if name in self.images and len(row) == self.value_width
+        }
+
     def carried(self, old: "FeatureSpace", values: Values) -> Values | None:
         """Convert values of the `old` space to this one. None if they lack what this one needs."""
-        same_vectors = self.embedder is None or (
-            old.embedded == self.embedded
-            and old.embedder is not None
-            and old.embedder.digest == self.embedder.digest
-        )
+        same_vectors = not self.embedded or old.digests == self.digests
         cells = old.encoding.cells(values)
         cells |= zip(
             old.columns[len(old._features) :], values[:, old.vectors.stop :].T, strict=True
@@ -239,7 +281,7 @@ class FeatureSpace:
             read = [read_cells(c, sources[at or 0]) for c, at in zip(numeric, places, strict=True)]
         except InputError:
             return None
-        vectors = values[:, old.vectors] if self.embedder else values[:, :0]
+        vectors = values[:, old.vectors] if self.embedded else values[:, :0]
         return np.column_stack([*read[: len(self.plain)], vectors, *read[len(self.plain) :]])
 
     def to_plain(self) -> dict[str, Any]:
@@ -247,28 +289,41 @@ class FeatureSpace:
         plain = {"format": 1, "named": self.named, "columns": columns}
         if self.is_plain and not self.offered:
             return plain
-        embedder = _EMBEDDER.dump_python(self.embedder)
-        return plain | {"format": 2, "embedder": embedder, "offered": list(self.offered)}
+        embedder = _EMBEDDER.dump_python(self.embedder, exclude_defaults=True)
+        plain |= {"format": 2, "embedder": embedder, "offered": list(self.offered)}
+        if all(own.reads == "start" for own in self.embedders.values()):
+            return plain
+        for_images = _EMBEDDER.dump_python(self.image_embedder)
+        return plain | {"format": 3, "image_embedder": for_images, "image_root": self.image_root}
 
     @classmethod
     def from_plain(cls, plain: Any) -> Self:
-        if not isinstance(plain, dict) or plain.get("format") not in (1, 2):
-            raise InputError("the feature space is not in format 1 or 2")
+        if not isinstance(plain, dict) or plain.get("format") not in (1, 2, 3):
+            raise InputError("the feature space is not in format 1, 2 or 3")
         with suppress(ValidationError):
             fitted = _COLUMNS.validate_python(plain.get("columns"))
             embedder = _EMBEDDER.validate_python(plain.get("embedder"))
             offered = _NAMES.validate_python(plain.get("offered", []))
-            if _are_sound(fitted, embedder) and isinstance(plain.get("named"), bool):
-                return cls(fitted, plain["named"], (), embedder, offered)
+            for_images = _EMBEDDER.validate_python(plain.get("image_embedder"))
+            root = _ROOT.validate_python(plain.get("image_root"))
+            if _are_sound(fitted, embedder, for_images) and isinstance(plain.get("named"), bool):
+                return cls(fitted, plain["named"], (), embedder, offered, for_images, root)
         raise InputError("the feature space is damaged")
 
+    def _with(self, named: bool, root: str | None) -> Self:
+        kept = self.notes, self.embedder, self.offered, self.image_embedder
+        return type(self)(self.fitted, named, *kept, root)
+
+    def _to_embed(self, column: Column, cell: Any) -> Any:
+        return picture_in(cell, self.image_root) if column.is_image else column.text(cell)
+
     def _read(self, data: Any, spare_probabilities: bool) -> tuple[Values, dict[str, list[Any]]]:
+        if self.embedded == self.columns:
+            data = frames.as_embedded_column(data, self.embedded)
         if frames.is_frame(data):
             return self._read_frame(data, spare_probabilities)
         if frames.is_records(data):
             return self._each_row(data)
-        if self.columns == self.embedded[:1] and frames.is_texts(data):
-            return self._each_row([text] for text in data)
         matrix = frames.as_matrix(data, len(self.columns))
         if self.remote_classes and matrix.shape[1] == len(self._features):
             return self._each_row(matrix)
@@ -300,7 +355,7 @@ class FeatureSpace:
         numbers, texts = np.empty((rows, len(self.columns) - len(self.embedded))), {}
         for at, (column, part) in enumerate(zip(self.fitted, cells, strict=True)):
             if column.kind == "embedded":
-                texts[column.name] = frames.each(column.text, part.tolist())
+                texts[column.name] = frames.each(partial(self._to_embed, column), part.tolist())
             else:
                 numbers[:, at - len(texts)] = read_cells(column, part)
         return numbers, texts
@@ -338,7 +393,9 @@ class FeatureSpace:
             cells = [*cells[: len(self._features)], *self._remote.read(probabilities)]
         pairs = list(zip(self.fitted, cells, strict=True))
         numbers = [column.value(cell) for column, cell in pairs if column.kind != "embedded"]
-        texts = (column.text(cell) for column, cell in pairs if column.kind == "embedded")
+        texts = (
+            self._to_embed(column, cell) for column, cell in pairs if column.kind == "embedded"
+        )
         return Row(np.array(numbers, np.float64), tuple(texts))
 
     def _in_order(self, row: list[Any]) -> list[Any]:
@@ -385,14 +442,24 @@ class FeatureSpace:
 _COLUMNS = TypeAdapter(list[Column])
 _EMBEDDER: TypeAdapter[Recorded | None] = TypeAdapter(Recorded | None)
 _NAMES = TypeAdapter(list[str])
+_ROOT: TypeAdapter[str | None] = TypeAdapter(str | None)
 
 
-def _are_sound(fitted: list[Column], embedder: Recorded | None) -> bool:
+def _are_sound(
+    fitted: list[Column], for_texts: Recorded | None, for_images: Recorded | None
+) -> bool:
+    embedded = {column.is_image for column in fitted if column.kind == "embedded"}
+    embedders = {False: for_texts, True: for_images}
     remote = [column.kind == "probability" for column in fitted]
     return (
         len({column.name for column in fitted}) == len(fitted)
         and all(column.is_sound for column in fitted)
         and remote == sorted(remote)
-        and any(column.kind == "embedded" for column in fitted) == (embedder is not None)
-        and (embedder is None or embedder.width > 0)
+        and all(column.kind == "embedded" for column in fitted if column.is_image)
+        and embedded == {is_image for is_image, own in embedders.items() if own}
+        and all(
+            own.width > 0 and (own.reads == "images") == is_image
+            for is_image, own in embedders.items()
+            if own
+        )
     )

@@ -35,6 +35,8 @@ def read_scattered(client: Any, path: Path, space: FeatureSpace, options: TableO
     """Like `read_rows`, but the values are `Scattered`, and a payload is only the kept cells."""
     if not files_of(path):
         raise InputError("with `dask` the workers read the pool, so it must be a file, not a pipe")
+    if space.images:
+        raise InputError("`dask` is not for images, since every worker would embed them all")
     workers = list(client.nthreads())
     file = path.absolute(), _size(path), space, options
     shares = [

@@ -132,7 +132,7 @@ def _confidence_gain(start: _Run, end: _Run) -> float | None:
 
 
 def _read(path: Path, given: Given, reading: TableOptions, times: str | None, least: int) -> Batch:
-    batches = list(read_batches(path, given.space, reading, times))
+    batches = list(read_batches(path, given.space, reading, times, labelled=True))
     rows = joined(batches, given.space)
     report_rejected(path, rows.rejected)
     if len(rows) < least:

@@ -12,7 +12,8 @@ from confacq_stream._errors import InputError
 from confacq_stream._settings import AS_IN_THE_PAPER
 from confacq_stream._text import shown
 from confacq_stream.books.settings import ScoringSettings
-from confacq_stream.features.embedding import DEFAULT, HASHING
+from confacq_stream.features.embedding import BUILT_IN
+from confacq_stream.features.pictures.previews import preview
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import check_output, write_table
 from confacq_stream.formats.tables.reading import read_batches, read_records, read_values
@@ -44,13 +45,14 @@ def screen_pool(
 ) -> dict[str, Any]:
     """The seller's turn: write the `count` best unsold rows by estimate, in bounded memory."""
     check_output(out, inputs=(pool, regressor, *sold))
-    space, screen = read_regressor(regressor).embedding_with(reading.embedder)
+    space, screen = read_regressor(regressor).embedding_with(reading)
     # A stranger's file must not choose what is downloaded and run.
-    if space.embedder and space.embedder.name not in (reading.embedder, DEFAULT, HASHING):
-        raise InputError(
-            f"{regressor} needs the embedder {shown(space.embedder.name)}: if you trust it, "
-            "name it or its folder with `embedder`"
-        )
+    for embedder in space.embedders.values():
+        if embedder.name not in (reading.embedder, reading.image_embedder, *BUILT_IN):
+            raise InputError(
+                f"{regressor} needs the embedder {shown(embedder.name)}: if you trust it, "
+                "name it or its folder with `embedder`"
+            )
     taken = {record.id for path in sold for record in read_records(path, _as_written(reading))}
     best: list[_Offer] = []  # a heap, worst first
     seen = rejected = 0
@@ -77,13 +79,16 @@ def screen_pool(
         on_progress(seen)
     if not best:
         raise InputError(f"{pool} has no {'unsold' if seen else 'usable'} rows")
-    write_table(out, _columns(sorted(best, reverse=True), reading))
+    write_table(out, _columns(sorted(best, reverse=True), reading, space.images))
     return {"seen": seen, "spent": len(best), "budget": count, "rejected": rejected}
 
 
-def _columns(offers: list[_Offer], reading: TableOptions) -> dict[str, list[Any]]:
+def _columns(
+    offers: list[_Offer], reading: TableOptions, images: Sequence[str]
+) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {reading.id or "id": [offer.id for offer in offers]}
     features = {name: [offer.features[name] for offer in offers] for name in offers[0].features}
+    features |= {name: [it and preview(it) for it in features[name]] for name in images}
     if any(offer.label is not None for offer in offers):
         features[reading.label] = [offer.label for offer in offers]
     ours: dict[str, list[Any]] = {"row": [-offer.precedence for offer in offers]}

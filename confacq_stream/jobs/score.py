@@ -42,7 +42,7 @@ class Scored(NamedTuple):
         batch = read_usable(path, given, reading)
         if labelled is None:
             return cls(batch, None)
-        known = read_usable(labelled, given, reading)
+        known = read_usable(labelled, given, reading, labelled=True)
         if not known.has_labels:
             raise InputError(f"{labelled} has no column {reading.label!r}: name it with `label`")
         return cls(batch, (known.values, [known.label(row) for row in range(len(known))]))

@@ -16,6 +16,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress
 from confacq_stream._stopwatch import Stopwatch
 from confacq_stream.features.labels import as_text
+from confacq_stream.features.pictures.previews import as_kept
 from confacq_stream.formats.tables.batches import Texts
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
@@ -55,9 +56,15 @@ class SelectJob(NamedTuple):
         return self.buys and self.llm is None and self.accept is None
 
 
-def read_usable(path: Path, given: Given, reading: TableOptions, cluster: Any = None) -> Batch:
+def read_usable(
+    path: Path, given: Given, reading: TableOptions, cluster: Any = None, *, labelled: bool = False
+) -> Batch:
     """A whole file, with its bad rows reported. Some row must be good."""
-    read = read_rows if cluster is None else partial(read_scattered, cluster)
+    read = (
+        partial(read_rows, labelled=labelled)
+        if cluster is None
+        else partial(read_scattered, cluster)
+    )
     batch = read(path, given.space, reading)
     report_rejected(path, batch.rejected)
     if not len(batch):
@@ -123,9 +130,9 @@ class PoolFile:
         note = f"pool rows left out for having been asked for: {len(places):,}"
         return replace(self, offered=offered, notes=[*self.notes, note])
 
-    def source(self, at: int, values: Any) -> Source:
+    def source(self, at: int, values: Any, previews: bool = True) -> Source:
         # The row's values are at hand, where the pool's may be on a cluster.
-        return source_of(replace(self.batch, values=cast(Values, {at: values})), at)
+        return source_of(replace(self.batch, values=cast(Values, {at: values})), at, previews)
 
     def told_apart(self, bought: Mapping[str, Mapping[str, Any]], round: int) -> Self:
         """An id stands for the features that were `bought` under it. Other rows get a prefix.
@@ -139,8 +146,8 @@ class PoolFile:
         places, known, reused = self.places(list(names)), {}, []
         rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()
         for (id, at), values in zip(places.items(), rows, strict=True):
-            source = self.source(at, values)
-            cells = cells_of(source.features, source.payload)
+            source = self.source(at, values, previews=False)
+            cells = cells_of(source.features, source.payload) | batch.space.likenesses(values)
             if same := [name for name in names[id] if same_features(bought[name], cells)]:
                 known[at] = same[0]
             elif id in bought:
@@ -231,8 +238,9 @@ def write_candidates(job: SelectJob) -> dict[str, Any]:
         {job.files.reading.id or "id": batch.ids[at], **batch.features(at)} for at in positions
     ]
     columns = {name: [row[name] for row in records] for name in records[0]}
-    if job.files.reading.keep or job.files.reading.embed:
+    if batch.kept:
         columns = with_payloads(columns, [batch.payload(at) for at in positions])
+        columns |= {name: list(map(as_kept, columns[name])) for name in batch.space.images}
     write_table(job.out, columns, bool(job.spreadsheet))  # it is read again, as a pool
     found = {"seconds": stopwatch.seconds, "candidates": len(rows), "k": k, "notes": pool.notes}
     return pool.counts(0) | found

@@ -17,6 +17,7 @@ from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.reading import read_values
 from confacq_stream.jobs.export import export_round
 from confacq_stream.jobs.pool_labels import CHECK, PoolLabels
+from confacq_stream.jobs.pool_pictures import keep_pictures
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.jobs.select import PoolFile, SelectJob
 from confacq_stream.jobs.selection_record import FILE_NAME, RecordedPick, SelectionRecord
@@ -39,7 +40,7 @@ log = logging.getLogger(__name__)
 
 # Of the pool, if there is no `eval`. The model learns from them, and `status` judges it on them.
 _EVALUATION_ROWS = 4000
-_SPACE = ("embed", "embedder", "probabilities")
+_SPACE = ("embed", "embedder", "image", "image_embedder", "probabilities")
 
 
 class Keeping(NamedTuple):
@@ -164,6 +165,7 @@ def open_selection(job: SelectJob, keeping: Keeping) -> Iterator["OpenSelection"
             # Random rows measure the model, and cross-validation would take half of the time.
             state.books.assessment.evidence.makes_folds = False
         opened.catch_up(earlier)
+        keep_pictures(folder, pool.batch)
         yield opened
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.output import write_table
+from confacq_stream.jobs.sheet_pictures import shown_in
 from confacq_stream.labellers.queue import SKIP
 from confacq_stream.store.ledger.records import Source
 from confacq_stream.store.ledger.view import LedgerView
@@ -30,13 +31,14 @@ def write_sheet(
 
     `known` has the labels, by id, that are safe elsewhere. A file with others is set aside.
     """
-    whole = with_payloads(columns, [source.payload for source in sources])
+    payloads, paths = shown_in(out, [source.payload for source in sources], space.images)
+    whole = with_payloads(columns, payloads)
     whole = _with_cells(whole, _features(space, sources))
     order = [name for name in whole if name not in columns]
     order += [name for name in _FOR_PEOPLE if name in columns]
     laid_out = {name: whole[name] for name in (*order, *columns)}
     hidden = [name for name in columns if name in _FOR_PROGRAMS] if "gain" in columns else []
-    write_table(out, laid_out, spreadsheet, classes, known, hidden)
+    write_table(out, laid_out, spreadsheet, classes, known, [*hidden, *paths])
 
 
 def write_for(

@@ -33,7 +33,7 @@ def suspects_in_state(
         "training_row": [*range(given)] + [None] * len(rows.bought),
     }
     settings = stored_settings(ledger, model)
-    found, columns, result = _judge(rows.given, settings, rows.values, rows.labels, places)
+    found, columns, result = judge(rows.given, settings, rows.values, rows.labels, places)
     write_for(ledger, out, columns, _with_features(rows, found), spreadsheet)
     return result
 
@@ -48,7 +48,7 @@ def suspects_in_files(
     from confacq_stream.formats.tables.reading import read_rows
 
     given = read_given(train, None, reading, settings.scale)
-    batches = [(path, read_rows(path, given.space, reading)) for path in train]
+    batches = [(path, read_rows(path, given.space, reading, labelled=True)) for path in train]
     rows = [(path, b, at) for path, b in batches for at in range(len(b)) if b.label(at) is not None]
     places: dict[str, list[Any]] = {
         "id": [batch.ids[at] for _, batch, at in rows],
@@ -58,7 +58,7 @@ def suspects_in_files(
         places["file"] = [str(path) for path, _, _ in rows]
     values = np.array([batch.values[at] for _, batch, at in rows])
     labels = [str(batch.label(at)) for _, batch, at in rows]
-    found, columns, result = _judge(given, settings, values, labels, places)
+    found, columns, result = judge(given, settings, values, labels, places)
     sources = [source_of(*rows[row][1:]) for row in found]
     write_sheet(out, columns, sources, given.space, {}, sorted(set(labels)), spreadsheet)
     return {"seen": len(rows), "spent": 0, "budget": None, "rejected": 0} | result
@@ -73,7 +73,7 @@ def _with_features(rows: LabelledRows, found: list[int]) -> list[Source]:
     ]
 
 
-def _judge(
+def judge(
     given: Given,
     settings: ModelSettings,
     values: Values,

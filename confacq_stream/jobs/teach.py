@@ -33,7 +33,7 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
     columns = {"embed": space.embedded, "keep": (), "probabilities": None}
     logging.disable(logging.WARNING)  # most tables are sheets, whose other columns need no remark
     try:
-        batch = read_rows(table, space, reading.model_copy(update=columns))
+        batch = read_rows(table, space, reading.model_copy(update=columns), labelled=True)
     except InputError:
         return set()
     finally:

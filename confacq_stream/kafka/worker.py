@@ -17,6 +17,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.abc import ConsumerRebalanceListener
 
 from confacq_stream._errors import InputError
+from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.messages import KafkaRecord, dead_letter
 from confacq_stream.formats.wire.predictions import prediction_messages
@@ -57,14 +58,16 @@ class Tools(NamedTuple):
     """What a worker is given by its own flags. It learns the rest from the decider."""
 
     registry: Registry | None = None  # never taken from a topic, as credentials are sent to it
-    embedder: str | None = None  # if the decider's has another name or folder here
+    reading: TableOptions = TableOptions()  # if embedders or images have other folders here
     must_predict: bool = False  # otherwise it predicts if the decider does
 
     def decoder(self, exported: Exported, config: WorkerConfig) -> SampleDecoder:
         if config.framed and self.registry is None:
             raise InputError("the decider reads samples through a registry: give `schema_registry`")
-        space = exported.embedding_with(self.embedder).space
-        return SampleDecoder(space, config.layout, self.registry if config.framed else None)
+        space = exported.embedding_with(self.reading).space
+        root = self.reading.image_root
+        layout = config.layout.model_copy(update={"image_root": str(root)} if root else {})
+        return SampleDecoder(space, layout, self.registry if config.framed else None)
 
 
 async def run_worker(
@@ -97,8 +100,8 @@ async def _session(
         screen.forward(space.points(np.zeros((1, space.value_width))), np.zeros(1, np.int64), 0)
         if first.predicts:
             first.predicts([""], np.zeros((1, space.value_width)))
-        if space.embedder:  # nor must the embedder's download
-            space.embedder.embed([""])
+        for embedder in space.embedders.values():  # nor must an embedder's download
+            embedder.loaded()
         options = {"session_timeout_ms": _SESSION_MS, "heartbeat_interval_ms": _SESSION_MS // 12}
         options |= {"fetch_min_bytes": FETCH_BYTES, "fetch_max_wait_ms": FETCH_WAIT_MS}
         async with consumer(kafka, group_id=group, **options) as reader:
@@ -145,7 +148,7 @@ class _Worker(ConsumerRebalanceListener):  # type: ignore[misc]
             await bounded(self._place())
             if self._steer() or not self._next:
                 most = _TEXTS_AT_ONCE if self._exported.space.embedded else MAX_BATCH_RECORDS
-                most = min(most, self._config.lead // 2 + 1)
+                most = min(most, self._config.lead // 2 + 1, self._decoder.most_at_once)
                 fetched = await bounded(self._reader.getmany(timeout_ms=_POLL_MS, max_records=most))
                 for partition, records in fetched.items():
                     await self._screen(partition, records)

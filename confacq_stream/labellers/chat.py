@@ -18,6 +18,7 @@ from confacq_stream._settings import AcquisitionSettings
 from confacq_stream._text import shown
 from confacq_stream.features.columns import number
 from confacq_stream.features.labels import Classes
+from confacq_stream.features.pictures.previews import previews_in, without_images
 from confacq_stream.labellers.llm_settings import KEY_VARIABLE, LlmSettings
 from confacq_stream.labellers.queue import Question
 
@@ -133,7 +134,7 @@ class Chat:
                 self._options, self.was_reached, self.has_answered = options, True, True
                 return answered
 
-    def _send(self, sample: str, options: dict[str, Any]) -> bytes:
+    def _send(self, sample: Any, options: dict[str, Any]) -> bytes:
         reply = self._client.chat.completions.with_raw_response.create(
             model=str(self._model),
             # What every call shares comes first, so that the server can cache it.
@@ -207,10 +208,20 @@ def _one_of(classes: list[str]) -> dict[str, Any]:
     }
 
 
-def _sample(question: Question) -> str:
-    """What a person would be shown, without the local model's guess. A lone text goes as it is."""
+def _sample(question: Question) -> str | list[dict[str, Any]]:
+    """What a person would be shown, without the local model's guess."""
+    text = _text(question.features, without_images(question.payload))
+    images = [
+        {"type": "image_url", "image_url": {"url": url}}
+        for url in previews_in(question.payload).values()
+    ]
+    return images + [{"type": "text", "text": text}] * bool(text) if images else text
+
+
+def _text(features: Any, payload: Any) -> str:
+    """A lone text goes as it is."""
     cells: dict[str, Any] = {}
-    for name, part in {"features": question.features, "payload": question.payload}.items():
+    for name, part in {"features": features, "payload": payload}.items():
         cells |= part if isinstance(part, dict) else {name: part} if part else {}
     lone = next(iter(cells.values())) if len(cells) == 1 else None
     lines = (f"{name}: {'' if cell is None else cell}" for name, cell in cells.items())

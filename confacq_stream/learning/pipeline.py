@@ -49,10 +49,8 @@ def plain_pipeline(model: Any) -> Any:
     if hasattr(inner, "learn_one"):
         raise InputError("a river model cannot be a step of a scikit-learn pipeline")
     space = FeatureSpace.from_plain(model.space)
-    if space.embedder and space.embedder.name != HASHING:
-        raise InputError(
-            "scikit-learn alone cannot run a sentence model, so it needs confacq[text]"
-        )
+    if any(embedder.name != HASHING for embedder in space.embedders.values()):
+        raise InputError("scikit-learn alone cannot run this embedder, so the model needs confacq")
     names = list(space.offered or space.columns)
     in_order, steps = sorted(space.fitted, key=lambda column: column.kind == "embedded"), []
     # Neighbouring columns of numbers share their steps.

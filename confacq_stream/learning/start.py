@@ -36,6 +36,9 @@ def started(
     missing: Sequence[str] = (),
     embed: Sequence[str] = (),
     embedder: str | None = None,
+    image: Sequence[str] = (),
+    image_embedder: str | None = None,
+    image_root: str | None = None,
     probabilities: str | None = None,
     keep: Sequence[str] = (),
     feature: Sequence[str] = (),
@@ -45,6 +48,8 @@ def started(
 
     With no `y`, `X` gives only the columns and their scale; with no `X`, `evaluation` does.
     """
+    embed, image = _several(embed), _several(image)
+    X, evaluation = (frames.as_embedded_column(rows, embed + image) for rows in (X, evaluation))
     if X is None or frames.count_rows(X) == 0:
         if y is not None and len(y):
             raise InputError(f"there are {len(y)} labels for 0 training rows")
@@ -76,8 +81,11 @@ def started(
         settings.scale,
         text,
         marks,
-        embed=_several(embed),
+        embed=embed,
         embedder=embedder,
+        image=image,
+        image_embedder=image_embedder,
+        image_root=image_root,
         probabilities=probabilities,
         labels=classes or labels,
         ignore=left_out,

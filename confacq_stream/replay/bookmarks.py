@@ -81,8 +81,14 @@ class Bookmarks:
             return np.asarray(values, dtype).tobytes()
         # A vector's last digits depend on the processor, so its text stands in for it.
         numbers = np.delete(values, space.vectors, axis=1).tolist()
-        texts = ([batch.payload(row).get(name) for name in space.embedded] for row in rows)
+        texts = ([_as_written(batch, row, name) for name in space.embedded] for row in rows)
         return "".join(map(json.dumps, zip(numbers, texts, strict=True))).encode()
+
+
+def _as_written(batch: Batch, row: int, name: str) -> str | None:
+    """An image goes by its file's name alone, so that the log's folder may move."""
+    cell: str | None = batch.payload(row).get(name)
+    return cell and Path(cell).name if name in batch.space.images else cell
 
 
 def with_first_row(log: Path, batches: Iterator[Batch]) -> tuple[Batch, Iterator[Batch]]:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from confacq_stream._errors import InputError
+from confacq_stream.features.pictures.previews import with_previews
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import Batch, read_batches
@@ -50,9 +51,9 @@ def reread(
     return Rereading({"logs": logs | {new.name(first): asdict(mark)}}, cells)
 
 
-def source_of(batch: Batch, position: int) -> Source:
-    row = int(batch.rows[position])
-    return Source(row, features=batch.features(position), payload=batch.payload(position))
+def source_of(batch: Batch, position: int, previews: bool = True) -> Source:
+    payload = with_previews(batch.payload(position), batch.space.images if previews else ())
+    return Source(int(batch.rows[position]), features=batch.features(position), payload=payload)
 
 
 def _last_row(batches: Iterator[tuple[Batch, int]]) -> int:

@@ -29,7 +29,8 @@ def refuse_reused_ids(
     for batch in batches:
         for at in np.flatnonzero(batch.ids.cells.is_in(wanted).to_numpy()).tolist():
             met.add(id := batch.ids[at])
-            if same_features(bought[id], cells_of(batch.features(at), batch.payload(at))):
+            cells = cells_of(batch.features(at), batch.payload(at))
+            if same_features(bought[id], cells | space.likenesses(batch.values[at])):
                 matched.add(id)
     if reused := sorted(met - matched):
         raise InputError(

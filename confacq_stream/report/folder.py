@@ -5,6 +5,7 @@ from pathlib import Path
 from confacq_stream._errors import InputError
 from confacq_stream.jobs.selection_record import FILE_NAME, SelectionRecord
 from confacq_stream.report import answers
+from confacq_stream.report.galleries import galleries
 from confacq_stream.report.page import Page
 from confacq_stream.report.sections import sentence
 from confacq_stream.report.selection import selection_page
@@ -31,5 +32,5 @@ def page_for(folder: Path) -> Page:
             page = stream_page(ledger, status)
         page.warnings = list(map(sentence, status["warnings"]))
         page.figures = answers.figures(status, curves)
-        page.sections[:0] = answers.sections(ledger, status, curves)
+        page.sections[:0] = [*galleries(ledger), *answers.sections(ledger, status, curves)]
     return page

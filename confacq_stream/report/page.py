@@ -33,6 +33,14 @@ class Grid(NamedTuple):
     numeric: Collection[str] = ()  # headers of the columns that align to the right
 
 
+class Tile(NamedTuple):
+    """An image in a gallery."""
+
+    source: str  # a `data:` URI, so that the page stays one file
+    caption: str
+    detail: str
+
+
 class Section(NamedTuple):
     anchor: str
     title: str
@@ -40,6 +48,7 @@ class Section(NamedTuple):
     chart: Chart | None = None
     table: Grid | None = None
     wide: bool = False
+    tiles: Sequence[Tile] = ()
 
 
 @dataclass

@@ -37,7 +37,9 @@ def carry(
         ) is not None:
             received[purchase.number] = row
     if received:
-        values.update(zip(received, space.from_rows(list(received.values())), strict=True))
+        unread: dict[int, str] = {}
+        found = zip(received, space.from_rows(list(received.values()), unread), strict=True)
+        values.update(pair for place, pair in enumerate(found) if place not in unread)
     rest = [p for p in purchases if p.number not in values and len(p.values)]
     if rest and (rows := space.carried(old.space, np.stack([p.values for p in rest]))) is not None:
         values.update(zip((purchase.number for purchase in rest), rows, strict=True))
@@ -71,7 +73,9 @@ def bought_features(ledger: LedgerView, space: FeatureSpace) -> dict[str, dict[s
         cells = cells_of(source.features, source.payload)
         if isinstance(source.features, list):
             cells |= zip(names, source.features, strict=False)
-        found[id] = {name: cells[name] for name in names if name in cells}
+        found[id] = {n: cells[n] for n in names if n in cells and n not in space.images}
+    for purchase in ledger.purchases() if space.images else ():
+        found[purchase.id] |= space.likenesses(purchase.values)
     return found
 
 

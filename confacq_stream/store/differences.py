@@ -152,7 +152,7 @@ def _in_space(stored: FeatureSpace, now: FeatureSpace) -> Iterator[str]:
         yield "`probabilities` were for {} and are now for {}".format(*classes)
     if stored.embedded != now.embedded:
         yield _changed("embed", list(stored.embedded), list(now.embedded))
-    elif stored.embedder and now.embedder and stored.embedder.digest != now.embedder.digest:
+    elif stored.digests != now.digests:
         yield "`embedder` is not the one that it started with"
 
 

@@ -1,5 +1,6 @@
 """How every command starts: the rows that a user gives, a classifier on them, and an engine."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -80,9 +81,11 @@ def with_test(given: Given, path: Path | None, options: TableOptions) -> Given:
     if path is None:
         return given
     bare = options.model_copy(update={"id": None, "id_at": None, "keep": ()})
-    rows = read_rows(path, given.space, bare)
-    if rows.rejected:
-        raise InputError(f"{path}: {rows.rejected[0]}")
+    rows = read_rows(path, given.space, bare, labelled=True)
+    for rejected in rows.rejected:
+        if not rejected.is_unreadable:
+            raise InputError(f"{path}: {rejected}")
+        logging.getLogger(__name__).warning("%s: left out %s", path, rejected)
     labels = {row: label for row in range(len(rows)) if (label := rows.label(row)) is not None}
     if not labels:
         raise InputError(
@@ -147,7 +150,7 @@ class Files(NamedTuple):
         space, options = stored.space, self.reading
         reads_alike = (
             settings.scale == ledger.settings().scale
-            and set(options.embed) <= set(space.embedded)
+            and {*options.embed, *options.image} <= set(space.embedded)
             and not any(c.unused and c.name in options.feature for c in space.fitted)
             and set(options.ignore).isdisjoint(space.columns)
             and (options.probabilities is None or bool(space.remote_classes))

@@ -45,6 +45,8 @@ def left_out(
             dropped |= _SAVED_AS
         if "embed" in unset:
             dropped.add("embedder")
+        if "image" in unset:
+            dropped.add("image_embedder")
         stored = _reading(ledger) | (_settings(ledger) if command else {})
         flags = {name: value for name, value in stored.items() if name not in dropped}
         if "probabilities" in given or stored.get("probabilities"):
@@ -74,6 +76,8 @@ def _reading(ledger: LedgerView) -> dict[str, Any]:
     flags = dict(facts.get("flags") or facts.get("reading") or _traces(ledger))
     if space.embedder and not flags.get("embedder"):
         flags["embedder"] = space.embedder.name
+    if space.image_embedder and not flags.get("image"):  # a folder of images needed no flag
+        flags["image"] = list(space.images)
     return flags
 
 

@@ -7,17 +7,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants
 
 from confacq_stream import Acquirer, InputError
 from confacq_stream import _threads as threads
 from confacq_stream._settings import ModelSettings
 from confacq_stream.features import embedding
-from confacq_stream.features.embedding import Recorded, cache, sentences
+from confacq_stream.features.embedding import Recorded, cache
 from confacq_stream.features.embedding.hashing import Hashing
+from confacq_stream.features.embedding.onnx_model import OnnxModel
+from confacq_stream.features.embedding.texts import MOST_CHARACTERS
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.catalogue import DEFAULT
 from confacq_stream.learning.start import started
+from tests.sentence_models import folder_like
 
 TICKETS = {
     "My card was stolen yesterday": "card",
@@ -37,7 +40,7 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def model():
-    return sentences.SentenceModel(embedding.DEFAULT)
+    return embedding.load(embedding.DEFAULT, "whole")
 
 
 def start(rows=FRAME, model=DEFAULT, **keywords):
@@ -60,8 +63,8 @@ def test_neither_batches_nor_threads_change_a_vector(model):
     assert np.linalg.norm(together, axis=1) == pytest.approx(1)
 
 
-def test_texts_one_at_a_time_and_in_a_batch_buy_the_same_rows(model, monkeypatch):
-    monkeypatch.setattr(embedding, "load", lambda name: model)  # with no cache to agree through
+def test_texts_one_at_a_time_and_in_a_batch_buy_the_same_rows(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_VECTORS", 0)  # with no cache to agree through
     stream = [{"text": f"{text}, order {number}"} for number in range(10) for text in TICKETS]
     settings = {"embed": ["text"], "objective": "accuracy", "budget": 6, "horizon": 60}
     singly, together = (Acquirer(FRAME, LABELS, **settings) for _ in range(2))
@@ -73,18 +76,62 @@ def test_texts_one_at_a_time_and_in_a_batch_buy_the_same_rows(model, monkeypatch
 
 
 def test_a_model_that_mixes_a_batchs_rows_gets_one_text_at_a_time(monkeypatch):
-    run = sentences.SentenceModel._run
-    monkeypatch.setattr(
-        sentences.SentenceModel, "_run", lambda *a: run(*a) + a[1].mean() / len(a[1])
-    )
-    mixing = sentences.SentenceModel(embedding.DEFAULT)
+    run = OnnxModel._run
+    monkeypatch.setattr(OnnxModel, "_run", lambda *a: run(*a) + np.mean(a[2]) / len(a[2]))
+    mixing = embedding.load.__wrapped__(embedding.DEFAULT, "whole")
     np.testing.assert_array_equal(mixing.embed(["a cat", "a dog"])[0], mixing.embed(["a cat"])[0])
 
 
-def test_a_long_text_is_read_up_to_its_limit(model):
-    first, second, third = model.embed(["word " * n + "end" for n in (250, 300, 10**6)])
-    assert (first != second).any()
-    assert (second == third).all()
+def test_a_long_text_is_read_whole_up_to_the_limit(model):
+    footer = "This message is confidential and meant only for its addressee. " * 30
+    ends = [f"{text}. " * 60 for text in ("My card was stolen", "My parcel is late")]
+    card, parcel = model.embed([footer + end for end in ends])
+    [query] = model.embed(["A thief took my debit card"])
+    assert card @ query > parcel @ query + 0.1
+    full = "word " * (MOST_CHARACTERS // 5)
+    first, second = model.embed([full + "end", full * 100])
+    np.testing.assert_array_equal(first, second)
+    assert np.linalg.norm(model.embed(["x" * 5000, "-" * 2000]), axis=1) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("name", [None, "hashing"])
+def test_only_identical_texts_are_copies(name):
+    full = "word " * (MOST_CHARACTERS // 5)
+    texts = ["ok 😀", "ok 😡", "OK 😡", full + "yes", full + "no", "ok 😀"]
+    assert len(np.unique(Recorded.of(name).embed(texts), axis=0)) == len(texts) - 1
+
+
+UNREAD = [
+    "บัตรของฉันถูกขโมยเมื่อวานนี้",
+    "我的银行卡昨天被偷了，请帮我冻结账户",
+    "Вчера у меня украли карту, заблокируйте её",
+    "سُرقت بطاقتي أمس من فضلك أوقفها",
+    "어제 제 카드를 도난당했습니다",
+    "कल मेरा कार्ड चोरी हो गया था",
+    "Η κάρτα μου κλάπηκε χθες",
+    "昨日カードを盗まれました",
+]
+READ = ["Ma carte a été volée", "Thanks 😀😀😀😀", "My card, карта, is lost", "¯\\_(ツ)_/¯", "5 Ω"]
+
+
+def test_a_script_that_the_embedder_cannot_read_is_refused_with_one_that_can():
+    faults = {}
+    Recorded.of(None).embed(UNREAD + READ, faults)
+    assert sorted(faults) == list(range(len(UNREAD)))
+    assert all("paraphrase-multilingual-MiniLM-L12-v2" in fault for fault in faults.values())
+    with pytest.raises(InputError, match=r"column 'text': .* cannot read .*multilingual"):
+        start(pd.DataFrame({"text": UNREAD[:6]}))
+
+
+def test_a_state_of_an_earlier_release_keeps_its_vectors():
+    earlier = {"name": embedding.DEFAULT, "width": 384, "digest": "16490060669a95c7"}
+    columns = [{"name": "text", "kind": "embedded"}]
+    plain = {"format": 2, "named": True, "columns": columns, "embedder": earlier, "offered": []}
+    space = FeatureSpace.from_plain(plain)
+    assert space.to_plain() == plain
+    given_then = [[-0.084916, 0.07359], [-0.008124, -0.095586], [-0.041596, -0.024682]]
+    found = space.values(["My card was stolen", "word " * 300 + "end", UNREAD[0]])[:, :2]
+    assert found == pytest.approx(np.array(given_then), abs=1e-5)
 
 
 @pytest.mark.parametrize("name", [None, "hashing"])
@@ -102,7 +149,7 @@ def test_text_beside_other_columns_is_not_scaled():
     values = space.values(rows)
     points = space.points(values)
     assert points[:, 0].std() == pytest.approx(1)
-    np.testing.assert_array_equal(points[:, 3:], Hashing().embed(list(TICKETS)))
+    np.testing.assert_allclose(points[:, 3:], Hashing().embed(list(TICKETS)), atol=2e-5)
     np.testing.assert_array_equal(space.row_values(rows.iloc[2].tolist()), values[2])
     assert space.cells(values[2]) == {"size": 2, "kind": "a"}
 
@@ -133,34 +180,89 @@ class Counting(Hashing):
         return super().embed(texts)
 
 
+def cached(embedder, texts):
+    return cache.embed_once(texts, "texts", embedder.digest, embedder.width, lambda: embedder)
+
+
 def test_a_second_process_embeds_only_new_texts_and_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(cache, "MOST_VECTORS", 5)
     texts, second = list(TICKETS), Counting()
-    cache.Cached(Counting()).embed(texts[:4])
-    np.testing.assert_array_equal(cache.Cached(second).embed(texts), Hashing().embed(texts))
+    cached(Counting(), texts[:4])
+    np.testing.assert_array_equal(cached(second, texts), Hashing().embed(texts))
     assert second.seen == 2
     with closing(sqlite3.connect(cache.cache_path())) as database:
         assert database.execute("SELECT count(*) FROM vectors").fetchone() == (5,)
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("delete",)  # for NFS
 
 
-def test_a_damaged_cache_is_done_without(caplog):
-    cache.cache_path().parent.mkdir()
-    cache.cache_path().write_text("not a database " * 100)
-    np.testing.assert_array_equal(cache.Cached(Hashing()).embed(["a"]), Hashing().embed(["a"]))
-    assert caplog.text.count("Vectors are not cached") == 1
+def changed(statement):
+    with closing(sqlite3.connect(cache.cache_path())) as database, database:
+        database.execute(statement)
+
+
+DAMAGE = {
+    "junk": lambda: cache.cache_path().write_text("not a database " * 100),
+    "cut": lambda: cache.cache_path().write_bytes(cache.cache_path().read_bytes()[:9000]),
+    "zeroed": lambda: changed("UPDATE vectors SET vector = zeroblob(length(vector))"),
+    "retyped": lambda: changed("UPDATE vectors SET vector = 7"),
+    "deleted": lambda: cache.cache_path().unlink(),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_costs_only_time_and_only_once(damage):
+    texts, embedder = list(TICKETS), Counting()
+    right = cached(embedder, texts)
+    DAMAGE[damage]()
+    for _ in range(2):
+        np.testing.assert_array_equal(cached(embedder, texts), right)
+    assert embedder.seen == 2 * len(texts)
+
+
+def test_a_cache_that_cannot_be_made_is_done_without(caplog):
+    cache.cache_path().parent.write_text("a file, where the folder should be")
+    np.testing.assert_array_equal(cached(Hashing(), ["a"]), Hashing().embed(["a"]))
+    assert caplog.text.count("could not be used") == 1
 
 
 def test_a_folder_is_the_same_embedder_and_a_changed_one_is_refused(model, tmp_path):
-    recorded = Recorded.of(
-        snapshot_download(
-            embedding.DEFAULT, allow_patterns=["tokenizer.json"], local_files_only=True
-        )
-    )
+    recorded = Recorded.of(folder_like(tmp_path / "same"))
     assert recorded.digest == model.digest
     with pytest.raises(InputError, match="has changed"):
         replace(recorded, digest="0").embed(["a"])
-    with pytest.raises(InputError, match=r"lacks tokenizer\.json"):
+    with pytest.raises(InputError, match=r"has no config\.json"):
         Recorded.of(tmp_path)
+    weights = [folder_like(tmp_path / n, {"onnx/model.onnx_data": n}) for n in ("old", "new")]
+    assert len({Recorded.of(folder).digest for folder in weights}) == 2
+
+
+@pytest.mark.parametrize("pooling", [{"pooling_mode": "cls"}, {"pooling_mode_cls_token": True}])
+def test_first_token_pooling_is_heeded_however_it_is_written(pooling, model, tmp_path):
+    [first] = Recorded.of(folder_like(tmp_path, {"1_Pooling/config.json": pooling})).embed(
+        ["a cat"]
+    )
+    assert first @ model.embed(["a cat"])[0] < 0.8
+
+
+def layers(*kinds):
+    return [{"type": f"models.{kind}", "path": f"{at}_{kind}"} for at, kind in enumerate(kinds)]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"1_Pooling/config.json": {"pooling_mode": "max"}},
+        {"1_Pooling/config.json": {"pooling_mode_lasttoken": True}},
+        {"1_Pooling/config.json": {"pooling_mode": ["mean", "cls"]}},
+        {"modules.json": layers("Transformer", "Pooling", "Dense")},
+        {"sentence_bert_config.json": {"do_lower_case": True}},
+        {"config_sentence_transformers.json": {"prompts": {"q": "a"}, "default_prompt_name": "q"}},
+    ],
+)
+def test_a_model_that_does_more_is_left_to_sentence_transformers(settings, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(InputError, match="needs the sentence-transformers extra"):
+        Recorded.of(folder_like(tmp_path, settings))
 
 
 def test_a_missing_model_or_extra_says_how_to_get_it(monkeypatch):
@@ -168,7 +270,7 @@ def test_a_missing_model_or_extra_says_how_to_get_it(monkeypatch):
     with pytest.raises(InputError, match=r"could not be downloaded.*folder.*'hashing'"):
         Recorded.of("nobody/nothing")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InputError, match=r"pip install 'confacq-stream\[text\]'"):
+    with pytest.raises(InputError, match=r"needs the text extra.*pip install .*onnxruntime"):
         Recorded.of("nobody/nothing")
 
 

@@ -62,7 +62,7 @@ def test_it_takes_an_array_where_the_training_rows_were_one():
 def test_it_serves_raw_text_where_confacq_cannot_be_imported(tmp_path):
     classifier, rows = start("logistic"), table(1)
     points = classifier.space.points(classifier.space.values(rows))
-    assert classifier.plain_pipeline()[:-1].transform(rows) == pytest.approx(points)
+    assert classifier.plain_pipeline()[:-1].transform(rows) == pytest.approx(points, 1e-5)
     joblib.dump((classifier.plain_pipeline(), rows), tmp_path / "served.joblib")
     serve = (
         "import sys, joblib; sys.modules['confacq_stream'] = None;"

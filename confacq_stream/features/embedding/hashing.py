@@ -6,13 +6,14 @@ import numpy as np
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from confacq_stream._arrays import Points
+from confacq_stream.features.embedding.embedder import Embedder
 
 # Short words and every run of four letters. A text with no word is its own only piece, because a
 # vector of zeros would be nearer to every text than texts are to each other.
 _PIECES = r"(?=(\b\w{1,3}\b|\w{4}|^\W*$))"
 
 
-class Hashing:
+class Hashing(Embedder):
     width = 1024
     digest = "hashing-1"
 

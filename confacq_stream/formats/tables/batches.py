@@ -21,6 +21,7 @@ class Rejected:
     line: int  # in the file, from 1; in a format with no lines, its row
     cause: str
     unit: str = "line"
+    is_unreadable: bool = False  # its image or text, which says nothing against the other rows
 
     def __str__(self) -> str:
         return f"{self.unit} {self.line}: {self.cause}"

@@ -10,6 +10,7 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.features.columns import MISSING
 from confacq_stream.features.labels import is_marked
+from confacq_stream.features.pictures.cells import picture_in, put_aside
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.batches import Batch, Rejected, Texts
 from confacq_stream.formats.tables.cells import (
@@ -47,6 +48,9 @@ class NumberedChunk:
             absent = (self.ids().fill_null("") == "").arg_true()
             self.causes = dict.fromkeys(absent.to_list(), "it has no id")
         self.causes |= chunk.not_samples
+        self._unreadable: set[int] = set()
+        for place in {roles.kept[name] for name in options.image if name in roles.kept}:
+            self._written[place] = self._pictures(as_texts(self._written[place]))
 
     def best_reading(self, place: int) -> pl.Series:
         """A column of unknown kind: respelled if it is mostly numbers, or else as written."""
@@ -95,13 +99,14 @@ class NumberedChunk:
         found = [(int(self.rows[at]), int(lines[at]), cause) for at, cause in self.causes.items()]
         for row, (line, cause) in zip(self._broken.tolist(), self.chunk.broken, strict=True):
             found.append((row, line, cause))
-        return [Rejected(row, line, cause, self.unit) for row, line, cause in sorted(found)]
+        unreadable = {int(self.rows[at]) for at in self._unreadable}
+        return [Rejected(*each, self.unit, each[0] in unreadable) for each in sorted(found)]
 
     def left_out(self) -> list[Rejected]:
-        """The totals and remarks that were skipped. Any other bad row raises an error."""
+        """The totals, remarks and unreadable images that were skipped. Other bad rows raise."""
         harmless, rejected = self.chunk.lines[list(self.chunk.not_samples)], self.rejected()
         for fault in rejected:
-            if fault.line not in harmless:
+            if fault.line not in harmless and not fault.is_unreadable:
                 raise InputError(f"{fault}; correct or delete that {self._table.unit}")
         return rejected
 
@@ -118,7 +123,9 @@ class NumberedChunk:
         values: Values = np.empty((len(self.rows), 0))
         if numbers:
             values = pl.DataFrame(numbers).to_numpy(order="c", writable=True)
-        values = space.assemble(values, texts)
+        unread: Causes = {}
+        values = space.assemble(values, texts, unread)
+        self._set_aside(unread)
         for position in np.flatnonzero(space.faults(values)).tolist():
             self.causes.setdefault(position, space.fault(values[position]))
         times = self._times()
@@ -138,6 +145,22 @@ class NumberedChunk:
             {name: cells[good] for name, cells in words.items()},
             space,
         )
+
+    def _pictures(self, cells: pl.Series) -> pl.Series:
+        """Each image by a name that holds wherever it is opened from."""
+        folder = str(self._table.folder.absolute())
+        root, found = str(self._options.image_root or folder), list[str | None]()
+        for position, cell in enumerate(cells):
+            try:
+                found.append(put_aside(picture_in(cell, root, folder)))
+            except InputError as error:
+                found.append(None)
+                self._set_aside({position: str(error)})
+        return pl.Series(cells.name, found, pl.String)
+
+    def _set_aside(self, unread: Causes) -> None:
+        self._unreadable |= unread.keys() - self.causes.keys()
+        self.causes |= unread | self.causes
 
     def _times(self) -> Floats | None:
         if self._roles.time is None:

@@ -1,5 +1,6 @@
 """How tables are read. Light to import, for the command line's sake."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -24,8 +25,20 @@ class TableOptions(BaseSettings):
     embed: tuple[str, ...] = Field(
         (), description="A column of raw text, to be turned into vectors. It is also kept."
     )
+    image: tuple[str, ...] = Field(
+        (), description="A column of images, as paths or bytes. A folder of images needs none."
+    )
+    image_root: Path | None = Field(
+        None,
+        description="The folder that images' paths start from and stay inside, if not the table's.",
+    )
     embedder: str | None = Field(
-        None, description="The name or folder of the model that embeds text."
+        None,
+        description="The name or folder of the model that embeds the text, or else the images.",
+    )
+    image_embedder: str | None = Field(
+        None,
+        description="The model for the images, where `embedder` is that of a text beside them.",
     )
     probabilities: str | None = Field(
         None,
@@ -67,7 +80,7 @@ class TableOptions(BaseSettings):
     @property
     def kept(self) -> list[str]:
         """The columns that go with a sample to whoever labels it."""
-        return list(dict.fromkeys([*self.embed, *self.keep]))
+        return list(dict.fromkeys([*self.image, *self.embed, *self.keep]))
 
     @property
     def labels_as_written(self) -> bool:
@@ -76,6 +89,12 @@ class TableOptions(BaseSettings):
     def is_probability(self, column: str) -> bool:
         prefix = self.probabilities
         return prefix is not None and column.lower().startswith(prefix.lower())
+
+    @field_validator("image_root")
+    @classmethod
+    def _whole_path(cls, root: Path | None) -> Path | None:
+        """A state remembers it, and may be resumed from another folder."""
+        return root and root.absolute()
 
     @field_validator("separator")
     @classmethod

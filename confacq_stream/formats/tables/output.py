@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from confacq_stream._errors import InputError
+from confacq_stream.formats.tables import thumbnails
 
 EXTENSIONS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 1_048_575, 16_384, 32_767
@@ -135,7 +136,10 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
 def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None, hidden: Collection[str]) -> bytes:
     from xlsxwriter import Workbook
 
-    if choices is not None:  # one very long text must not cost a round of labelling
+    previews: dict[int, pl.Series] = {}
+    if choices is not None:
+        frame, previews = thumbnails.taken_out(frame)
+        # One very long text must not cost a round of labelling.
         to_read = pl.selectors.string() - pl.selectors.by_name("id", "label", require_all=False)
         cut = to_read.str.head(_CELL_LENGTH - 1) + "…"
         frame = frame.with_columns(
@@ -152,6 +156,7 @@ def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None, hidden: Collec
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         if choices is not None and "label" in frame.columns:
             _lay_out_for_labelling(workbook, sheet, frame, choices, hidden)
+        thumbnails.draw(sheet, previews)
         sheet.write_row(0, 0, frame.columns, workbook.add_format({"bold": True}))
         sheet.freeze_panes(1, 0)
         for row, cells in enumerate(frame.iter_rows(), start=1):

@@ -14,7 +14,8 @@ import numpy as np
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import keyword, listed, sentence
-from confacq_stream.features.columns import locate
+from confacq_stream.features.columns import locate, require
+from confacq_stream.features.pictures.previews import preview
 from confacq_stream.features.probabilities import refuse_unpaired
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.batches import Batch as Batch
@@ -30,7 +31,7 @@ from confacq_stream.formats.tables.roles import (
     own_features,
     refuse_repeats,
 )
-from confacq_stream.formats.tables.sources import files_of, name_of, open_table
+from confacq_stream.formats.tables.sources import files_of, name_of, open_table, with_own_images
 from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.training import Training as Training
 from confacq_stream.formats.tables.training import read_columns as read_columns
@@ -53,14 +54,25 @@ class Record:
 
 
 def read_batches(
-    path: str | Path, space: FeatureSpace, options: TableOptions, time_column: str | None = None
+    path: str | Path,
+    space: FeatureSpace,
+    options: TableOptions,
+    time_column: str | None = None,
+    *,
+    labelled: bool = False,
 ) -> Iterator[Batch]:
-    """A log or a pool, in bounded memory. A bad row is rejected alone."""
-    return _batches(path, space, _request(space, options, time_column), is_log=True)
+    """A log or a pool, in bounded memory. A bad row is rejected alone.
+
+    A folder of images has labels, which are its subfolders, only if it is given as `labelled`.
+    """
+    request = replace(_request(space, options, time_column), labelled=labelled)
+    return _batches(path, space, request, is_log=True)
 
 
-def read_rows(path: str | Path, space: FeatureSpace, options: TableOptions) -> Batch:
-    return joined(list(read_batches(path, space, options)), space)
+def read_rows(
+    path: str | Path, space: FeatureSpace, options: TableOptions, *, labelled: bool = False
+) -> Batch:
+    return joined(list(read_batches(path, space, options, labelled=labelled)), space)
 
 
 def read_values(path: str | Path, space: FeatureSpace, options: TableOptions) -> Values:
@@ -109,6 +121,7 @@ def read_records(
     split into cells, or lacks its id, goes to `on_rejected`, or else is logged as a warning.
     """
     options = TableOptions.checked(**(options.model_dump() if options else {}) | settings)
+    options = with_own_images(Path(path), options)
     request, warn = Wanted(options), partial(_log.warning, "%s: %s", path)
     with open_table(path, request) as table:
         for note in table.notes:
@@ -126,19 +139,27 @@ def read_records(
                 else as_written(part.best_reading(place), name in text)
                 for place, name in zip(roles.others, names, strict=True)
             ]
-            kept = part.kept()
+            kept = {name: cells for name, cells in part.kept().items() if name not in options.image}
+            images = [names[place] for place in require(options.image, names)]
             rows = zip(part.ids(), part.labels(), part.rows.tolist(), *columns, strict=True)
             for position, (id_, label, row, *cells) in enumerate(rows):
                 if position not in part.causes:
                     payload = with_kept(part.chunk.payload(position), kept, position)
                     features = dict(zip(names, cells, strict=True))
+                    try:  # whoever reads it may not have the files
+                        features |= {n: features[n] and preview(features[n]) for n in images}
+                    except InputError as error:
+                        line = int(part.chunk.lines[position])
+                        (on_rejected or warn)(Rejected(row, line, str(error), part.unit, True))
+                        continue
                     yield Record(prefix + id_, features, label, row, payload)
 
 
 def _request(space: FeatureSpace, options: TableOptions, time: str | None = None) -> Wanted:
     plain = [column.name for column in space.plain]
     # A stored space knows what it embeds, so the flag need not be given again.
-    options = options.model_copy(update={"embed": options.embed or tuple(space.embedded)})
+    texts = tuple(name for name in options.embed or space.embedded if name not in space.images)
+    options = options.model_copy(update={"embed": texts, "image": space.images})
     beside = [] if space.is_plain else sorted(set(space.columns) - set(plain))
     return Wanted(options, plain, time, beside)
 
@@ -193,6 +214,7 @@ def _log_roles(table: Table, request: Wanted) -> Roles:
     options = request.options
     needed = [("id_at", options.id_at) if options.id_at else ("id", options.id)]
     needed += [("time", request.time), *(("embed", name) for name in options.embed)]
+    needed += [("image", name) for name in options.image]
     for option, name in [*needed, *(("keep", name) for name in options.keep)]:
         if name is not None:
             insist(table, name, option)

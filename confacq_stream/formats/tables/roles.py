@@ -36,7 +36,7 @@ def find_roles(table: Table, request: Wanted) -> Roles:
         if place is not None
     }
     ignored = locate([*options.ignore, options.id or "id"], names)
-    embedded = locate([*options.embed, *request.beside], names)
+    embedded = locate([*options.embed, *options.image, *request.beside], names)
     time = locate([request.time], names)[0] if request.time else None
     if request.id == "id" and options.id is None and id_ == label:
         id_ = None
@@ -50,7 +50,7 @@ def own_features(table: Table, roles: Roles, options: TableOptions) -> tuple[lis
     """The features' names and which are text, for a table that defines its own columns."""
     check_width(len(roles.others))
     refuse_repeats(table.names, roles.others)
-    places = locate([*options.text, *options.embed], table.names)
+    places = locate([*options.text, *options.embed, *options.image], table.names)
     text = (table.names[place] for place in places if place is not None)
     return [table.names[place] for place in roles.others], {*table.categorical, *text}
 
@@ -100,6 +100,7 @@ def refuse_typos(table: Table, roles: Roles, request: Wanted) -> list[str]:
     for option, names in (
         ("text", options.text),
         ("embed", options.embed),
+        ("image", options.image),
         ("feature", options.feature),
     ):
         for name in names:

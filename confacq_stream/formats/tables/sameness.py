@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"[-+]?(\d{1,400}[.,]?\d{0,400}|[.,]\d{1,400})([eE][-+]?\d{
 _DATE_OR_TIME = re.compile(r"(\d{1,4}[-/.:]\d{1,2}|\d{1,2}[- ][A-Za-z]{3}\b)[-+/.:\d TZAPM]*")
 _ERROR_CELL = re.compile(r"#[A-Z/0]+[!?]?|Err:\d+")
 _TOLERANCE = 1e-5  # a number may have passed through float32, which has seven digits
+_SAME_IMAGE = 0.02  # a vector's last digits depend on the processor, and more so on a GPU
 
 
 def same_features(bought: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
@@ -56,6 +57,8 @@ def as_number(text: str) -> Decimal | None:
 
 
 def _same_value(one: Any, other: Any) -> bool:
+    if isinstance(one, np.ndarray):  # an image's vector
+        return bool(np.linalg.norm(one - other) < _SAME_IMAGE)
     if one == other:
         return True
     try:

@@ -15,10 +15,11 @@ from confacq_stream._text import folded, keyword, listed, shown
 from confacq_stream.features.columns import RowError, is_missing, locate, require
 from confacq_stream.features.inference import FIRST_ROWS, Hints
 from confacq_stream.features.labels import RefusedLabel, single
+from confacq_stream.features.pictures.previews import as_kept
 from confacq_stream.features.probabilities import refuse_unpaired
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.features.training_labels import settled_labels
-from confacq_stream.formats.tables.cells import as_numbers, as_texts
+from confacq_stream.formats.tables.cells import Causes, as_numbers, as_texts
 from confacq_stream.formats.tables.chunks import NumberedChunk, read_chunks
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.roles import (
@@ -29,7 +30,13 @@ from confacq_stream.formats.tables.roles import (
     refuse_typos,
 )
 from confacq_stream.formats.tables.sampling import stray_rows, telling_rows
-from confacq_stream.formats.tables.sources import files_of, name_of, open_table, sparse_columns
+from confacq_stream.formats.tables.sources import (
+    files_of,
+    name_of,
+    open_table,
+    sparse_columns,
+    with_own_images,
+)
 from confacq_stream.formats.tables.sources.libsvm import widened
 from confacq_stream.formats.tables.sources.table import Table, Wanted
 
@@ -74,8 +81,11 @@ def read_training(
     """
     paths = [Path(files)] if isinstance(files, str | Path) else list(map(Path, files))
     kept = stored.fitted if stored else ()
-    request = Wanted(options, time=time_column, stored=[column.name for column in kept])
-    rows = _Rows(options, Hints(options.feature, kept))
+    options = with_own_images(paths[0], options)
+    names = [column.name for column in kept]
+    request = Wanted(options, time=time_column, stored=names, labelled=labelled)
+    reads_starts = bool(stored and stored.embedder and stored.embedder.reads == "start")
+    rows = _Rows(options, Hints(options.feature, kept, reads_starts=reads_starts))
     for path in paths:
         with open_table(path, request) as table:
             if table.sparse and not request.features:
@@ -130,6 +140,7 @@ def read_columns(
     pipe keeps the bytes that were read, for that second reading.
     """
     first = None if files_of(Path(path)) else first
+    options = with_own_images(Path(path), options)
     request = Wanted(options, time=time_column, again=True)
     rows = _Rows(options, Hints(options.feature, stream=first is not None))
     with open_table(path, request) as table:
@@ -156,7 +167,8 @@ class _Rows:
 
     def __init__(self, options: TableOptions, hints: Hints) -> None:
         self.names: list[str] = []
-        self.embedded: list[str] = []
+        self.embedded: list[str] = []  # the texts and the images
+        self._images: list[str] = []
         self.labels: list[str | None] = []
         self.notes: list[str] = []
         self.remote_classes: list[str] = []
@@ -180,7 +192,9 @@ class _Rows:
         names, text = own_features(table, roles, self._options)
         if not self.names:
             self.names, self._text, self._named = names, text, table.named
+            self._images = [names[place] for place in require(self._options.image, names)]
             self.embedded = [names[place] for place in require(self._options.embed, names)]
+            self.embedded += self._images
         found = self._matched(names, table.named, request)
         places = [None if at is None else roles.others[at] for at in found]
         if spare := [name for at, name in enumerate(names) if at not in {*found}]:
@@ -236,8 +250,10 @@ class _Rows:
                 scale,
                 self._text - set(self.embedded),
                 options.missing,
-                embed=self.embedded,
+                embed=options.embed,
                 embedder=options.embedder,
+                image=options.image,
+                image_embedder=options.image_embedder,
                 probabilities=options.probabilities,
                 labels=self.remote_classes or [*filter(None, labels), *classes],
                 hints=self._hints,
@@ -245,9 +261,10 @@ class _Rows:
             space = space.renamed(self._named)
             if not learn:
                 frame, labels = frame.clear(), []
-            values = (
-                space.training_values(frame, labels) if learn else np.empty((0, space.value_width))
-            )
+            values: Values = np.empty((0, space.value_width))
+            unread: Causes = {}
+            if learn:
+                values = space.training_values(frame, labels, unread)
         except RowError as error:
             unit, line = self._places[used[error.row]]
             fault = _BadRow(f"{unit} {line}: {error.cause}")
@@ -255,8 +272,20 @@ class _Rows:
             raise fault from None
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
+        notes = space.notes + self.notes
+        if unread:
+            causes = [
+                "{} {}: {}".format(*self._places[used[at]], unread[at]) for at in sorted(unread)
+            ]
+            if len(unread) == len(values):
+                raise InputError(causes[0])
+            notes += [f"left out of training: {cause}" for cause in causes[:10]]
+            notes += [f"training rows left out as unreadable: {len(unread):,}"] * (len(unread) > 10)
+            good = np.delete(np.arange(len(values)), list(unread))
+            frame, values, labels = frame[good], values[good], [labels[row] for row in good]
         texts = {column: frame[column].to_list() for column in self.embedded}
-        return Training(space, values, labels, space.notes + self.notes, texts)
+        texts |= {column: list(map(as_kept, texts[column])) for column in self._images}
+        return Training(space, values, labels, notes, texts)
 
     def _matched(self, names: list[str], named: bool, request: Wanted) -> Sequence[int | None]:
         """Where a file has the first one's columns. It may lack only a model's probabilities."""

@@ -1,5 +1,6 @@
 """Sample messages, whatever their codec and shape, into one matrix of values."""
 
+import sys
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,9 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
+from confacq_stream.features.columns import locate
+from confacq_stream.features.pictures.cells import NO_FOLDER
+from confacq_stream.features.pictures.previews import with_previews
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats import shapes
 from confacq_stream.formats.wire import messages
@@ -25,6 +29,8 @@ from confacq_stream.records.block import Samples
 # into groups of the next size, and at last read one by one.
 _GROUP_SIZES = (512, 16)
 _CELLS_AT_ONCE = 2**15  # as Python objects, these still fit in the processor's cache
+
+_IMAGES_AT_ONCE = 32  # seconds of work on a CPU, so that labels and a stop are heard promptly
 
 Refusals = list[tuple[KafkaRecord, str]]  # each with its cause
 
@@ -58,7 +64,9 @@ class SampleDecoder:
     def __init__(
         self, space: FeatureSpace, layout: Layout | None = None, schemas: Schemas | None = None
     ) -> None:
-        self.space, self.layout = space, layout or Layout()
+        self.layout = layout or Layout()
+        self.space = space.with_image_root(self.layout.image_root or NO_FOLDER)
+        self.most_at_once = _IMAGES_AT_ONCE if space.images else sys.maxsize
         self._reader = SampleReader(self.layout, space, schemas)
         self._width = len(space.columns)
         most = max(1, _CELLS_AT_ONCE // self._width)
@@ -83,6 +91,22 @@ class SampleDecoder:
     def sample(self, record: KafkaRecord) -> Sample:
         """A record as it was sent. It must have been through `decode`, which fetches schemas."""
         return self._reader.sample(record)
+
+    def as_shown(self, features: Any, payload: Any) -> tuple[Any, Any]:
+        """A sample's features and payload, for its request. Images move to the payload."""
+        space = self.space
+        if not space.images:
+            return features, payload
+        cells = dict(
+            space.flattened(features)
+            if isinstance(features, dict)
+            else zip(space.columns, features, strict=False)
+        )
+        names = list(cells)
+        places = zip(space.images, locate(space.images, names), strict=True)
+        images = {name: None if at is None else cells.pop(names[at]) for name, at in places}
+        fields = payload or {} if isinstance(payload, dict | None) else {"payload": payload}
+        return cells, with_previews(fields | images, space.images, space.image_root)
 
     @cached_property
     def _typed(self) -> TypedJson:
@@ -112,9 +136,16 @@ class SampleDecoder:
             else:
                 kept.append(record)
                 ids.append(sample.id)
-        # Embedding is outside the loop: it is faster in bulk, and its errors must refuse no sample.
-        blank = [[not text for text in row.texts] for row in rows]
-        return _Group(kept, ids, self.space.from_rows(rows), blank)
+        # Embedding is outside the loop: it is faster in bulk, and a broken embedder must stop the
+        # work, where an unreadable image or text costs only its own sample.
+        unread: dict[int, str] = {}
+        values = self.space.from_rows(rows, unread)
+        if unread:
+            refused += [(kept[row], cause) for row, cause in unread.items()]
+            refused.sort(key=lambda each: each[0].offset)
+        good = [row for row in range(len(rows)) if row not in unread]
+        blank = [[not text for text in rows[row].texts] for row in good]
+        return _Group([kept[row] for row in good], [ids[row] for row in good], values[good], blank)
 
     def _at_once(self, records: Sequence[KafkaRecord]) -> _Group | None:
         """The fast path. None unless the records are all sound and all in one form."""

@@ -7,6 +7,7 @@ from pydantic_core import from_json, to_json
 
 from confacq_stream._errors import InputError
 from confacq_stream.features.space import FeatureSpace
+from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import atomic_path
 from confacq_stream.stream.screen import Screen
 
@@ -19,12 +20,15 @@ class Exported(NamedTuple):
     space: FeatureSpace
     screen: Screen
 
-    def embedding_with(self, name: str | None) -> "Exported":
-        """With the same embedder under the name that it has here. Its digest is still checked."""
-        if name is None or self.space.embedder is None:
+    def embedding_with(self, here: TableOptions) -> "Exported":
+        """With its embedders under the names that they have here. Digests are still checked."""
+        if not self.space.embedded:
             return self
         plain = self.space.to_plain()
-        plain["embedder"]["name"] = name
+        for_images = here.image_embedder or (None if self.space.embedder else here.embedder)
+        for key, name in {"embedder": here.embedder, "image_embedder": for_images}.items():
+            if name and plain.get(key):
+                plain[key]["name"] = name
         return Exported(FeatureSpace.from_plain(plain), self.screen)
 
 

@@ -38,6 +38,7 @@ class Layout(BaseModel):
     id_at: str | None = Field(None, min_length=1)
     id_from_key: bool = False
     keep: tuple[str, ...] = ()
+    image_root: str | None = None  # without it, a message must carry its image, and not a path
 
     @property
     def is_plain(self) -> bool:

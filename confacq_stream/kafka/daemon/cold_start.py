@@ -56,6 +56,8 @@ def given_from_messages(
             reading.missing,
             embed=reading.embed,
             embedder=reading.embedder,
+            image=reading.image,
+            image_embedder=reading.image_embedder,
             probabilities=reading.probabilities,
             labels=settings.classes,
             hints=Hints(reading.feature, stream=True),
@@ -73,8 +75,8 @@ def _cells(features: Any, probabilities: Any, reading: TableOptions, id_at: str 
     aside = {*reading.ignore, *reading.keep, reading.label, reading.id or "id", id_at or "id"}
     if id_at and reading.features_at:
         aside.add(id_at.removeprefix(f"{reading.features_at}."))
-    cells = dotted(features, {*aside, *reading.embed, PROBABILITIES})
-    left_out = set(map(folded, aside)) - set(map(folded, reading.embed))
+    cells = dotted(features, {*aside, *reading.embed, *reading.image, PROBABILITIES})
+    left_out = set(map(folded, aside)) - set(map(folded, reading.embed + reading.image))
     cells = {name: cell for name, cell in cells.items() if folded(name) not in left_out}
     return cells if probabilities is None or not cells else cells | {PROBABILITIES: probabilities}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
@@ -17,6 +17,7 @@ from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.kafka.daemon.shape_guard import ShapeGuard
 from confacq_stream.kafka.registry.message_format import MessageFormat
 from confacq_stream.records.block import Samples
+from confacq_stream.store.carrying import cells_of
 from confacq_stream.store.ledger.records import Source
 
 __all__ = ["FIRST_ROWS", "Arrivals", "Intake", "MessageFormat", "given_from_messages"]
@@ -65,18 +66,18 @@ class Intake:
         if self._workers:
             self._candidates.publish()
 
-    def values_of(self, features: Features | None) -> Values | None:
+    def values_of(self, features: Features | None, payload: Any = None) -> Values | None:
         """A sent request's features as values, or None if they do not fit the feature space."""
+        space, unread = self.decoder.space, dict[int, str]()
         try:
-            row = self.decoder.space.read_row(features or [])
+            row = space.read_row(cells_of(features, payload) if space.images else features or [])
         except InputError:
             return None
-        values: Values = self.decoder.space.from_rows([row])[0]
-        return values
+        values: Values = space.from_rows([row], unread)[0]
+        return None if unread else values
 
     def _source(self, records: Sequence[KafkaRecord], position: int) -> Source:
         record = records[position]
         sample = self.decoder.sample(record)
-        return Source(
-            None, record.topic, record.partition, record.offset, sample.features, sample.payload
-        )
+        shown = self.decoder.as_shown(sample.features, sample.payload)
+        return Source(None, record.topic, record.partition, record.offset, *shown)

@@ -23,10 +23,11 @@ class AutoModel(Model):
 
     def __init__(self, space: FeatureSpace, seed: int, meanings: Mapping[str, str]) -> None:
         self._space, self._seed = space, seed
-        self.described = tuple(meanings) if space.embedded else ()
+        self.described = tuple(meanings) if space.embedder else ()
         gaps = np.full((len(self.described), len(space.plain)), np.nan)
-        texts = {column: list(meanings.values()) for column in space.embedded}
-        self._names = space.points(space.assemble(gaps, texts))
+        texts = {column: [meanings[name] for name in self.described] for column in space.embedded}
+        images = {column: [None] * len(self.described) for column in space.images}
+        self._names = space.points(space.assemble(gaps, texts | images, unread={}))
         self.guidance = Guidance(self._names[:0], np.empty(0))
 
     def is_fitted(self, example: Values) -> bool:

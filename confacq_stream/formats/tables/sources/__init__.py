@@ -19,12 +19,14 @@ import polars as pl
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed
 from confacq_stream.features.columns import MAX_WIDTH, check_width
+from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sources.arff import open_arff
 from confacq_stream.formats.tables.sources.arrays import open_numpy
 from confacq_stream.formats.tables.sources.folder import open_folder, parts_of
 from confacq_stream.formats.tables.sources.json_lines import open_json_array, open_json_lines
 from confacq_stream.formats.tables.sources.libsvm import LIBSVM_LINE, open_libsvm
-from confacq_stream.formats.tables.sources.parquet import open_arrow, open_parquet
+from confacq_stream.formats.tables.sources.parquet import image_columns, open_arrow, open_parquet
+from confacq_stream.formats.tables.sources.pictures import IMAGE, open_pictures, pictures_in
 from confacq_stream.formats.tables.sources.pipes import STDIN as STDIN
 from confacq_stream.formats.tables.sources.pipes import open_pipe
 from confacq_stream.formats.tables.sources.table import Table, Wanted
@@ -78,7 +80,20 @@ def files_of(path: Path) -> list[Path]:
     """The files that hold a table. A pipe has none, so it can be read only once."""
     if path == STDIN:
         return []
-    return parts_of(path) if path.is_dir() else [path] * path.is_file()
+    return (pictures_in(path) or parts_of(path)) if path.is_dir() else [path] * path.is_file()
+
+
+def with_own_images(path: Path, options: TableOptions) -> TableOptions:
+    """A folder of images, or a Parquet file with their bytes, needs no `image` to say so."""
+    if options.image:
+        return options
+    with _named_in_errors(name_of(path)):
+        if path != STDIN and path.is_dir() and pictures_in(path):
+            return options.model_copy(update={"image": (IMAGE,)})
+        found = [name for file in files_of(path)[:1] for name in image_columns(file)]
+    taken = set(map(folded, Wanted(options).roles))
+    found = [name for name in found if folded(name) not in taken]
+    return options.model_copy(update={"image": tuple(found)}) if found else options
 
 
 @contextmanager
@@ -88,7 +103,7 @@ def open_table(path: str | Path, request: Wanted) -> Iterator[Table]:
         table = _open(Path(path), request, stack)
         if len(table.names) > MAX_WIDTH:
             check_width(len(set(map(folded, table.names)) - set(map(folded, request.roles))))
-        yield table
+        yield replace(table, folder=(Path(path) if Path(path).is_dir() else Path(path).parent))
 
 
 def sparse_columns(paths: Sequence[Path | None], request: Wanted) -> list[str]:
@@ -117,7 +132,7 @@ def _named_in_errors(name: str) -> Iterator[None]:
 
 def _open(path: Path, request: Wanted, stack: ExitStack) -> Table:
     if path != STDIN and path.is_dir():
-        return open_folder(path, request, stack, open_table)
+        return open_pictures(path, request) or open_folder(path, request, stack, open_table)
     stream, on_disk = _unpacked(path, request, stack)
     head = stream.peek(256)
     reader = next((read for start, read in BINARY_FORMATS.items() if head.startswith(start)), None)

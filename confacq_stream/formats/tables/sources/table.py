@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Wanted:
     beside: Sequence[str] = ()  # the training file's embedded and probability columns
     again: bool = False  # the file will be opened once more, even if it is a pipe
     stored: Sequence[str] = ()  # the columns of a state that is resumed
+    labelled: bool = False  # it is given for its labels, as training rows are
 
     @property
     def id(self) -> str:
@@ -65,6 +67,7 @@ class Table:
     unit: str = "line"
     sparse: bool = False  # a column that the file does not mention is all zeros
     notes: Sequence[str] = ()  # what the file holds and the table leaves out
+    folder: Path = Path()  # where the paths in its cells start from
 
 
 def chunk_rows(width: int) -> int:
