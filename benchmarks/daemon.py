@@ -10,7 +10,7 @@ import uuid
 from statistics import median
 
 import numpy as np
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
 from benchmarks.protocol import CONFIDENCE, parser, publish, table
@@ -26,7 +26,7 @@ from confacq_stream.store.folder import State
 from confacq_stream.store.given import read_given
 from tests import topics
 
-REPEATS = 5
+REPEATS = 3
 TICK = 0.005  # seconds between the paced producer's batches
 
 
@@ -64,9 +64,25 @@ def plain_decode(records):
     return [sample["id"] for sample in samples], np.array(rows, np.float32)
 
 
-async def daemon(folder, given, kafka, count, metrics, on_connect=lambda: None, form=None):
-    """Samples a second, from the first fetch's return until the engine has seen them all."""
-    settings = Settings(budget=BUDGET, horizon=count, refit_every=0, **CONFIDENCE)
+async def labelling(kafka, labels):
+    """Answers each request at once."""
+    options = {"bootstrap_servers": kafka.brokers}
+    reader = AIOKafkaConsumer(kafka.topics.requests, auto_offset_reset="earliest", **options)
+    async with reader, AIOKafkaProducer(**options) as writer:
+        async for request in reader:
+            answer = {"id": request.key.decode(), "label": labels[int(request.key)]}
+            await writer.send(kafka.topics.labels, json.dumps(answer).encode(), request.key)
+
+
+async def daemon(
+    folder, given, kafka, count, metrics, on_connect=lambda: None, form=None, labels=None
+):
+    """Samples a second, from the first fetch's return until the engine has seen them all.
+
+    With `labels` the settings are the defaults, and each request is answered at once.
+    """
+    frozen = {"refit_every": 0, **CONFIDENCE} if labels is None else {}
+    settings = Settings(budget=BUDGET, horizon=count, **frozen)
     fixed = {"command": "run"} | message_columns(TableOptions())
     with State(folder / kafka.prefix, given, settings, fixed) as state:
         stop = threading.Event()
@@ -81,17 +97,20 @@ async def daemon(folder, given, kafka, count, metrics, on_connect=lambda: None, 
         task = asyncio.create_task(run_sessions(decider, kafka, DaemonSettings(), metrics, stop))
         while not (metrics.connected or task.done()):
             await asyncio.sleep(0.02)
+        labeller = labels and asyncio.create_task(labelling(kafka, labels))
         on_connect()
         while state.engine.seen < count and not task.done():
             await asyncio.sleep(0.02)
         seconds = time.perf_counter() - metrics.first_fetch
         stop.set()
         await task
+        if labeller:
+            labeller.cancel()
         assert state.engine.status()["spent"] >= 0.95 * BUDGET
     return count / seconds
 
 
-async def rates(folder, brokers, given, messages):
+async def rates(folder, brokers, given, messages, labels=None):
     topic, count = fresh_name(), len(messages)
     await topics.create(brokers, topic, PARTITIONS)
     await produce(brokers, topic, at_once(messages))
@@ -100,7 +119,7 @@ async def rates(folder, brokers, given, messages):
     for _ in range(REPEATS):
         kafka = KafkaSettings(brokers=brokers, prefix=fresh_name(), samples_topic=topic)
         plain = await bare(brokers, topic, count, plain_decode)
-        runs.append((plain, await daemon(folder, given, kafka, count, Timings())))
+        runs.append((plain, await daemon(folder, given, kafka, count, Timings(), labels=labels)))
     return [median(side) for side in zip(*runs, strict=True)]
 
 
@@ -131,14 +150,15 @@ def ready_producer(brokers, topic, messages, rate):
     return ours
 
 
-async def delays(folder, brokers, given, stream, rate):
+async def delays(folder, brokers, given, stream, rate, labels=None):
     """The rate that was reached, and the median, 99th percentile and longest delay in ms."""
     kafka = KafkaSettings(brokers=brokers, prefix=fresh_name())
     await topics.create(brokers, kafka.topics.samples, PARTITIONS)
     stamped = {"message.timestamp.type": "LogAppendTime"}
     await topics.create(brokers, kafka.topics.requests, **stamped)
     ours = ready_producer(brokers, kafka.topics.samples, encoded(stream, "list"), rate)
-    await daemon(folder, given, kafka, len(stream.y), Timings(), lambda: ours.send("go"))
+    count, go = len(stream.y), lambda: ours.send("go")
+    await daemon(folder, given, kafka, count, Timings(), go, labels=labels)
     sent = ours.recv()
     requests = await topics.read(brokers, kafka.topics.requests)
     arrived = sent[[int(request.key) for request in requests]]
@@ -150,18 +170,27 @@ async def main():
     arguments = parser(__doc__).parse_args()
     logging.disable(logging.WARNING)
     with bench(arguments.data) as (folder, brokers, stream), rare_collections():
-        given = read_given(stream.train, stream.evaluation, TableOptions(), "none")
-        rows, top = [], {}
-        for form in ("list", "named", "float32"):
-            plain, top[form] = await rates(folder, brokers, given, encoded(stream, form))
-            rows.append([form, f"{top[form]:,.0f}", f"{plain:,.0f}", f"{top[form] / plain:.0%}"])
-        header = ["Messages", "Daemon", "Plain loop", "Share"]
-        publish("daemon-rate", table(header, rows), arguments.write)
-        paced = (folder, brokers, given, stream, top["list"] / 2)
-        runs = [await delays(*paced) for _ in range(REPEATS)]
-        header = ["Samples a second", "Median, ms", "99th percentile, ms", "Longest, ms"]
-        row = [f"{figure:,.0f}" for figure in np.median(runs, axis=0)]
-        publish("daemon-delay", table(header, [row]), arguments.write)
+        cases = {
+            "default": (None, stream.y.tolist(), ["list"]),
+            "frozen": (stream.evaluation, None, ["list", "named", "float32"]),
+        }
+        top_rates, paced_runs = [], []
+        for name, (evaluation, labels, forms) in cases.items():
+            scale = "standard" if labels else "none"
+            given, top = read_given(stream.train, evaluation, TableOptions(), scale), {}
+            for form in forms:
+                plain, top[form] = await rates(
+                    folder, brokers, given, encoded(stream, form), labels
+                )
+                share = f"{top[form] / plain:.0%}"
+                top_rates.append([name, form, f"{top[form]:,.0f}", f"{plain:,.0f}", share])
+            paced = (folder, brokers, given, stream, top["list"] / 2, labels)
+            runs = [await delays(*paced) for _ in range(REPEATS)]
+            paced_runs.append([name, *(f"{figure:,.0f}" for figure in np.median(runs, axis=0))])
+    header = ["Settings", "Messages", "Daemon", "Plain loop", "Share"]
+    publish("daemon-rate", table(header, top_rates), arguments.write)
+    header = ["Settings", "Samples a second", "Median, ms", "99th percentile, ms", "Longest, ms"]
+    publish("daemon-delay", table(header, paced_runs), arguments.write)
 
 
 if __name__ == "__main__":

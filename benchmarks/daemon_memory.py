@@ -11,11 +11,11 @@ from contextlib import closing
 import psutil
 
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
-from benchmarks.protocol import CONFIDENCE, parser, publish, table
+from benchmarks.protocol import parser, publish, table
 from tests.kafka.daemons import Setup
 
 STAGES, STAGE = 20, 500_000
-IMPORTS = "import confacq_stream.kafka.daemon.startup, confacq_stream.stream.engine"
+IMPORTS = "import confacq_stream.kafka.daemon.startup"
 
 
 def ledger_sizes(daemon):
@@ -31,6 +31,7 @@ def ledger_sizes(daemon):
 async def stream_through(daemon, process, size):
     """The same rows again and again under new ids. Each request is answered after its stage."""
     messages, answered, marks = encoded(daemon.stream, "float32")[:size], 0, []
+    began = time.perf_counter()
     for stage in range(1, STAGES + 1):
         renamed = [(topic, b"%d-%s" % (stage, key), *rest) for topic, key, *rest in messages]
         await produce(daemon.brokers, daemon.topic("samples"), at_once(renamed))
@@ -42,7 +43,8 @@ async def stream_through(daemon, process, size):
         if stage % 10 == 0:
             await daemon.reaches(labelled=answered)
             memory = psutil.Process(process.pid).memory_info().rss / 1e6
-            marks.append((stage * size, answered, memory, *ledger_sizes(daemon)))
+            rate = stage * size / (time.perf_counter() - began)
+            marks.append((stage * size, answered, rate, memory, *ledger_sizes(daemon)))
     return marks
 
 
@@ -53,7 +55,7 @@ async def main():
         for size in STAGE // 10, STAGE:
             name = f"bench-{uuid.uuid4().hex[:8]}"
             settings = {"budget": BUDGET, "horizon": STAGES * size, "partitions": PARTITIONS}
-            daemon = Setup(stream, brokers, name, folder / name, settings | CONFIDENCE)
+            daemon = Setup(stream, brokers, name, folder / name, settings)
             with daemon.start() as process:
                 await daemon.connects()
                 runs.append(await stream_through(daemon, process, size))
@@ -65,11 +67,12 @@ async def main():
     subprocess.run([sys.executable, "-c", IMPORTS], check=True)
     imports = time.perf_counter() - began
 
-    header = ["Samples", "Purchases", "Memory, MB", "Ledger, MB", "Journal, MB", "Folder, MB"]
+    header = ["Samples", "Purchases", "A second", "Memory, MB"]
+    header += ["Ledger, MB", "Journal, MB", "Folder, MB"]
     marks = runs[0] + runs[1]
-    rows = [[f"{n:,}", f"{b:,}", *(f"{size:.2f}" for size in sizes)] for n, b, *sizes in marks]
+    rows = [[*(f"{n:,.0f}" for n in mark[:4]), *(f"{n:.2f}" for n in mark[4:])] for mark in marks]
     first, last = runs[0][-1], runs[1][-1]
-    growth = [1e6 * (last[place] - first[place]) / (last[0] - first[0]) for place in (2, 3)]
+    growth = [1e6 * (last[place] - first[place]) / (last[0] - first[0]) for place in (3, 4)]
     text = (
         f"{table(header, rows)}\n\nBetween the ends of the two runs, memory differs by "
         f"{growth[0]:.2f} bytes for each extra sample, and the ledger by {growth[1]:.2f}. After "

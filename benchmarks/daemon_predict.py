@@ -1,7 +1,6 @@
 """The rate of `run --predict` under default settings, and its delay at half that rate."""
 
 import asyncio
-import json
 import logging
 import os
 import tempfile
@@ -11,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from benchmarks.daemon import fresh_name, ready_producer
+from benchmarks.daemon import fresh_name, labelling, ready_producer
 from benchmarks.daemon_load import PARTITIONS, at_once, bench, produce
 from benchmarks.protocol import parser, publish, table
 from confacq_stream._collector import rare_collections
@@ -53,16 +51,6 @@ def loads(data, folder, stream):
     messages = [sample_message("", str(row), {"text": text}) for row, text in texts]
     files = Files([train], None, None, TableOptions(embed=["text"]))
     yield "text", Load(files, messages, rows["label"][TRAIN:].to_list(), BUDGETS["text"])
-
-
-async def labelling(kafka, labels):
-    """Answers each request at once."""
-    options = {"bootstrap_servers": kafka.brokers}
-    reader = AIOKafkaConsumer(kafka.topics.requests, auto_offset_reset="earliest", **options)
-    async with reader, AIOKafkaProducer(**options) as writer:
-        async for request in reader:
-            answer = {"id": request.key.decode(), "label": labels[int(request.key)]}
-            await writer.send(kafka.topics.labels, json.dumps(answer).encode(), request.key)
 
 
 async def run(folder, brokers, load, given, rate=None, **changes):

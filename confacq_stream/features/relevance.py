@@ -78,8 +78,8 @@ def _learnt_weights(
 
 def _importances(points: Points, codes: Codes, rng: np.random.Generator) -> Floats:
     """The impurity that extra trees take away by each column."""
-    classes, codes = np.unique(codes, return_inverse=True)
-    rows = np.ascontiguousarray(points, np.float32), codes.astype(np.int32), np.ones(len(codes))
+    classes, dense = np.unique(codes, return_inverse=True)
+    rows = np.ascontiguousarray(points, np.float32), dense.astype(np.int32), np.ones(len(codes))
     tried, seeds = math.isqrt(points.shape[1]), rng.integers(2**31, size=_TREES)
     return np.asarray(sum(grow_tree(*rows, len(classes), tried, seed)[-1] for seed in seeds))
 
