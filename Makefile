@@ -2,6 +2,8 @@
 PYTHON ?= python3
 PORT ?= 19092
 BIN := .venv/bin
+TORCH := build/torch
+MODEL_TESTS := tests/services/test_models.py
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test test-services lint broker reference constraints
@@ -13,9 +15,11 @@ demo: .venv/has-package
 test: .venv/has-tools
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --ignore tests/services
 
-# Against a real schema registry, Label Studio and LLM server, which are downloaded on the first run.
-test-services: .venv/has-tools
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile tests/services
+# Against a real schema registry, Label Studio and LLM server, and the models that need torch.
+# All are downloaded on the first run.
+test-services: .venv/has-tools $(TORCH)/has-torch
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile tests/services --ignore $(MODEL_TESTS)
+	$(TORCH)/bin/python -m pytest $(MODEL_TESTS)
 
 lint: .venv/has-tools
 	$(BIN)/ruff check .
@@ -33,7 +37,7 @@ reference: .venv/has-tools
 # Move every pin to the newest release that pyproject.toml allows.
 constraints:
 	$(PYTHON) -m venv --clear build/newest
-	build/newest/bin/python -m pip install --quiet --editable '.[test,benchmarks]'
+	build/newest/bin/python -m pip install --quiet --editable '.[test,benchmarks,images,sentence-transformers]'
 	build/newest/bin/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/pip:
@@ -47,3 +51,10 @@ $(BIN)/pip:
 .venv/has-tools: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[test]'
 	@touch $@ .venv/has-package
+
+# An environment of its own, as torch takes gigabytes and nothing else may come to need it.
+$(TORCH)/has-torch: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/python -m pip install --quiet --no-compile --constraint constraints.txt \
+		--editable '.[text,images,sentence-transformers]' pytest pytest-asyncio
+	@touch $@

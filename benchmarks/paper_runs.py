@@ -17,10 +17,10 @@ USUAL_BUDGET, DELTA_BUDGET = 0.05, 0.1
 REFITTED, REFIT_BUDGETS = ("sa", "ba", "knn-ba", "da", "random"), (0.05, 0.2)
 
 
-def power_law_split(folder, name, seed):
+def power_law_split(rows, seed, held=HELD_OUT):
     """T : E : D = 1 : 4 : 5, where the class ranked i at random enters T with weight 1 / i."""
-    rows, rng = shuffled(folder, name, seed), np.random.default_rng(seed)
-    held_out, rest = rows[:HELD_OUT], rows[HELD_OUT : HELD_OUT + ROWS]
+    rng = np.random.default_rng(seed)
+    held_out, rest = rows[:held], rows[held : held + ROWS]
     weights = 1 / (1 + rng.permutation(rows.y.max() + 1))[rest.y]
     tenth = len(rest) // 10
     train = rng.choice(len(rest), tenth, replace=False, p=weights / weights.sum())
@@ -69,7 +69,7 @@ class Experiment:
 
 def runs(folder, name, seed):
     """One record a run. `sweep` says which figures it belongs to."""
-    experiment = Experiment(power_law_split(folder, name, seed), seed)
+    experiment = Experiment(power_law_split(shuffled(folder, name, seed), seed), seed)
     pool = experiment.split.pool
     for method in ("knn-sa", "da"):
         experiment.selector(method, BUDGETS[0]).select(pool.x)  # loads the kernels

@@ -11,23 +11,22 @@ import numpy as np
 import onnxruntime
 import polars as pl
 from huggingface_hub import snapshot_download
-from tokenizers import Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 from benchmarks.protocol import parser, publish, table
 from confacq_stream import _threads as threads
 from confacq_stream.features.embedding import DEFAULT
-from confacq_stream.features.embedding.sentences import MOST_TOKENS
 
-LABELLED, BATCH = 100, 32
+LABELLED, BATCH, MOST_TOKENS = 100, 32, 256
 
 
 def bare_seconds(texts):
     """ONNX Runtime as it is usually driven: padded batches of texts sorted by length."""
     files = ["tokenizer.json", "onnx/model.onnx"]
     folder = Path(snapshot_download(DEFAULT, allow_patterns=files))
-    tokenizer = Tokenizer.from_file(folder / files[0])
-    tokenizer.padding, tokenizer.truncation = None, Truncation(MOST_TOKENS)
-    tokenizer = tokenizer.compile()
+    tokenizer = Tokenizer.from_file(str(folder / files[0]))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MOST_TOKENS)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads.count()
     session = onnxruntime.InferenceSession(folder / files[1], options)

@@ -34,6 +34,9 @@ function look(frame) {
       axes: all("text.name", section).map(name => name.textContent),
       dots: all("circle", section).filter(dot => box(dot).width > 1).length,
       lines: all("polyline", section).map(line => line.points.length),
+      tiles: all("figure", section).map(tile => [
+        ...all("bdi, small", tile).map(text => text.textContent),
+        tile.firstChild.naturalWidth > 0 && box(tile.firstChild).height > 80]),
       rows: all("tbody tr", section).map(row => [...row.cells].map(cell => cell.textContent)),
     }])),
   });

@@ -198,7 +198,7 @@ class Decider:
             time = float(dict(record.headers)["time"])
         purchase = self.state.engine.adopt(
             request.id,
-            self.intake.values_of(request.features),
+            self.intake.values_of(request.features, request.payload),
             predicted=request.predicted or "",
             # Any program may write to the topic, and estimates divide by the probability.
             gain=request.gain if math.isfinite(request.gain) else 0.0,
@@ -243,10 +243,16 @@ class Decider:
         except InputError as error:
             progress.refuse(record, str(error), "labels.rejected")
             return
-        row = engine.teach(space.from_rows([cells])[0], label)
+        unread: dict[int, str] = {}
+        values = space.from_rows([cells], unread)[0]
+        if unread:
+            progress.refuse(record, unread[0], "labels.rejected")
+            return
+        row = engine.teach(values, label)
         progress.checkpoint.counts["labels.taught" if row else "labels.repeated"] += 1
         if row:
-            source = Source(None, record.topic, record.partition, record.offset, said.features)
+            shown = self.intake.decoder.as_shown(said.features, None)
+            source = Source(None, record.topic, record.partition, record.offset, *shown)
             progress.checkpoint.sources[row.number] = source
 
 

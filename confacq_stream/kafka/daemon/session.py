@@ -147,9 +147,10 @@ class Session:
                 await self._batches.join()  # with no backlog, samples fetched ahead only grow old
 
     def _most_records(self) -> int:
+        most = min(BATCH_RECORDS, self._decider.intake.decoder.most_at_once)
         if self._room is None:
-            return BATCH_RECORDS
-        return samples_allowed(self._decider.state.engine, self._room())
+            return most
+        return min(most, samples_allowed(self._decider.state.engine, self._room()))
 
     async def _fetch(self, reader: Reader, most: int) -> list[Fetched]:
         return await reader.fetch(most, self._kafka.topics.labels if self._room else "")
