@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,10 +15,16 @@ def rare_collections() -> Iterator[None]:
 
     It took a tenth of a short run.
     """
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     before = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def _skip_last_collection() -> None:
+    # Triton, which torch loads, would print a page about the objects that were never freed.
+    if "triton" not in sys.modules:
+        gc.freeze()
