@@ -2,7 +2,8 @@
 
 An annotator's later answer replaces their earlier one, the majority decides, and a tie leaves the
 request open. Answers with no name count as one annotator's. A skip never takes a label away; with
-no name it closes the request, and with one it leaves the request to the others.
+no name it closes the request, and with one it leaves the request to the others. A vote
+can be withdrawn. Names that differ only in case or spaces are one annotator's.
 
 A sheet with no name that contradicts an earlier one may be a correction or a second person. Its
 answer votes as a rival until that is settled: by a nameless answer, or by the same under a name.
@@ -12,10 +13,11 @@ it is not paid for again; a person may still label it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from confacq_stream._text import folded, shown
+from confacq_stream.features.labels import WITHDRAW
 from confacq_stream.records.purchase import Answer, Bought
 
 if TYPE_CHECKING:
@@ -25,7 +27,9 @@ NAMELESS = ""
 RIVAL = "? "  # followed by the name of its file
 LLM = "llm:"  # followed by the name of the model
 
-Outcome = Literal["taken", "corrected", "repeated", "stale", "tied", "noted", "unknown"]
+Outcome = Literal[
+    "taken", "corrected", "repeated", "stale", "tied", "noted", "withdrawn", "unknown"
+]
 
 
 class Said(NamedTuple):
@@ -44,6 +48,7 @@ class Ballot:
 
     def add(self, annotator: str, label: str | None, answered_at: float | None = None) -> bool:
         """Keep an answer, unless it is here already or its annotator has since given another."""
+        annotator = _as_known(annotator, [said.annotator for said in self.answers])
         said = Said(annotator, label, answered_at)
         # Skips and labels do not replace each other, so neither makes the other stale.
         own = [
@@ -67,6 +72,9 @@ class Ballot:
         for annotator, label, _ in self.answers:
             if label is None:
                 continue
+            if label == WITHDRAW:
+                votes.pop(annotator, None)
+                continue
             for rival in [name for name in votes if name.startswith(RIVAL)]:
                 if annotator == NAMELESS or (
                     votes[rival] == label and not annotator.startswith((RIVAL, LLM))
@@ -78,7 +86,8 @@ class Ballot:
     def is_contradicted(self, label: str, answered_at: float) -> bool:
         """Whether a nameless label goes against another sheet's, and is not just an old copy."""
         own = [said for said in self.answers if said.annotator == NAMELESS and said.label]
-        if not own or own[-1].answered_at is None:  # a label with no time came with its row
+        # A label with no time came with its row.
+        if not own or own[-1].answered_at is None or WITHDRAW in (label, own[-1].label):
             return False
         is_old_copy = answered_at < own[-1].answered_at and any(
             folded(said.label) == folded(label) for said in own
@@ -104,7 +113,14 @@ class Ballot:
         """Whether the request needs no more answers."""
         if self.votes:
             return not self.tied
-        return any(_skip_closes(said.annotator) for said in self.answers)
+        return any(map(_skip_closes, _skippers(self)))
+
+
+def _as_known(annotator: str, names: Collection[str]) -> str:
+    """The spelling under which this annotator first answered."""
+    if annotator in names:
+        return annotator
+    return next((name for name in names if folded(name) == folded(annotator)), annotator)
 
 
 def _skip_closes(annotator: str) -> bool:
@@ -131,6 +147,8 @@ class Answers:
 
     def __init__(self, books: "Books", stored: Iterable[Answer]) -> None:
         self._books, self._ballots = books, ballots(stored)
+        cast = self._ballots.values()
+        self._names = dict.fromkeys(said.annotator for each in cast for said in each.answers)
 
     def take(
         self,
@@ -145,10 +163,12 @@ class Answers:
         if purchase is None:
             return Taken("unknown")
         warning = None
-        if label is not None:
+        if label not in (None, WITHDRAW):
             label = classifier.resolve(label)
             if known := classifier.near_miss(label):
                 warning = f"{shown(label)} is taken as a new class; did you mean {shown(known)}?"
+        annotator = _as_known(annotator, self._names)
+        self._names.setdefault(annotator)
         ballot = self._ballots[purchase.number]
         kept = len(ballot.answers)
         if purchase.label is not None and not ballot.votes:
@@ -156,7 +176,7 @@ class Answers:
         standing = ballot.votes.get(annotator)
         is_news = ballot.add(annotator, label, answered_at)
         unstored += [Answer(purchase.number, *said) for said in ballot.answers[kept:]]
-        if label is not None and label == standing and ballot.label == purchase.label:
+        if label == (standing or WITHDRAW) and ballot.label == purchase.label:
             return Taken("repeated")
         if not is_news:
             return Taken("repeated" if label is None else "stale")
@@ -167,6 +187,10 @@ class Answers:
             if purchase.label is not None:
                 self._books.reopen(purchase.id)
             return "tied"
+        if ballot.answers[-1].label == WITHDRAW and ballot.label in (None, purchase.label):
+            if ballot.label is None:
+                self._books.reopen(purchase.id)
+            return "withdrawn"
         if ballot.label is not None and ballot.label != purchase.label:
             return self._books.label(purchase.id, ballot.label)
         if ballot.answers[-1].label is None and _skip_closes(annotator):

@@ -24,6 +24,7 @@ _LINES = {
     "sent": "sent",
     "corrected": "corrected",
     "tied": "tied, so still open",
+    "withdrawn": "withdrawn",
     "noted": "kept, but not decisive",
     "repeated": "known already",
     "stale": "older than a later answer",

@@ -18,6 +18,7 @@ from confacq_stream.features.spellings import plain_spelling
 
 _SLIPS = 2  # wrong letters in a typing mistake; with more, long names of other classes match
 MAX_NEW_CLASSES = 250
+WITHDRAW = "/withdraw"  # as a label, it takes back its annotator's vote
 _TRUTH = {"true": 1, "yes": 1, 1: 1, "false": 0, "no": 0, 0: 0}
 _DECIMAL = re.compile(r"[-+]?\d{1,40}(\.\d{0,40})?")
 
@@ -136,16 +137,23 @@ class Classes:
         found = self._spellings.get(spelling, [])
         if len(found) > 1:
             found = [name for name in found if folded(name) == folded(text)]
-        # 1 is true only where the classes are nothing but true and false.
-        if not found and spelling in _TRUTH and self._spellings.keys() <= _TRUTH.keys():
-            found = [name for name in self.names if _TRUTH[_spelling(name)] == _TRUTH[spelling]]
+        if not found and spelling in _TRUTH and self._are_true_and_false():
+            found = [name for name in self.names if _TRUTH.get(_spelling(name)) == _TRUTH[spelling]]
         return found[0] if len(found) == 1 else None
+
+    def _are_true_and_false(self) -> bool:
+        """1 is true beside yes, no and unsure, but not beside 0 and 2, nor beside no and mild."""
+        others = self._spellings.keys() - _TRUTH.keys()
+        has_both = len({_TRUTH[word] for word in self._spellings.keys() - others}) == 2
+        return not others or (has_both and all(isinstance(word, str) for word in others))
 
     def resolve(self, label: Any) -> str:
         """The name of a label's class, known or new, or a refusal. Nothing changes."""
         label = single(label)
         if is_missing(label) or not as_text(label).strip():
             raise RefusedLabel("the label is empty")
+        if label == WITHDRAW:
+            raise RefusedLabel(f"{WITHDRAW} takes back an answer to a request, and is no class")
         name = self.match(label)
         if self.allowed and name not in self.allowed:
             hint = _hint(label, self.allowed) or f"they are {listed(self.allowed)}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from confacq_stream._errors import InputError
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.answers import Spellings
+from confacq_stream.formats.tables.label_cells import LabelCheck, unwrapped
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_rows
 from confacq_stream.formats.tables.roles import find_roles
@@ -13,6 +14,7 @@ from confacq_stream.formats.tables.sameness import same_values
 from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.queues import wait_for
+from confacq_stream.jobs.sheets import known_classes
 from confacq_stream.labellers.queue import SKIP
 from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.folder import State
@@ -30,6 +32,7 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
     """
     with LedgerView.open(folder) as ledger:
         space, bought = ledger.space(), {each.id: each.values for each in ledger.purchases()}
+        classes = known_classes(ledger)
     columns = {"embed": space.embedded, "keep": (), "probabilities": None}
     logging.disable(logging.WARNING)  # most tables are sheets, whose other columns need no remark
     try:
@@ -44,7 +47,10 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
     met = ((at, bought.get(id)) for at, id in enumerate(batch.ids))
     if has_ids and not all(row is None or same_values(row, batch.values[at]) for at, row in met):
         return set()
-    labelled = [at for at in range(len(batch)) if batch.label(at) not in (None, SKIP)]
+    labels = [unwrapped(batch.label(at) or "") for at in range(len(batch))]
+    check = LabelCheck(classes, set(labels))
+    faults = {label: check.fault(label) for label in set(labels)}
+    labelled = [at for at, label in enumerate(labels) if label not in ("", SKIP)]
     if not (new := [at for at in labelled if not (has_ids and ids.meant_by(batch.ids[at]))]):
         return set()
     wait_for(folder)
@@ -53,7 +59,9 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
         with state.books.one_refit():
             for at in new:
                 try:
-                    row = state.books.teach(batch.values[at], batch.label(at))
+                    if cause := faults[labels[at]]:
+                        raise RefusedLabel(cause)
+                    row = state.books.teach(batch.values[at], labels[at])
                 except RefusedLabel as refusal:
                     log.warning("%s: set aside data row %d: %s", table, batch.rows[at], refusal)
                     continue

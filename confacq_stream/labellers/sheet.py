@@ -17,7 +17,7 @@ from confacq_stream.labellers.queue import SKIP, Question, Queue, Receipt, Reply
 
 log = logging.getLogger(__name__)
 
-_OUTCOMES = ("taken", "corrected", "tied", "noted", "sent", "repeated", "stale")
+_OUTCOMES = ("taken", "corrected", "tied", "noted", "withdrawn", "sent", "repeated", "stale")
 
 
 class FilledSheet:

@@ -1,10 +1,11 @@
 """The live bridge, against a real Label Studio."""
 
+import sqlite3
 import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import polars as pl
@@ -195,6 +196,97 @@ def test_a_project_of_ones_own_is_used_on_its_own_terms(studio, select):
     assert "--keep" in once(studio, "--state", "state", "--project", unfit, code=2).err
     assert "404" in once(studio, "--state", "state", "--project", 9999, code=2).err
     assert "token is wrong" in once(studio, *flags, token="0" * 40, code=2).err
+
+
+def texts_project(studio, texts, *flags, sent=None):
+    """A round of all these texts, by id. Gives the project, and its tasks by id."""
+    own = [f"{text} in {Path.cwd().name}" for text in texts.values()]  # or tests share a project
+    pl.DataFrame({"id": list(texts), "text": own}).write_parquet("texts.parquet")
+    reading = ("--embed", "text", "--embedder", "hashing", "--classes", "a", "--classes", "b")
+    round = ("--budget", len(texts), "--state", "state", "--out", "out.csv")
+    confacq("select", "texts.parquet", *reading, *round)
+    result = once(studio, "--state", "state", *flags).json
+    assert result["sent"] == (sent or len(texts))
+    project = result["project"].rpartition("/")[2]
+    return project, {task["data"]["confacq_id"]: task for task in tasks(studio, project)}
+
+
+@contextmanager
+def failing_at(studio, *patterns):
+    """The database refuses tasks whose JSON holds any of these, as Postgres does with a NUL."""
+    condition = " OR ".join(f"instr(NEW.data, '{pattern}')" for pattern in patterns)
+    with closing(sqlite3.connect(studio.folder / "label_studio.sqlite3", timeout=60)) as database:
+        database.execute(
+            f"CREATE TRIGGER fussy BEFORE INSERT ON task WHEN {condition} "
+            "BEGIN SELECT RAISE(ABORT, 'unsupported text'); END"
+        )
+        try:
+            yield
+        finally:
+            database.execute("DROP TRIGGER fussy")
+
+
+def test_an_id_that_is_an_address_comes_back_as_it_went(studio, select):
+    id = f"{studio.url}/bucket/a.png"
+    project, by_id = texts_project(studio, {id: "a card", "other": "a fee"})
+    # Like a connected bucket, a login for the tasks' files has every address in them rewritten.
+    login = {"task_data_login": "user", "task_data_password": "password"}
+    studio.call("PATCH", f"/api/projects/{project}/", login)
+    annotate(studio, by_id[id], "ann", "a")
+    result = once(studio, "--state", "state").json
+    assert (result["answers"], result["sent"], labels()[id]) == (1, 0, "a")
+
+
+@pytest.mark.parametrize("queued", [False, True], ids=["community", "queued imports"])
+def test_one_task_that_the_server_fails_at_holds_up_no_other(studio, select, queued):
+    texts = {"1": "a card", "2": "a\0fee", "3": "poison", "4": "a refund"}
+    if queued:
+        (studio.folder / "queued").touch()
+    try:
+        with failing_at(studio, r"\u0000", "poison"):
+            project, by_id = texts_project(studio, texts, sent=3)
+        assert sorted(by_id) == ["1", "2", "4"]
+        assert (once(studio, "--state", "state").json["sent"], count(studio, project)) == (1, 4)
+    finally:
+        (studio.folder / "queued").unlink(missing_ok=True)
+
+
+def test_a_tie_is_shown_to_a_third_person(studio, select):
+    project, by_id = texts_project(studio, {"1": "a card", "2": "a fee"}, "--annotators", 2)
+    for id, user, label in (
+        ("1", "ann", "a"),
+        ("1", "bob", "b"),
+        ("2", "ann", "a"),
+        ("2", "bob", "a"),
+    ):
+        annotate(studio, by_id[id], user, label)
+    once(studio, "--state", "state")
+    shown = studio.call("GET", f"/api/projects/{project}/next/", user="bridge")
+    assert shown["id"] == by_id["1"]["id"]
+    annotate(studio, shown, "bridge", "b")
+    once(studio, "--state", "state")
+    assert labels() == {"1": "b", "2": "a"}
+    assert studio.call("GET", f"/api/tasks/{shown['id']}/")["is_labeled"]
+
+
+def test_a_deleted_annotation_takes_its_vote_and_no_other(studio, select):
+    _, by_id = texts_project(studio, {"1": "a card", "2": "a fee", "3": "a bill"})
+    annotate(studio, by_id["2"], "ann", "a")
+    doomed = [
+        annotate(studio, by_id[id], user, "b")
+        for id, user in (("1", "ann"), ("2", "ann"), ("3", "bob"))
+    ]
+    Path("sheet.csv").write_text("id,label,annotator\n3,a,ann@example.org\n")
+    confacq("label", "sheet.csv", "--state", "state")
+    once(studio, "--state", "state")
+    assert labels() == {"1": "b", "2": "b", "3": None}
+    for number in doomed:
+        studio.call("DELETE", f"/api/annotations/{number}/")
+    assert [once(studio, "--state", "state").json["answers"] for _ in range(2)] == [3, 0]
+    assert (labels(), status()["pending"]) == ({"1": None, "2": "a", "3": "a"}, 1)
+    annotate(studio, by_id["1"], "ann", "a")
+    once(studio, "--state", "state")
+    assert labels()["1"] == "a"
 
 
 async def test_it_serves_a_daemon_through_kafka(studio, daemon, digit_stream):

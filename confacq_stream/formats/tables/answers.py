@@ -21,6 +21,7 @@ from confacq_stream.features.columns import is_missing, locate
 from confacq_stream.formats.tables.batches import Rejected
 from confacq_stream.formats.tables.cells import as_texts
 from confacq_stream.formats.tables.chunks import read_chunks
+from confacq_stream.formats.tables.label_cells import LabelCheck, unwrapped
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.roles import Roles, find_roles, insist
 from confacq_stream.formats.tables.sameness import as_number, may_be_saved_as
@@ -28,6 +29,7 @@ from confacq_stream.formats.tables.sources import open_table
 from confacq_stream.formats.tables.sources.table import Table, Wanted
 from confacq_stream.formats.tables.sources.untidy.rows import REPEATED_HEADER
 
+TASK_ID = "confacq_id"  # in an export from Label Studio, whose `id` is its own number for the task
 UNASKED = ("was not asked for", "it has a label but no id")  # how the causes end
 _SPREADSHEET_DIGITS = 15
 # What a sheet of ours may have, whichever command and flags wrote it.
@@ -73,6 +75,8 @@ def read_answers(
     """
     request = _request(options or TableOptions())
     with open_table(path, request) as table:
+        if request.options.id is None and TASK_ID in table.names:
+            request = _request(request.options.model_copy(update={"id": TASK_ID}))
         insist(table, request.id, "id")
         insist(table, request.options.label, "label")
         found, doubtful = _rows_of(table, request)
@@ -82,14 +86,21 @@ def read_answers(
     intact = not table.handwritten or any(id in ids.known and _is_fragile(id) for id in written)
     names, marks = Spellings(classes), tuple(map(folded, request.options.missing))
     answers: dict[tuple[str, str], list[tuple[SheetRow, Rejected]]] = defaultdict(list)
+    read = {cell: _label(cell, names, marks) for cell in {row.label for row, *_ in found}}
+    labels_written = LabelCheck(classes, [label for label in read.values() if label])
     for row, place, cells in found:
-        label = _label(row.label, names, marks)
+        label = read[row.label]
+        if label is not None and (cause := labels_written.fault(label)):
+            doubtful.append(_because(place, cause))
+            continue
         meant = [row.id] if intact and row.id in ids.known else ids.meant_by(row.id)
         if len(meant) == 1 and label is not None and (name := _changed(sent(meant[0]), cells)):
             cause = f"its {shown(name)} is not that of id {shown(meant[0])} when it was bought"
             doubtful.append(_because(place, cause))
         elif len(meant) == 1:
-            answers[meant[0], row.annotator].append((row._replace(id=meant[0], label=label), place))
+            answers[meant[0], folded(row.annotator)].append(
+                (row._replace(id=meant[0], label=label), place)
+            )
         elif label is not None:
             doubtful.append(_because(place, _unmatched(row.id, meant)))
     rows = []
@@ -191,11 +202,12 @@ def _is_fragile(id: str) -> bool:
 def _request(options: TableOptions) -> Wanted:
     """Only what finds the columns. The sheet need not have the pool's other ones."""
     plain = {"embed": (), "keep": ("annotator",), "features_at": None, "id_at": None}
-    return Wanted(options.model_copy(update=plain))
+    return Wanted(options.model_copy(update=plain), answers=True)
 
 
 def _label(cell: str | None, classes: Spellings, marks: tuple[str, ...]) -> str | None:
     cell = (cell or "").strip()
+    cell = cell if cell in classes.known else unwrapped(cell).strip()
     meant = [cell] if cell in classes.known else classes.meant_by(cell)
     if len(meant) == 1:
         return meant[0]

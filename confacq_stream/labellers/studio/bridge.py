@@ -17,14 +17,16 @@ from confacq_stream._errors import InputError
 from confacq_stream.labellers.labeller import keep_serving, serve
 from confacq_stream.labellers.queue import Question, Queue, Receipt, Reply
 from confacq_stream.labellers.studio.project import ID, PAGE, SOURCE, Project, Task
-from confacq_stream.labellers.studio.server import Refusal, Server
+from confacq_stream.labellers.studio.server import Crash, Refusal, Server
 from confacq_stream.labellers.studio.settings import BridgeSettings
 
 log = logging.getLogger(__name__)
 
 _OVERLAP = timedelta(seconds=60)  # a change shows a while after the time that it is stamped with
 _SETTLING = 2.0  # seconds for the server to finish an import whose sender has died
-_HOPELESS = 10  # give up if this many tasks are refused before any is accepted
+_HOPELESS = 10  # when so many tasks in a row fail, the fault is not theirs
+_RETRY_SECONDS = 60  # for a task at which the server crashed
+_BAD_TASK = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
 
 
 class Bridge:
@@ -42,6 +44,8 @@ class Bridge:
         self._read_at: datetime | None = None
         self._settled = False  # whether no earlier import can still be adding tasks
         self._counts = Counter[str]()
+        self._failures = 0  # since a task was last made
+        self._retry_at: dict[str, float] = {}
 
     def run(self) -> dict[str, Any]:
         """Until interrupted. Once the server has been reached, an outage is waited out."""
@@ -75,11 +79,16 @@ class Bridge:
         if project is None:
             return
         started = self._server.time
-        found = {reply for task in self._changed_tasks(project) for reply in project.replies(task)}
+        tasks = self._changed_tasks(project)
+        found = {reply for task in tasks for reply in project.replies(task)}
         if news := found - self._delivered:
             yield sorted(news, key=lambda reply: (reply.answered_at, reply.id, reply.annotator))
         self._delivered |= news
+        self._keep_in_step(project, tasks)
         self._read_at = started
+        for id in [id for id, due in self._retry_at.items() if due < time.monotonic()]:
+            del self._retry_at[id]
+            self.asked -= {id} - self._tasks.keys()
 
     def hear(self, receipt: Receipt) -> None:
         for reply, cause in receipt.refused.items():
@@ -121,22 +130,43 @@ class Bridge:
                     project.delete(task)
         return tasks
 
+    def _keep_in_step(self, project: Project, tasks: list[Task]) -> None:
+        answered = [task for task in tasks if task.annotations or task.carried]
+        ballots = self._queue.ballots() if any(task.is_labeled for task in answered) else {}
+        for task in answered:
+            ballot = ballots.get(str(task.data[ID]))
+            try:
+                project.keep_in_step(task, is_tied=bool(ballot and ballot.tied))
+            except (Refusal, Crash) as fault:
+                log.warning("Task %d could not be updated: %s", task.id, fault)
+
     def _add(self, project: Project, questions: Sequence[Question]) -> None:
         try:
             project.add(questions)
             self._counts["sent"] += len(questions)
-        except Refusal as refusal:
-            if refusal.status not in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
+            self._failures = 0
+        except (Refusal, Crash) as fault:
+            if isinstance(fault, Refusal) and fault.status not in _BAD_TASK:
                 raise
             if len(questions) > 1:  # none was added, and one bad task must not hold up the rest
                 self._add(project, questions[: len(questions) // 2])
                 self._add(project, questions[len(questions) // 2 :])
-                return
-            self._counts["refused"] += 1
-            log.warning("No task could be made for %r: %s", questions[0].id, refusal)
-            if self._counts["refused"] >= _HOPELESS and not (self._tasks or self._counts["sent"]):
-                raise InputError(
-                    f"{project.url} takes none of these tasks. Its labelling setup may name only "
-                    "$confacq_text, $features and the columns that were named with --keep"
-                ) from None
+            else:
+                self._set_aside(project, questions[0].id, fault)
+            return
         self.asked.update(question.id for question in questions)
+
+    def _set_aside(self, project: Project, id: str, fault: Refusal | Crash) -> None:
+        log.warning("No task could be made for %r: %s", id, fault)
+        self._counts["refused"] += 1
+        self._failures += 1
+        self.asked.add(id)
+        if isinstance(fault, Crash):  # the task may not be to blame
+            self._retry_at[id] = time.monotonic() + _RETRY_SECONDS
+            if self._failures >= _HOPELESS:
+                raise fault
+        elif self._failures >= _HOPELESS and not (self._tasks or self._counts["sent"]):
+            raise InputError(
+                f"{project.url} takes none of these tasks. Its labelling setup may name only "
+                "$confacq_text, $features and the columns that were named with --keep"
+            ) from None

@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from http import HTTPStatus
 from itertools import count, islice
 from typing import Any, Self
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -13,14 +15,17 @@ from pydantic import AwareDatetime, BaseModel
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.answers import NAMELESS
+from confacq_stream.features.labels import WITHDRAW
 from confacq_stream.labellers.queue import Question, Reply
-from confacq_stream.labellers.studio.server import Server
+from confacq_stream.labellers.studio.server import Refusal, Server
 
 log = logging.getLogger(__name__)
 
 # Label Studio numbers tasks itself, so what is ours travels inside a task's data.
 ID, SOURCE, TEXT = "confacq_id", "confacq_source", "confacq_text"
+CARRIED = "confacq_carried"  # in a task's meta: the time of each annotator's label that we have
 PAGE = 100
+_IMPORT_SECONDS = 600
 _LONGEST_TITLE = 50
 _MOST_FEATURES = 200
 _MOST_LISTED = 15  # classes; more get a box to search them by
@@ -38,13 +43,23 @@ class _Annotation(BaseModel):
         email = re.search(r"(\S+), \d+$", self.created_username)
         return email[1] if email else f"user {self.completed_by}"
 
+    def choices(self, tag: str) -> list[str]:
+        ours = (each for each in self.result or [] if each.get("from_name") == tag)
+        return [str(choice) for each in ours for choice in each["value"].get("choices", [])]
+
 
 class Task(BaseModel):
     id: int
     data: dict[str, Any]
+    meta: dict[str, Any] | None = None
+    updated_at: AwareDatetime
     is_labeled: bool = False
     annotations: list[_Annotation] = []
     drafts: list[Any] = []
+
+    @property
+    def carried(self) -> dict[str, float]:
+        return dict((self.meta or {}).get(CARRIED, {}))
 
 
 class Project:
@@ -104,6 +119,7 @@ class Project:
                 items.append(_greater("updated_at", "Datetime", moment))
             query = {"filters": {"conjunction": "and", "items": items}, "ordering": ["tasks:id"]}
             options = {"project": self.number, "page_size": PAGE, "fields": "all"}
+            options["resolve_uri"] = "false"  # or an id such as s3://bucket/a.png is rewritten
             page = self._server.call("GET", "/api/tasks/", query=json.dumps(query), **options)
             for task in map(Task.model_validate, page["tasks"]):
                 last = task.id
@@ -115,7 +131,34 @@ class Project:
 
     def add(self, questions: Sequence[Question]) -> None:
         tasks = [self._task(question) for question in questions]
-        self._server.call("POST", f"/api/projects/{self.number}/import", tasks)
+        reply = self._server.call("POST", f"/api/projects/{self.number}/import", tasks)
+        if "import" in reply:  # every edition but Community only queues it
+            self._await_import(f"/api/projects/{self.number}/imports/{reply['import']}/")
+
+    def _await_import(self, path: str) -> None:
+        deadline, pause = time.monotonic() + _IMPORT_SECONDS, 0.1
+        while (found := self._server.call("GET", path))["status"] != "completed":
+            if found["status"] == "failed":
+                raise Refusal(HTTPStatus.BAD_REQUEST, f"its import failed: {found['error']!s:.400}")
+            if time.monotonic() > deadline:
+                raise ConnectionError(f"{self.url} has not run an import in {_IMPORT_SECONDS} s")
+            time.sleep(pause := min(2 * pause, 5))
+
+    def keep_in_step(self, task: Task, is_tied: bool) -> None:
+        """Once its replies are stored: note whose they are, and show a tie to one more person.
+
+        A deleted annotation leaves no trace, so the note is the only way to tell that a vote
+        came from here, and not from a sheet under the same name.
+        """
+        changes: dict[str, Any] = {}
+        carried = {name: each.answered_at for name, each in self._labels(task).items()}
+        if carried != task.carried:
+            changes["meta"] = (task.meta or {}) | {CARRIED: carried}
+        if is_tied and task.is_labeled:
+            counted = (a for a in task.annotations if self._skips_close or not a.was_cancelled)
+            changes |= {"overlap": len({a.annotator for a in counted}) + 1, "is_labeled": False}
+        if changes:
+            self._server.call("PATCH", f"/api/tasks/{task.id}/", changes)
 
     def delete(self, task: Task) -> None:
         self._server.call("DELETE", f"/api/tasks/{task.id}/")
@@ -124,16 +167,29 @@ class Project:
         id = str(task.data[ID])
         for annotation in task.annotations:
             at = annotation.updated_at.timestamp()
-            ours = (each for each in annotation.result or [] if each.get("from_name") == self._tag)
-            chosen = [choice for each in ours for choice in each["value"].get("choices", [])]
+            chosen = annotation.choices(self._tag)
             if annotation.was_cancelled:
                 yield Reply(id, None, annotation.annotator, at)
                 if self._skips_close and task.is_labeled:  # nobody else will be shown it
                     yield Reply(id, None, NAMELESS, at)
             elif len(chosen) == 1:
-                yield Reply(id, str(chosen[0]), annotation.annotator, at)
+                yield Reply(id, chosen[0], annotation.annotator, at)
             else:
                 log.warning("Task %d has an annotation with %d choices.", task.id, len(chosen))
+        labels = self._labels(task)
+        for name, at in task.carried.items():
+            if name not in labels or labels[name].answered_at < at:  # that one has been deleted
+                label = labels[name].label if name in labels else WITHDRAW
+                yield Reply(id, label, name, task.updated_at.timestamp())
+
+    def _labels(self, task: Task) -> dict[str, Reply]:
+        """Each annotator's latest label."""
+        found = {}
+        for each in sorted(task.annotations, key=lambda annotation: annotation.updated_at):
+            if not each.was_cancelled and len(chosen := each.choices(self._tag)) == 1:
+                at = each.updated_at.timestamp()
+                found[each.annotator] = Reply(str(task.data[ID]), chosen[0], each.annotator, at)
+        return found
 
     def _task(self, question: Question) -> dict[str, Any]:
         features, payload = question.features or {}, question.payload
@@ -143,8 +199,8 @@ class Project:
         fields = payload if isinstance(payload, dict) else {"payload": payload}
         lines = [f"{name}: {_text(value)}" for name, value in fields.items()]
         text = _text(*fields.values()) if len(fields) == 1 else "\n\n".join(lines)
-        ours = {ID: question.id, SOURCE: self.source, TEXT: text, "features": table}
-        task: dict[str, Any] = {"data": fields | ours}
+        shown = _storable(fields | {TEXT: text, "features": table})
+        task: dict[str, Any] = {"data": shown | {ID: question.id, SOURCE: self.source}}
         if question.predicted in self._classes:  # any other would be refused, with the whole batch
             result = {"from_name": self._tag, "to_name": self._shown_in, "type": "choices"}
             task["predictions"] = [
@@ -171,6 +227,15 @@ def _setup(classes: Sequence[str]) -> str:
         SubElement(choices, "Choice", alias, value=name.replace("$", "\N{FULLWIDTH DOLLAR SIGN}"))
     indent(view)
     return tostring(view, "unicode")
+
+
+def _storable(value: Any) -> Any:
+    """Postgres holds no NUL in JSON."""
+    if isinstance(value, dict):
+        return {_storable(name): _storable(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_storable, value))
+    return value.replace("\0", "\N{SYMBOL FOR NULL}") if isinstance(value, str) else value
 
 
 def _mark(source: str) -> str:

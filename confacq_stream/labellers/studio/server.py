@@ -30,6 +30,10 @@ class Refusal(InputError):
 class _Unauthorized(Refusal): ...
 
 
+class Crash(ConnectionError):
+    """Label Studio itself failed at a call, be it for what was sent or for a fault of its own."""
+
+
 class Server:
     """A call that may succeed later raises `ConnectionError`, and may have been carried out."""
 
@@ -81,6 +85,8 @@ class Server:
     def _failure(self, reply: HttpReply, call: str) -> Exception:
         status = reply.status
         message = f"{self.url} answered {call} with {status} {responses.get(status, '')}"
+        if status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            return Crash(message)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _PASSING:
             return ConnectionError(message)
         if location := reply.headers.get("Location"):

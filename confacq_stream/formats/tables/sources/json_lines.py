@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from confacq_stream._errors import InputError
 from confacq_stream.features.columns import MAX_WIDTH, locate
-from confacq_stream.formats.tables.sources.nested import Record, Shape, decoded
+from confacq_stream.formats.tables.sources.nested import VERDICTS, Record, Shape, decoded
 from confacq_stream.formats.tables.sources.table import Chunk, Numeric, Table, Wanted, chunk_rows
 
 MAX_ARRAY_BYTES = 200_000_000
@@ -104,6 +104,8 @@ def _at_once(block: bytes, shape: Shape, numeric: Collection[int]) -> pl.DataFra
     """The block through Polars, if every line is complete and shaped like the file's first."""
     # Polars would spell true and false differently as text.
     if b"true" in block or b"false" in block or shape.vectors or not block.startswith(b"{"):
+        return None
+    if b'"answer"' in block and any(f'"{word}"'.encode() in block for word in VERDICTS):
         return None
     try:
         schema = _schema(shape, numeric)

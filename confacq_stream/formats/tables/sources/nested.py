@@ -20,6 +20,7 @@ from confacq_stream.formats.tables.sources.table import Chunk, Wanted, frame_of
 
 Record = dict[str, Any]
 
+VERDICTS = ("accept", "reject", "ignore")  # in the field `answer` of Prodigy's records
 _NESTED = frozenset({list, dict})
 _SPARK_VECTOR = {"type", "size", "indices", "values"}
 _RECORDS_TO_VOTE = 200
@@ -105,6 +106,8 @@ class Shape:
         roles_found = locate([request.id, options.label], self.names)
         self.named = bool(options.embed or options.probabilities) or not self._is_one_list(sought)
         self._unnested = [*self._features, *(place for place in roles_found if place is not None)]
+        if request.answers:
+            self._features, self._unnested = [], []
 
     def __contains__(self, name: object) -> bool:
         """The names that `dotted` must leave whole, even if a cell holds a list or an object."""
@@ -130,6 +133,8 @@ class Shape:
         To avoid a second set of rules, it passes `cells` one stand-in record that holds the index
         of each innermost column in place of a value. The indexes that come back are the columns.
         """
+        if any(cells.dtype.is_nested() and self._is_label(cells.name) for cells in frame):
+            return None
         leaves: list[pl.Series] = []
         try:
             found = self.cells({cells.name: _numbered(cells, leaves) for cells in frame})
@@ -170,7 +175,7 @@ class Shape:
 
     def _not_single(self, name: str, cell: object) -> str:
         cause = f"column {shown(name)}: {shown(cell)} is not a single value"
-        if folded(name) == folded(self._request.options.label):
+        if self._is_label(name):
             return f"{cause}, and a row can have only one class"
         is_choice = not self._request.features and not self._is_role(name)
         return f"{cause} (to leave it out, add {keyword('ignore', [name])})" if is_choice else cause
@@ -182,7 +187,9 @@ class Shape:
 
     def _flat(self, record: Record) -> Record:
         features = self._features_of(record)
-        if isinstance(features, list):
+        if isinstance(features, list) and self._request.answers:
+            flat = {}
+        elif isinstance(features, list):
             if len(features) != len(self._listed):
                 raise InputError(
                     f"expected {len(self._listed):,} features but found {len(features):,}"
@@ -218,7 +225,33 @@ class Shape:
             flat.pop(options.id_at.removeprefix(f"{self._at}."), None)
             if (id := id_of(record, "id", options.id_at)) is not None:
                 flat[options.id_at] = id
+        if record.get("answer") in VERDICTS and not {"text", "_task_hash"}.isdisjoint(record):
+            flat |= self._prodigys_label(flat, record)
+        # Tools that allow several labels write even one as a list.
+        for name in filter(self._is_label, self._beside(tuple(record))):
+            if isinstance(chosen := flat.get(name), list) and len(chosen) < 2:
+                flat[name] = chosen[0] if chosen else None
         return flat
+
+    def _is_label(self, name: str) -> bool:
+        return folded(name) == folded(self._request.options.label)
+
+    def _prodigys_label(self, flat: Record, record: Record) -> Record:
+        """Its `label` is only what was proposed, and its `accept` has the chosen options."""
+        name = self._request.options.label
+        label = record.get("accept", flat.get(name))
+        if self._is_label("answer") or label is None:
+            return {}
+        if record["answer"] != "accept" and self._request.answers:
+            raise InputError(f"its answer is {record['answer']}, and only accept gives a label")
+        label = label if record["answer"] == "accept" else None
+        return {
+            name: label[0]
+            if isinstance(label, list) and len(label) == 1
+            else None
+            if label == []
+            else label
+        }
 
     def _vote(self, records: list[Record]) -> None:
         """Let the majority decide each field's kind and length, as the first record may be bad."""
@@ -251,6 +284,8 @@ class Shape:
         for name, votes in kinds.items():
             kind = votes.most_common(1)[0][0]
             (self._single if kind is None else self._divided).add(name)
+            if self._request.answers:
+                continue
             if kind and (length := _length_needed(name, kind, known, len(kinds) == 1)):
                 self._lengths[name] = length
         if unused := [name for name in beside if name not in ("features", "payload")]:

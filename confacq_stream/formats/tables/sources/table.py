@@ -31,6 +31,7 @@ class Wanted:
     again: bool = False  # the file will be opened once more, even if it is a pipe
     stored: Sequence[str] = ()  # the columns of a state that is resumed
     labelled: bool = False  # it is given for its labels, as training rows are
+    answers: bool = False  # it is a sheet that has come back, so no column is read as a feature
 
     @property
     def id(self) -> str:
