@@ -164,6 +164,12 @@ class ClassSettings(ModelSettings):
             raise ValueError("a class has two costs")
         return cost
 
+    by: str | None = Field(
+        None,
+        min_length=1,
+        description="A column for whose values the estimates are given too, the worst first.",
+    )
+
     # Descriptions are stored inside `classes`, so they go wherever it goes and need no flag.
     _descriptions: dict[str, str] = PrivateAttr(default_factory=dict)
 

@@ -106,6 +106,7 @@ class Books:
         came_fitted = self.refits.frozen and classifier.prefitted
         self.assessment.evidence.makes_folds = folds and not came_fitted
         self.assessment.evidence.metric = self.metric
+        self.assessment.learns = not self.refits.frozen
         self.policy.assess_with(self.assessment)
         self._holding_refits = False
         self._parts: dict[str, Part] = {}

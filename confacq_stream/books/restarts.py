@@ -50,7 +50,7 @@ class Stale(NamedTuple):
 
     def parts(self) -> set[str]:
         spoilt = (
-            (self.geometry, {"training", "window", "thinning", "drift", "skew"}),
+            (self.geometry, {"training", "window", "thinning", "drift", "skew", "survey"}),
             (self.model, {"refits", "assessment"}),
             (self.scores, {"policy"}),
             (self.periods, {"pace"}),

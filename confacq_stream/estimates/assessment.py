@@ -15,7 +15,9 @@ from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, Fitted, fa
 from confacq_stream.estimates.current import Rows
 from confacq_stream.estimates.estimates import WeightedSample
 from confacq_stream.estimates.evidence import Evidence
+from confacq_stream.estimates.forecast import Losses, with_loss
 from confacq_stream.estimates.learning_curve import LearningCurve, with_point
+from confacq_stream.estimates.segments import By, Cells, Known, as_they_are, reported
 from confacq_stream.estimates.stream_sample import RECENT_ROWS, StreamSample, Sums
 from confacq_stream.estimates.wording import TOO_SCARCE
 from confacq_stream.features.probabilities import unpaired
@@ -24,8 +26,8 @@ from confacq_stream.records.events import Events
 from confacq_stream.records.purchase import Bought, Examples
 from confacq_stream.records.snapshot import Part, Stored
 
-_FEWEST_ROWS = 25
-_FEWEST_CASES, _FEWEST_AFTER_A_CHANGE = 20, 50
+_FEWEST_ROWS, _FEWEST_ROWS_AFTER_A_CHANGE = 25, 10
+_FEWEST_CASES, _FEWEST_AFTER_A_CHANGE = 20, 5
 _SHARE_DRAWN = 0.2  # of the fair draw, once there are enough recent rows
 _LABELS_PER_REFRESH, _LABELS_PER_LOOK = 25, 5
 # It is no surprise that a model was often wrong while it had under this share of its labels.
@@ -47,6 +49,7 @@ class Assessment(Part):
         "new_labels": "_new_labels",
         "judged_at": "_judged_at",
         "mean_spread": "_mean_spread",
+        "losses": "_losses",
         "least_spreads": "_least_spreads",
     }
 
@@ -67,10 +70,13 @@ class Assessment(Part):
         self._curve = None if test is None else LearningCurve(classifier, *test)
         self._auditing: Auditing | None = None
         given = train[:0] if evaluation is None else evaluation
-        self._given = np.array(given[:: len(given) // (2 * RECENT_ROWS) + 1], np.float64)
+        self.learns = True  # or else the model is frozen, and more labels can add nothing
+        self._train, self._stride = train, len(given) // (2 * RECENT_ROWS) + 1
+        self._given = np.array(given[:: self._stride], np.float64)
         self._verdict: dict[str, Any] = {}
         self._cause = ""  # of the latest change in the stream
         self._estimates = np.empty((0, 4))  # bought labels; the accuracy and its interval
+        self._losses: Losses = []
         self._new_labels = self._judged_at = 0
         self._cases = 0.0  # how many the chances were fitted on
         self._mean_spread = 0.5  # of √(chance · (1 − chance)), over recent samples
@@ -100,7 +106,8 @@ class Assessment(Part):
             self._estimates = stored["estimates"]
             self._stream.forget_rows(self._given[:0])
             if stored["evidence.changed_at"] is not None:  # the training rows are still stale
-                self._note_change(stored["cause"])
+                self.evidence.note_change()
+                self._cause = stored["cause"]
 
     def start(self, refitted: bool = False) -> None:
         """Assess the classifier afresh. If `refitted`, it has learnt the bought labels."""
@@ -128,7 +135,7 @@ class Assessment(Part):
         evidence.on_label(purchase, first)
         self._new_labels += 1
         # While the chances rest on few cases, a surprise is more likely their fault than a change.
-        looks = self._new_labels % _LABELS_PER_LOOK == 0 and self._cases >= _FEWEST_AFTER_A_CHANGE
+        looks = self._new_labels % _LABELS_PER_LOOK == 0 and self._cases >= current.SETTLED
         if looks and current.has_collapsed(evidence.chance, evidence.arrivals(evidence.changed_at)):
             self._note_change(_SURPRISING)
         elif looks and current.has_changed_meaning(evidence.strangeness):
@@ -153,10 +160,11 @@ class Assessment(Part):
         if drifted:
             stream.forget_recent()
             self._judged_at = 0
-            self._note_change(_DRIFTED)
         if len(stream.recent) == RECENT_ROWS and not self._auditing:
             share *= _SHARE_DRAWN
         stream.add(values[draws < share], 1 / share, summed=was_open)
+        if drifted:
+            self._note_change(_DRIFTED)
         if self._new_labels >= max(_LABELS_PER_REFRESH, self.evidence.labelled / 100):
             stream.settle(self._sums())
             self.evidence.take_labels(refitted=False)
@@ -181,7 +189,7 @@ class Assessment(Part):
         if self.evidence.changed_at is None:
             reason = TOO_SCARCE if self.evidence.too_scarce else _UNCHECKED
             return reason if cases < _FEWEST_CASES else ""
-        if (short := _FEWEST_AFTER_A_CHANGE - int(cases)) > 0:
+        if (short := current.SETTLED - int(cases)) > 0:
             return f"{self._cause}, and it takes about {short} more labels to judge it again"
         return ""
 
@@ -200,11 +208,23 @@ class Assessment(Part):
             "audited": bool(self._auditing),
             "fell_at": self._auditing and self._auditing.fell_at,
             "costs": self.costs,
-            "learnt": self.evidence.learnt,
+            "losses": self._losses if self.learns else [],
             "periods": self._auditing.periods(totals) if self._auditing else [],
             "test": self._curve and self._curve.status(),
             "remote_model": bool(self._classifier.space.remote_classes),
         }
+
+    def segments(self, by: By, bought: Cells, in_pool: Cells | None = None) -> dict[str, Any]:
+        """`estimates.by`. The column's cells are given for the purchases, and if it is no feature,
+        for the evaluation rows."""
+        if not (overall := self._verdict["current_accuracy"]):
+            return reported(by, "now", [], self._verdict["cannot_tell"])
+        cells = by.cells(self._recent_rows()) if in_pool is None else in_pool[:: self._stride]
+        known = Known(by.cells(self._train) if by.feature else (), bought)
+        judged = self.evidence.fit(thorough=True), self._recent(), cells, known
+        return reported(
+            by, "now", as_they_are(*judged, self._classifier.classes, self.costs, overall)
+        )
 
     @property
     def costs(self) -> dict[str, float]:
@@ -283,22 +303,34 @@ class Assessment(Part):
 
     def _note_change(self, cause: str) -> None:
         self.evidence.note_change()
-        self._cause, self._cases = cause, 0.0
-        self._verdict = _cannot_tell(self.lacking(0))
+        self._cause, self._cases, self._losses = cause, 0.0, []
+        self._judge(self.evidence.fit(), self._recent())
 
     def _judge(self, fitted: Fitted, rows: Rows) -> None:
         evidence, recent, names = self.evidence, rows.signals, self._classifier.classes
+        reason, latest = self.lacking(fitted.cases), evidence.arrivals()
+        has_changed = evidence.changed_at is not None
         if not self._classifier.ready:
             self._verdict = _cannot_tell("there is no classifier until two classes have labels")
-        elif reason := self.lacking(fitted.cases):
-            self._verdict = _cannot_tell(reason)
-        elif len(recent) < _FEWEST_ROWS:
+        elif reason and not (has_changed and len(latest) >= _FEWEST_AFTER_A_CHANGE):
+            few = f"{self._cause}, and hardly any of its samples have labels"
+            self._verdict = _cannot_tell(few if has_changed else reason)
+        elif len(recent) < (_FEWEST_ROWS_AFTER_A_CHANGE if has_changed else _FEWEST_ROWS):
             self._verdict = _cannot_tell("too few samples have been seen")
         else:
-            found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())
+            found = None
+            if not reason:
+                found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())
+            if has_changed or not found:
+                found = current.unsettled(found, fitted, recent, latest)
             curve = current.accuracy_by_share(fitted.chance.of(recent), found["estimate"]).tolist()
             self._verdict = {"current_accuracy": found, "cannot_tell": None, "by_share": curve}
-            self._verdict["tally"] = current.tally(fitted, rows, len(names)).to_plain(names)
+            self._verdict["unsettled"] = self._cause if reason else None
+            tally = current.tally(fitted, rows, len(names))
+            self._verdict["tally"] = tally.to_plain(names)
+            if not reason:
+                loss = tally.loss(found, self._classifier.class_costs)
+                self._losses = with_loss(self._losses, len(self._train), evidence.taught, *loss)
             self._estimates = with_point(self._estimates, evidence.bought_labels, *found.values())
 
     def _sample(self) -> tuple[Floats, WeightedSample] | None:

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats
+from confacq_stream._arrays import Codes, Floats, Indices
 from confacq_stream.estimates.chance import RIGHT, Chance
 
 # After a case's own columns: the rows that its model had learnt from; a purchase's number; the
 # class that was predicted, and the true one. What is not known is -1.
 LEARNT, NUMBER, PREDICTED, TRUTH, COLUMNS = range(RIGHT + 1, RIGHT + 6)
+FIRST_GIVEN = -2  # the number of the first training row, from which the others count down
 NO_CASES = np.empty((0, COLUMNS))
 
 # A model's odds change their meaning as it learns, so a case fades with this power of the growth.
@@ -52,7 +53,7 @@ def fading(cases: Floats, learnt: int) -> Floats:
     return np.asarray(np.minimum((cases[:, LEARNT] + 1) / (learnt + 1), 1) ** _FADING)
 
 
-def judged(signals: Floats, predicted: Codes, truth: Codes, learnt: int = 0) -> Floats:
+def judged(signals: Floats, predicted: Codes, truth: Codes, numbers: Indices) -> Floats:
     """The cases of labelled rows that were not purchases."""
-    origin = np.tile([learnt, -1], (len(signals), 1))
-    return np.column_stack([signals, predicted == truth, origin, predicted, truth])
+    learnt = np.zeros(len(signals))
+    return np.column_stack([signals, predicted == truth, learnt, numbers, predicted, truth])

@@ -12,7 +12,7 @@ import numpy as np
 from confacq_stream._arrays import Codes, Floats
 from confacq_stream.bias.estimates import Z
 
-_UNSEEN_MISTAKES = 2.0  # of each predicted class, so that a confusion never seen is still possible
+_UNSEEN_MISTAKES = 1.0  # of each predicted class, so that a confusion never seen is still possible
 _DRAWS = 2000
 _TINY = 1e-12
 
@@ -36,9 +36,15 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(
-        cls, predicted: Floats, rows: float, precision: Floats, variance: Floats, mistakes: Mistakes
+        cls,
+        predicted: Floats,
+        rows: float,
+        precision: Floats,
+        variance: Floats,
+        mistakes: Mistakes,
+        unlike: float = 0.0,
     ) -> Self:
-        """`predicted` was counted on so many `rows`."""
+        """`predicted` was counted on so many `rows`. The `mistakes` may be `unlike` the true ones."""
         size, pairs = len(predicted), (mistakes.predicted, mistakes.truth)
         sums, squares, counts = (
             np.bincount(mistakes.predicted, each, size)
@@ -52,6 +58,7 @@ class Tally(NamedTuple):
         # What the wrong predictions of a class really were has a Dirichlet distribution.
         really = (worth * seen + _UNSEEN_MISTAKES * unseen) / (worth + _UNSEEN_MISTAKES)
         doubt = really * (1 - really) / (worth + _UNSEEN_MISTAKES + 1)
+        doubt += (unlike * really * (1 - really)) ** 2
         spread = predicted * (1 - predicted) / rows
         wrong = predicted * (1 - precision)
         wrong_variance = predicted**2 * variance + (1 - precision) ** 2 * spread
@@ -80,6 +87,17 @@ class Tally(NamedTuple):
             missed_variance=np.maximum(self.missed_variance * scale**2, (reach * missed) ** 2),
         )
 
+    def loss(self, accuracy: Mapping[str, float], costs: Floats) -> list[float]:
+        """The expected cost, with a quick interval. If all `costs` are 1, it is the error rate."""
+        if (costs == 1).all():
+            return [1 - accuracy[key] for key in ("estimate", "high", "low")]
+        tally = self.levelled(accuracy)
+        cost, reach = (
+            float(costs @ tally.missed),
+            Z * float(costs**2 @ tally.missed_variance) ** 0.5,
+        )
+        return [cost, cost - reach, cost + reach]
+
 
 def no_findings() -> dict[str, Any]:
     return {"classes": {}, "baseline": None, "cost": None}
@@ -97,9 +115,11 @@ def findings(tally: Tally, names: Sequence[str], costs: Mapping[str, float]) -> 
         "recall": _spanned(found / (shares + _TINY), hits / all_of),
         "share": _spanned(shares, np.minimum(all_of, 1)),
     }
-    classes = {name: {key: figures[key][at] for key in figures} for at, name in enumerate(names)}
+    classes: dict[str, dict[str, Any]] = {
+        name: {key: figures[key][at] for key in figures} for at, name in enumerate(names)
+    }
     for at, own in enumerate(classes.values()):
-        own["predicted"] = float(tally.predicted[at])
+        own |= {"predicted": float(tally.predicted[at]), "cost": costs.get(names[at], 1.0)}
         if not own["predicted"]:  # It is undefined, and scikit-learn too calls that 0.
             own["precision"] = {"estimate": 0.0, "low": 0.0, "high": 1.0}
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Indices, Mask
+from confacq_stream.bias.estimates import Z
 from confacq_stream.estimates.cases import PREDICTED, TRUTH, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
 from confacq_stream.estimates.classes import Mistakes, Tally
@@ -23,9 +24,14 @@ _COLLAPSE, _COLLAPSE_CASES, _CLEAR_COLLAPSE = 0.3, 40, 3.8
 _LATEST_LABELS, _CLEAR_CHANGE = (12, 18, 25, 35, 50, 70, 100), 4.0
 _LEAST_SPREAD = 0.25  # or a few errors in a row would be news where most labels fit
 _CURVE_STEPS = 50
+SETTLED = 50  # labels since a change, from which on the chances can be gone by again
+# How far accuracy moves from one stretch of a drifting stream to the next. This was the usual size
+# on the four drifting sets of the benchmarks.
+_SWINGS, _LATEST_CASES = 0.15, 30
 # How far the odds of being right in one class or segment stray from the chances, as a logarithm.
-_GROUPS_DIFFER, _NEWTON_STEPS = 0.8, 6
-_FEWEST_IN_A_GROUP = 8  # as if so many cases were of each group
+_GROUPS_DIFFER, _NEWTON_STEPS = 1.0, 6
+_CONFUSIONS_DIFFER = 0.5  # from the cases', which older models made; also as a logarithm of odds
+_FEWEST_IN_A_GROUP = 4  # as if so many cases were of each group
 
 
 class Rows(NamedTuple):
@@ -64,6 +70,23 @@ def current_accuracy(
     return interval(mean, variance, cases)
 
 
+def unsettled(
+    settled: dict[str, float] | None, fitted: Fitted, recent: Floats, latest: Floats
+) -> dict[str, float]:
+    """The accuracy soon after a change, when the stream may well go on changing.
+
+    The chances are then too sure, and the `latest` purchases are harder than most samples, so the
+    truth is looked for between them. As labels come, this gives way to the `settled` estimate.
+    """
+    mean, variance = float(fitted.chance.of(recent).mean()), 0.0
+    if settled:
+        mean, variance = settled["estimate"], ((settled["high"] - settled["low"]) / (2 * Z)) ** 2
+    right = latest[-_LATEST_CASES:, RIGHT]
+    hard, sway = (right.sum() + 1) / (len(right) + 2), min(1, SETTLED / max(fitted.cases, 1)) ** 2
+    own = _SWINGS**2 + ((hard - mean) ** 2 / 2 + hard * (1 - hard) / len(right)) / 4
+    return interval(mean + sway * (hard - mean) / 2, max(variance, sway * own), len(right))
+
+
 def by_group(
     fitted: Fitted, signals: Floats, groups: Codes, of_cases: Codes, size: int
 ) -> tuple[Floats, Floats]:
@@ -84,11 +107,13 @@ def by_group(
     rows = np.maximum(np.bincount(groups, None, size), 1)
     means = np.bincount(groups, chances, size) / rows
     slopes = np.bincount(groups, chances * (1 - chances), size) / rows
-    between_rows = (means * (1 - means) - slopes).clip(0) / rows
+    between_rows = ((means * (1 - means) - slopes).clip(0) + 0.25 / rows) / rows
     variances = slopes**2 / firmness + between_rows + _MISFIT**2 * means * (1 - means)
     variances += fitted.chance.variances_of_means(signals, groups, size) * _OVERLAP
     # Chances near 1 claim more than so few cases can show.
-    return means, variances + (np.bincount(own, weights, size) + _FEWEST_IN_A_GROUP) ** -2.0
+    variances += (np.bincount(own, weights, size) + _FEWEST_IN_A_GROUP) ** -2.0
+    is_seen = np.bincount(groups, None, size) > 0
+    return np.where(is_seen, means, 0.5), np.where(is_seen, variances, 0.25)
 
 
 def tally(fitted: Fitted, rows: Rows, classes: int) -> Tally:
@@ -97,8 +122,8 @@ def tally(fitted: Fitted, rows: Rows, classes: int) -> Tally:
     wrong = (predicted != truth) & (predicted >= 0) & (truth >= 0) & (truth < classes)
     weights = fitted.weights[wrong] + 1e-9
     shares = np.bincount(rows.codes, None, classes) / len(rows.codes)
-    mistakes = Mistakes(predicted[wrong], truth[wrong], weights, weights)
-    return Tally.of(shares, len(rows.codes), *precision, mistakes)
+    mistakes = Mistakes(predicted[wrong], truth[wrong], weights, weights / _OVERLAP)
+    return Tally.of(shares, len(rows.codes), *precision, mistakes, _CONFUSIONS_DIFFER)
 
 
 def _moved(chances: Floats, shifts: Floats) -> Floats:

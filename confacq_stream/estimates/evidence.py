@@ -10,7 +10,7 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.estimates import cases
-from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, TRUTH, Fitted
+from confacq_stream.estimates.cases import FIRST_GIVEN, LEARNT, NUMBER, PREDICTED, TRUTH, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
 from confacq_stream.estimates.current import Rows
 from confacq_stream.estimates.fair import FairRows, fair_rows, row_keys
@@ -216,7 +216,8 @@ class Evidence(Part):
         found = fair_cases(
             self._classifier, values, codes, self._seed + self.learnt, wanted, self.scales
         )
-        found[:, LEARNT] = self.learnt
+        rows = FIRST_GIVEN - found[:, NUMBER].astype(np.int64)
+        found[:, LEARNT], found[:, NUMBER] = self.learnt, self._origins[rows]
         return found
 
     def _gather(self) -> None:
@@ -224,6 +225,10 @@ class Evidence(Part):
         train, bought = self._train[::step], self._numbers[::step].tolist()
         self._values = np.vstack([train, *(self._bought[number].values for number in bought)])
         codes = np.concatenate([coded(self._classifier, self._labels[::step]), self._codes[::step]])
+        given = FIRST_GIVEN - np.arange(0, len(self._train), step)
+        self._origins = np.concatenate(
+            [given, self._numbers[::step].clip(-1)]
+        )  # as cases have them
         self._given = len(train)
         self._fresh = None
         self.labelled_rows = Labelled(

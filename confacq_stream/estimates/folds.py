@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Mask, Points, Values
+from confacq_stream._arrays import Codes, Floats, Indices, Mask, Points, Values
 from confacq_stream._errors import InputError
-from confacq_stream.estimates.cases import NO_CASES, judged
+from confacq_stream.estimates.cases import FIRST_GIVEN, NO_CASES, judged
 from confacq_stream.estimates.chance import RIGHT
 from confacq_stream.estimates.scarcity import too_scarce
 from confacq_stream.estimates.signals import PLAIN, Labelled, signals
@@ -39,7 +39,7 @@ def fair_cases(
         labelled, rows = Labelled(points[~held], codes[~held], scales), np.flatnonzero(held)
         rows = rows[:: len(rows) // _MOST_CASES + 1]
         models = (copy, classifier) if classifier.prefitted else (copy,)
-        tried = [_cases(model, values[rows], codes[rows], labelled) for model in models]
+        tried = [_cases(model, values, codes, rows, labelled) for model in models]
         # A model that came fitted may never have seen these rows, and be worse than its copy.
         found.append(min(tried, key=lambda cases: cases[:, RIGHT].sum()))
     return np.concatenate(found)
@@ -50,9 +50,11 @@ def coded(classifier: Classifier, labels: Sequence[Any]) -> Codes:
     return np.array([codes[label] for label in labels], np.int32)
 
 
-def _cases(classifier: Classifier, values: Values, codes: Codes, labelled: Labelled) -> Floats:
-    predicted, found = signals(classifier, values, labelled)
-    return judged(found, predicted, codes)
+def _cases(
+    classifier: Classifier, values: Values, codes: Codes, rows: Indices, labelled: Labelled
+) -> Floats:
+    predicted, found = signals(classifier, values[rows], labelled)
+    return judged(found, predicted, codes[rows], FIRST_GIVEN - rows)
 
 
 def suspicion(

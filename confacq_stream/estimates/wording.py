@@ -6,16 +6,18 @@ from datetime import UTC, datetime
 from math import ceil, floor
 from typing import Any
 
-from confacq_stream._text import listed
+from confacq_stream._text import listed, shown
 
 TOO_SCARCE = "most classes have only one or two labels, and it takes more to test the model"
 
-_TENTHS_UNDER = 0.03  # the width of an interval
+_TENTHS_UNDER, _SAYS_NOTHING = 0.03, 0.85  # widths of an interval
+_A_REAL_LEAD = 0.8  # a model's loss, as a share of a constant answer's
+_EXCERPT = 160
 
 
 def point(estimate: Mapping[str, Any]) -> str:
     if estimate.get("rough"):
-        return "too few labels"
+        return f"about {estimate['estimate']:.0%}"
     text = f"{estimate['estimate']:.{_digits(estimate)}%}"
     return {"100%": "over 99%", "100.0%": "over 99.9%"}.get(text, text)
 
@@ -29,8 +31,123 @@ def span(estimate: Mapping[str, Any]) -> str:
 
 def in_full(estimate: Mapping[str, Any]) -> str:
     if estimate.get("rough"):
-        return f"anywhere from {span(estimate)}, on so few labels"
+        return f"{point(estimate)}, but anywhere from {span(estimate)}"
     return f"{point(estimate)} (95% interval {span(estimate)})"
+
+
+def brief(estimate: Mapping[str, Any] | None) -> str:
+    """For a table's cell. An interval that allows nearly anything gets no figure."""
+    if estimate is None or estimate["high"] - estimate["low"] > _SAYS_NOTHING:
+        return "cannot tell"
+    return f"{estimate['estimate']:.{_digits(estimate)}%} ({span(estimate)})"
+
+
+def amount(cost: Mapping[str, Any]) -> str:
+    return "{estimate:.3g} ({low:.3g} to {high:.3g})".format_map(cost)
+
+
+def constant(estimates: Mapping[str, Any]) -> str:
+    """What the best constant answer would score, or cost."""
+    if cost := estimates["cost"]:
+        always = cost["baseline"]
+        return f"always answering {shown(always['class'])} would cost {always['estimate']:.3g}"
+    always = estimates["baseline"]
+    return f"always answering {shown(always['class'])} would score {point(always)}"
+
+
+def no_better(estimates: Mapping[str, Any]) -> str:
+    """Says so, unless the model surely beats a constant answer, or too little is known of it."""
+    cost, always, classes = estimates["cost"], estimates["baseline"], estimates["classes"]
+    overall = estimates["accuracy" if estimates["classes_of"] == "stream" else "current_accuracy"]
+    if not overall or len(classes) < 2 or (best := cost["baseline"] if cost else always)["beaten"]:
+        return ""
+    # A model that seems far better is not called useless for want of labels.
+    if (cost["estimate"] if cost else 1 - overall["estimate"]) < _A_REAL_LEAD * (
+        best["estimate"] if cost else 1 - best["estimate"]
+    ):
+        return ""
+    verdict = f"as far as the labels show, the model is no better than always answering {shown(best['class'])}"
+    if cost:
+        return verdict
+    missed = max(
+        classes, key=lambda name: classes[name]["share"]["estimate"] * (name != best["class"])
+    )
+    found = f"it finds {point(classes[missed]['recall'])} of {shown(missed)}"
+    return f"{verdict}: {found}. If a miss is worse than a false alarm, give its `cost`"
+
+
+def classes(estimates: Mapping[str, Any]) -> list[list[str]]:
+    """A table, with its header. Dear classes come first, and then those found least often."""
+    found, rows = estimates["classes"], [["class", "share", "precision", "recall"]]
+    for name in sorted(found, key=lambda n: (-found[n]["cost"], _rank(found[n]["recall"]), n)):
+        own = found[name]
+        precision = brief(own["precision"]) if own["predicted"] else "not predicted"
+        rows.append([name, f"{own['share']['estimate']:.1%}", precision, brief(own["recall"])])
+    return rows
+
+
+def _rank(recall: Mapping[str, Any]) -> float:
+    return float(recall["estimate"] + (recall["high"] - recall["low"] > _SAYS_NOTHING))
+
+
+def segments(by: Mapping[str, Any], measure: str) -> list[list[str]]:
+    """A table, with its header."""
+    has_costs = any(segment["cost"] for segment in by["segments"])
+    rows = [[by["column"], "share", "labels", measure, *["cost a row"] * has_costs]]
+    for own in by["segments"]:
+        cost = [amount(own["cost"]) if own["cost"] else "cannot tell"] * has_costs
+        rows.append(
+            [
+                own["value"],
+                f"{own['share']:.0%}",
+                f"{own['labelled']:,}",
+                brief(own["accuracy"]),
+                *cost,
+            ]
+        )
+    return rows
+
+
+def next_round(estimates: Mapping[str, Any]) -> str:
+    gain = estimates["next_round"]
+    labels = f"another {gain['labels']:,} labels would probably"
+    if estimates["cost"]:
+        return (
+            f"{labels} take {{estimate:.2g}} off the cost ({{low:.2g}} to {{high:.2g}})".format_map(
+                gain
+            )
+        )
+    estimate, low, high = (
+        f"{round(100 * gain[key], 1) + 0:.1f}" for key in ("estimate", "low", "high")
+    )
+    return f"{labels} add {estimate} points ({low} to {high})"
+
+
+def change(found: Mapping[str, Any]) -> str:
+    """What changed and when; or "", if no column did."""
+    if not (names := [column["name"] for column in found["columns"]]):
+        return ""
+    if found["sample"]:
+        return f"{listed(names, 5)} changed {when(found['sample'], found['time'])}"
+    return f"the stream differs from the training rows in {listed(names, 5)}"
+
+
+def sides(found: Mapping[str, Any], measure: str) -> list[list[str]]:
+    """A table, with its header, of how the model did before and after a change."""
+    rows = [["", "labels", measure, "commonest mistakes"]]
+    for name in filter(found.get, ("before", "after")):
+        own = found[name]
+        mistakes = (
+            "{label} taken for {predicted} {share:.0%}".format_map(c) for c in own["confusions"]
+        )
+        rows.append([name, f"{own['labelled']:,}", brief(own["accuracy"]), ", ".join(mistakes)])
+    return rows
+
+
+def excerpt(sample: Mapping[str, Any]) -> str:
+    """The start of a bought sample's text, or else its id."""
+    cell = sample["payload"].get(sample["column"]) if isinstance(sample["payload"], dict) else None
+    return " ".join(cell.split())[:_EXCERPT] if isinstance(cell, str) else str(sample["id"])
 
 
 def when(sample: int, time: float | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Points, Values
 from confacq_stream._errors import InputError
-from confacq_stream.estimates.cases import Fitted, judged, superseded
+from confacq_stream.estimates.cases import NUMBER, Fitted, judged, superseded
 from confacq_stream.estimates.chance import NEAREST, Chance
 from confacq_stream.estimates.fair import fair_rows
 from confacq_stream.estimates.folds import coded, fair_cases
@@ -69,7 +69,7 @@ class Scorer:
     def cases(self, values: Values, labels: Sequence[Any]) -> Floats:
         """Of rows that the classifier has not learnt from."""
         codes, found = self.signals(values)
-        return judged(found, codes, true_codes(self.classifier, labels))
+        return judged(found, codes, true_codes(self.classifier, labels), np.arange(len(codes)))
 
     def fair_cases(
         self, values: Values, labels: Sequence[Any], scored: Values
@@ -85,7 +85,8 @@ class Scorer:
         self, values: Values, labels: Sequence[Any], scored: Values
     ) -> tuple[Floats, str]:
         """`fair_cases` of a user's labelled rows. Those whose label is None are left out."""
-        values = values[np.array([label is not None for label in labels], np.bool_)]
+        rows = np.flatnonzero([label is not None for label in labels])
+        values = values[rows]
         needs = f"a probability needs at least {FEWEST_LABELLED} labelled rows"
         if len(values) < FEWEST_LABELLED:
             raise InputError(f"{needs}, not {len(values)}")
@@ -94,6 +95,7 @@ class Scorer:
             raise InputError(
                 f"{needs}, but only {len(cases)} are neither training rows nor copies of each other"
             )
+        cases[:, NUMBER] = rows[cases[:, NUMBER].astype(np.int64)]
         return cases, note
 
     def probability_correct(self, values: Values, cases: Floats | None = None) -> Floats:

@@ -61,6 +61,7 @@ def _from_2(stored: dict[str, Any]) -> dict[str, Any]:
         for key in "assessment.evidence.folds", "assessment.evidence.arrivals":
             stored[key] = np.pad(stored[key], ((0, 0), (0, 1)), constant_values=-1)  # true classes
         stored |= {"assessment.least_spreads": np.zeros(1), "assessment.stream.rows": np.zeros(0)}
+        stored["assessment.losses"] = []
     if "assessment.audit.periods" in stored:
         stored = stored | {"assessment.audit.fell_at": None}
     return stored | {

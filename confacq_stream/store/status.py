@@ -4,13 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NotRequired, TypedDict, cast
 
+from confacq_stream._errors import InputError
 from confacq_stream.books.answers import LLM, agreement
 from confacq_stream.books.status import Spend, Streamed
 from confacq_stream.estimates import wording
+from confacq_stream.estimates.change import Surveyed, what_changed
+from confacq_stream.estimates.segments import By, reported
 from confacq_stream.estimates.summary import COLUMNS, summarise
+from confacq_stream.learning.costs import unknown_class
 from confacq_stream.store.ledger.lock import is_locked
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.rounds import about_rounds, checked_verdict
+from confacq_stream.store.segments import read_segments
 
 _EVENTS_SHOWN = 5  # of each kind
 _KEEPING_UP = 0.8  # under this, over one local answer in five is not the LLM's
@@ -52,27 +57,44 @@ class RunStatus(Spend, Streamed):
     llm: dict[str, int] | None  # calls and tokens
     measure: str  # "accuracy"; or "agreement", as an LLM's labels may be wrong
     estimates: dict[str, Any]
+    changed_columns: list[str]
+    what_changed: dict[str, Any] | None
     settings: dict[str, Any]
     rounds: NotRequired[list[dict[str, Any]]]  # of a selection
     seconds: NotRequired[float]  # at the end of a replay
     differs_at: NotRequired[int | None]  # at the end of a recorded run's replay
 
 
-def read_status(ledger: LedgerView) -> RunStatus:
-    """The books' status, what their driver recorded, and estimates for the whole stream."""
+def read_status(ledger: LedgerView, by: str | None = None) -> RunStatus:
+    """The books' status, what their driver recorded, and estimates for the whole stream.
+
+    `by` names a column to give them by, in place of the one that the run has stored.
+    """
     books, facts, counts = ledger.status(), ledger.facts(), ledger.counts()
     settings, rounds, logs = ledger.settings(), about_rounds(ledger), facts.get("logs", {})
     answers = ledger.answers()
     by_llm = any(answer.annotator.startswith(LLM) for answer in answers)
     explores = settings.explores and not rounds
     books["assessment"] = books.get("assessment", {}) | checked_verdict(ledger)
-    estimates = summarise(books, ledger.purchase_columns(*COLUMNS), explores)
+    bought = ledger.purchase_columns(*COLUMNS)
+    round_size = (
+        facts.get("flags", {}).get("budget") or rounds["rounds"][-1]["bought"] if rounds else 0
+    )
+    estimates = summarise(books, bought, explores, round_size) | {
+        "by": _segments(ledger, by, settings.by)
+    }
     assessed = books.pop("assessment", {})  # raw sums, whose meaning is in the estimates
     # Where probabilities come with each row, the default model was never used.
     unused = {"model": None} if assessed.get("remote_model") else {}
     # Earlier releases did not record these.
     lacking = {"barred": 0, "wrong_times": 0, "column_weights": None, "members": None}
-    stored = lacking | books | rounds
+    is_fair = explores and not assessed.get("unpaired")
+    change = what_changed(
+        surveyed(ledger), assessed.get("fell_at"), bought if is_fair else None, ledger.purchases
+    )
+    for sample in (change["what_changed"] or {}).get("typical", ()):
+        sample["payload"] = (found := ledger.find(sample["id"])) and found[1].payload
+    stored = lacking | books | rounds | change
     status: RunStatus = cast(RunStatus, stored) | {
         "lag": facts.get("lag"),
         "outage": facts.get("outage"),
@@ -105,6 +127,20 @@ def read_status(ledger: LedgerView) -> RunStatus:
     return status
 
 
+def surveyed(ledger: LedgerView) -> Surveyed:
+    train = ledger.arrays("given", "train")[""]
+    return Surveyed(ledger.columns(), train, ledger.arrays("snapshot", "survey."))
+
+
+def _segments(ledger: LedgerView, asked: str | None, stored: str | None) -> dict[str, Any] | None:
+    try:
+        return read_segments(ledger, column) if (column := asked or stored) else None
+    except InputError as error:
+        if asked:
+            raise
+        return reported(By(str(stored)), "stream", [], str(error))  # The rest still holds.
+
+
 def llm_usage(counts: Counter[str]) -> dict[str, int]:
     """The calls that were answered, and their tokens as far as the server told them."""
     return {name: counts[f"llm.{name}"] for name in ("calls", "input_tokens", "output_tokens")}
@@ -130,7 +166,15 @@ def _warnings(status: RunStatus, ledger: LedgerView) -> Iterator[str]:
     if status["refit_error"]:
         yield f"the last refit failed, and the model stays: {status['refit_error']}"
     for fall in [event for event in status["events"] if event["kind"] == "accuracy_fell"][-1:]:
-        yield f"at sample {fall['sample']:,}, {fall['message']}"
+        yield fall["message"]
+    if status["changed_columns"]:
+        yield wording.change(status["what_changed"] or {})
+    if useless := wording.no_better(status["estimates"]):
+        yield useless
+    if status["estimates"]["classes"]:
+        yield from filter(
+            None, [unknown_class(ledger.settings().costs, [*status["estimates"]["classes"]])]
+        )
     if status["llm"] and (lag := lagging(status["estimates"]["current_accuracy"])):
         yield lag
     if emptiness := wording.empty_columns(status):

@@ -15,6 +15,7 @@ from confacq_stream.stream.monitors import DriftMonitor, SkewMonitor
 from confacq_stream.stream.pace import Horizon, Periods
 from confacq_stream.stream.pricing import MOST_PAIRS
 from confacq_stream.stream.screening import Screening
+from confacq_stream.stream.survey import Survey
 from confacq_stream.stream.thinning import Thinning
 from confacq_stream.stream.window import Window
 
@@ -38,6 +39,7 @@ class Upkeep:
         self.drift = DriftMonitor(window.training)
         self.skew = SkewMonitor(settings, books.classifier.space, books.purchases, books.events)
         self.history = History(books.classifier, window.training)
+        self.survey = Survey(books.classifier.space.vectors.stop)
 
     @property
     def due(self) -> int:
@@ -52,6 +54,7 @@ class Upkeep:
             "drift": self.drift,
             "skew": self.skew,
             "history": self.history,
+            "survey": self.survey,
         }
 
     def begin(self, stale: Stale, afresh: bool) -> None:
@@ -124,6 +127,7 @@ class Upkeep:
         books.events.reach(number)
         self.history.offer_moment(lambda: self._moment(number))
         fair, rate = thinning.take(), self.pace.rate()
+        self.survey.add(fair, number, self.clock.time)
         if books.learn_metric():
             books.events.tell("reweighed", "the labels have changed how much each column counts")
             window.measure_again()

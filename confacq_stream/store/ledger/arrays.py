@@ -17,10 +17,10 @@ _PUT_PAGE = "INSERT INTO pages VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET bytes 
 Statements = list[tuple[str, list[Any]]]  # each with the rows to run it for
 
 
-def read_arrays(connection: sqlite3.Connection, group: str) -> Arrays:
+def read_arrays(connection: sqlite3.Connection, group: str, prefix: str = "") -> Arrays:
     arrays = {}
     listed = "SELECT name, dtype, shape FROM arrays WHERE name GLOB ?"
-    for name, dtype, shape in connection.execute(listed, (f"{group}/*",)).fetchall():
+    for name, dtype, shape in connection.execute(listed, (f"{group}/{prefix}*",)).fetchall():
         pages = connection.execute(
             "SELECT bytes FROM pages WHERE array = ? ORDER BY number", (name,)
         )

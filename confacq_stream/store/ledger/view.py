@@ -10,9 +10,12 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
+from confacq_stream._arrays import Arrays
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
+from confacq_stream.features.columns import Column
 from confacq_stream.records.purchase import Answer, Bought, taught_row
 from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import lock, schema
@@ -105,6 +108,17 @@ class LedgerView:
         from confacq_stream.features.space import FeatureSpace
 
         return FeatureSpace.from_plain(self._document("given")["space"])
+
+    def columns(self) -> list[Column]:
+        """The feature space's, for a reader that cannot wait for its kernels to load."""
+        stored = self._document("given")["space"]["columns"]
+        return TypeAdapter(list[Column]).validate_python(stored)
+
+    def arrays(self, group: str, prefix: str) -> Arrays:
+        """Those of a group whose names start so, under the rest of their names."""
+        with self._turn, schema.plain_errors(self._path):
+            found = read_arrays(self._connection, group, prefix)
+        return {name.removeprefix(prefix): array for name, array in found.items()}
 
     def notes(self) -> list[str]:
         """What was encoded or filled in the training file."""
