@@ -27,6 +27,10 @@ def listed(names: Sequence[object], most: int = 8) -> str:
     return f"{listed(names[: most - 1])}, ... {shown(names[-1])} ({len(names):,} in all)"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
 def some(parts: Sequence[str]) -> str:
     return ", ".join(parts[:12]) + (f" and {len(parts) - 12:,} more" if parts[12:] else "")
 

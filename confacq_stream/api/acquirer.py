@@ -16,15 +16,18 @@ from confacq_stream.api.arguments import (
     column_names,
     first_rows,
     is_only_embedded,
+    kept_cell,
     one_each,
     row_count,
     row_of,
     seconds,
+    segment_column,
     single_rows,
 )
+from confacq_stream.api.status import status_of
 from confacq_stream.api.turns import MOST_DEFERRED, Turns
 from confacq_stream.books.settings import Settings
-from confacq_stream.estimates.summary import COLUMNS, summarise
+from confacq_stream.estimates.segments import By
 from confacq_stream.features.frames import as_embedded_column
 from confacq_stream.features.inference import FIRST_ROWS
 from confacq_stream.features.labels import as_text, checked_labels, is_missing
@@ -121,6 +124,8 @@ class Acquirer:
         self._early: list[Any] = []  # samples that came before there were enough to start on
         self._deferred: list[Values] = []  # single samples that the engine has yet to be told of
         self._kept: Kept | None = None
+        self._by: By | None = None
+        self._segments: dict[int, Any] = {}  # a kept `by` column's cells, by purchase number
         self._is_closed = False
         if X is not None or evaluation is not None:
             self._start(self._as_rows(X), y, self._as_rows(evaluation))
@@ -268,23 +273,22 @@ class Acquirer:
         return self._engine.classifier.portable() if self._engine else None
 
     def status(self) -> dict[str, Any]:
-        """Counts of samples, spend and labels, with estimates, confidence, drift and skew."""
+        """Counts of samples, spend and labels, with estimates, what has changed, and skew."""
         if self._engine is None:
             counts = {"seen": len(self._early), "spent": 0, "pending": 0, "labelled": 0}
             budget = self._settings.budget
             return {"state": "waiting", "budget": budget, "left": budget, **counts}
         self._catch_up()
-        status, purchases = dict[str, Any](self._engine.status()), self._engine.purchases
-        bought = {name: [getattr(purchase, name) for purchase in purchases] for name in COLUMNS}
-        status["estimates"] = summarise(status, bought, self._settings.explores)
-        del status["assessment"]  # the sums behind the estimates
-        return status
+        return status_of(self._engine, self._by, self._segments)
 
     def _start(self, X: Any, y: Any, evaluation: Any) -> Engine:
         classifier, train, labels = started(
             X, y, self._model, self._settings, evaluation=evaluation, **self._columns
         )
         space, test = classifier.space, None
+        self._by = segment_column(
+            self._settings.by, space.fitted, self._columns["keep"], self._columns["ignore"]
+        )
         if evaluation is not None:
             evaluation = np.array(space.values(evaluation))
         if self._test is not None:
@@ -308,6 +312,7 @@ class Acquirer:
 
         if (given := stored_given(folder)) is not None:
             self._embedded = list(given.space.embedded)
+            self._by = segment_column(by := self._settings.by, given.space.fitted, by or ())
             self._keep(folder, given, None)
 
     def _keep(self, folder: Path, given: "Given", classifier: Classifier | None) -> None:
@@ -315,6 +320,8 @@ class Acquirer:
 
         self._kept = Kept(folder, given, self._settings, classifier)
         self._engine = self._kept.engine
+        if self._by and not self._by.feature:
+            self._segments = self._kept.cells(self._by.name)
         if self._turns is not None:
             self._turns.unanswered = self._kept.unanswered()
         self._record()
@@ -386,11 +393,18 @@ class Acquirer:
         """Log what has happened, and store it with these rows, which are at those places in X."""
         assert self._engine is not None
         events: Sequence[Any]
+        kept = [self._by.name] if self._by and not self._by.feature else []
+        for name in kept:
+            self._segments |= {each.number: kept_cell(row_of(X, row), name) for row, each in rows}
         if self._kept is None:
             events = self._engine.changes().events
         else:
             for row, each in rows:
-                self._kept.note(each, self._as_rows([row_of(X, row)])[0])
+                self._kept.note(
+                    each,
+                    self._as_rows([row_of(X, row)])[0],
+                    dict.fromkeys(kept, self._segments[each.number]),
+                )
             events = self._kept.commit(urgent or bool(rows) or self._engine.spend.has_changed)
         for event in events:
             level = logging.WARNING if event.kind in _WARNINGS else logging.INFO

@@ -9,7 +9,9 @@ import numpy as np
 
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
-from confacq_stream.features.labels import as_text
+from confacq_stream.estimates.segments import By
+from confacq_stream.features.columns import Column
+from confacq_stream.features.labels import as_text, is_missing
 
 
 @dataclass(slots=True)
@@ -74,3 +76,14 @@ def is_only_embedded(X: Any, embedded: Sequence[str]) -> bool:
 
 def column_names(*given: Any) -> list[str]:
     return [name for each in given for name in ([each] if isinstance(each, str) else each)]
+
+
+def segment_column(by: str | None, columns: Sequence[Column], *spare: Any) -> By | None:
+    """The column that `by` names, among the features and those that are kept or ignored."""
+    return None if by is None else By.find(by, columns, column_names(*spare))
+
+
+def kept_cell(row: Any, name: str) -> Any:
+    """As text, which a ledger can store."""
+    cell = row.get(name) if isinstance(row, dict) else None
+    return None if is_missing(cell) else as_text(cell)

@@ -83,7 +83,7 @@ class Kept:
         self._state = self._stack.enter_context(state)
         self.engine, self.answers = state.engine, state.answers
 
-    def note(self, row: Bought, sample: Any) -> None:
+    def note(self, row: Bought, sample: Any, kept: dict[str, Any]) -> None:
         """Keep a bought or taught row as it was given, for people to read and for a carry-over."""
         space = self.engine.classifier.space
         cells = space.flattened(sample) if isinstance(sample, dict) else {}
@@ -91,7 +91,7 @@ class Kept:
         texts = with_previews(texts, space.images, space.image_root)
         features = space.cells(row.values)
         features |= {name: cells[name] for name in features if isinstance(cells.get(name), str)}
-        self._progress.sources[row.number] = Source(features=features, payload=texts or None)
+        self._progress.sources[row.number] = Source(features=features, payload=texts | kept or None)
 
     def answer(self, id: str, label: Any) -> None:
         classifier = self.engine.classifier
@@ -108,6 +108,11 @@ class Kept:
                 cells = cells_of(stored[1].features, stored[1].payload)
                 found[purchase.id] = cells if space.named else purchase.values
         return found
+
+    def cells(self, name: str) -> dict[int, Any]:
+        """A kept column's cell in each purchase so far, by its number."""
+        payloads = enumerate(source.payload for source in self._state.ledger.sources())
+        return {number: each.get(name) for number, each in payloads if isinstance(each, dict)}
 
     def commit(self, urgent: bool) -> list[Notice]:
         if not urgent and time.monotonic() - self._committed_at < _COMMIT_EVERY:

@@ -14,11 +14,14 @@ from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream._stopwatch import Stopwatch
 from confacq_stream._threads import using
+from confacq_stream.api.arguments import kept_cell, segment_column, single_rows
+from confacq_stream.estimates.scarcity import Scarcity
+from confacq_stream.estimates.segments import By
 from confacq_stream.features.labels import is_missing
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
 from confacq_stream.learning.start import started
-from confacq_stream.pool.scoring import Scorer
+from confacq_stream.pool.scoring import Grouped, Scorer, refined, verdict
 from confacq_stream.pool.selection import Problem, Selection, candidates, select
 from confacq_stream.pool.settings import SelectSettings
 
@@ -73,6 +76,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         policy: str | None = None,
         classes: Sequence[Any] = (),
         cost: Mapping[Any, float] | None = None,
+        by: str | None = None,
         ignore: Sequence[str] = (),
         text: Sequence[str] = (),
         missing: Sequence[str] = (),
@@ -105,6 +109,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         self.policy = policy
         self.classes = classes
         self.cost = cost
+        self.by = by
         self.ignore = ignore
         self.text = text
         self.missing = missing
@@ -130,6 +135,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
                 X, y, self.model, settings, evaluation=evaluation, **columns
             )
         space = classifier.space
+        self._by = segment_column(self.by, space.fitted, self.keep, self.ignore)
         self._evaluation = None if evaluation is None else _rows(space, evaluation, "evaluation")
         self._classifier, self._train, self._labels = classifier, train, labels
         for made_on_first_use in "model_", "_scorer":
@@ -166,6 +172,29 @@ class Selector(BaseEstimator):  # type: ignore[misc]
 
     def probability_correct(self, X: Any, X_labelled: Any = None, y_labelled: Any = None) -> Floats:
         """The chance that each prediction is right. Labelled rows not used in `fit` sharpen it."""
+        values, cases = self._judged(X, X_labelled, y_labelled)
+        return self._scorer.probability_correct(values, cases)
+
+    def estimates(self, X: Any, X_labelled: Any = None, y_labelled: Any = None) -> dict[str, Any]:
+        """How good the predictions on `X` are: in all, by class, and by each value of `by`."""
+        values, cases = self._judged(X, X_labelled, y_labelled)
+        scorer, grouped = self._scorer, None
+        fitted, signals = scorer.by_folds(), scorer.signals(values)[1]
+        like, scarcity = scorer.folds, scorer.scarcity
+        if cases is not None:
+            fitted, like, scarcity = refined(fitted, cases), cases, Scarcity()
+        if self._by is not None:
+            cells = [self._cells(self._by, rows) for rows in (X, X_labelled) if rows is not None]
+            grouped = Grouped(self._by, cells[0], cells[1] if cells[1:] else ())
+        found = verdict(fitted, signals, like, scarcity)
+        return found | scorer.estimates(fitted, found["current_accuracy"], values, grouped)
+
+    def _cells(self, by: By, X: Any) -> list[Any]:
+        if by.feature:
+            return by.cells(self._classifier.space.values(X))
+        return [kept_cell(row, by.name) for row in single_rows(X)]
+
+    def _judged(self, X: Any, X_labelled: Any, y_labelled: Any) -> tuple[Values, Floats | None]:
         check_is_fitted(self)
         space, cases = self._classifier.space, None
         values = _rows(space, X, "X")
@@ -175,7 +204,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
             cases, note = self._scorer.checked_cases(known, labels, values)
             if note:
                 logging.getLogger("confacq_stream").warning("%s", note)
-        return self._scorer.probability_correct(values, cases)
+        return values, cases
 
     @cached_property
     def _scorer(self) -> Scorer:

@@ -185,14 +185,14 @@ def _how(score: _Score, first: int) -> str:
         word = {"(empty)": "empty", "(new)": "a new category"}.get(word) or (
             shown(word) if column.kind == "text" else word
         )
-        return f"{word} in {after:.0%} of rows, from {before:.0%}"
+        return f"{word} in {after:.0%} of rows (was {before:.0%})"
     (low, middle, high), (new_low, new_middle, new_high) = (
         map(figure, np.nanquantile(side, [0.1, 0.5, 0.9])) if (side == side).any() else "???"
         for side in sides
     )
     if score.kind == "level" and middle != new_middle:
-        return f"median {new_middle}, from {middle}"
-    return f"mostly {new_low} to {new_high}, from {low} to {high}"
+        return f"median {new_middle} (was {middle})"
+    return f"mostly {new_low} to {new_high} (was {low} to {high})"
 
 
 def _bars(score: _Score, first: int) -> dict[str, tuple[float, float]]:

@@ -17,25 +17,36 @@ from confacq_stream._collector import rare_collections
 from confacq_stream._errors import InputError
 from confacq_stream.cli._output import logs_on_stderr, note
 
-COMMANDS = {
-    "demo": "Try it on a bundled data set, beside buying at random.",
-    "replay": "Buy from a logged stream, in its order.",
-    "select": "Pick the best rows of a pool.",
-    "label": "Hand in the labels of a filled-in table.",
-    "label-studio": "Carry requests to Label Studio, and its answers back.",
-    "run": "Buy from a Kafka topic, as a daemon.",
-    "feed": "Send a file's rows to the samples topic.",
-    "screen": "Pass on only the promising samples of a topic or a pool.",
-    "status": "Show where a selection, a replay or a daemon stands.",
-    "export": "Write out the purchases, doubtful labels, the training set or the model.",
-    "explain": "Say why a sample was bought.",
-    "report": "Write an HTML page about the purchases.",
-    "calibrate": "Measure settings on a logged batch and write a config file.",
-    "compare": "Replay a log under several policies and seeds.",
-    "score": "Give the classifier's confidence in each row.",
-    "shift": "Test whether two tables come from one distribution.",
-    "coreset": "Draw a small weighted subset that stands for a table.",
+JOBS = {
+    "Choose what to label": {
+        "demo": "Try it on a bundled data set, beside buying at random.",
+        "select": "Pick the rows of a file that are most worth labelling.",
+        "replay": "Decide on the rows of a log one by one, in their order.",
+        "run": "Decide on the samples of a Kafka topic, as a daemon.",
+    },
+    "Hand in labels": {
+        "label": "Hand in the labels of a filled-in table.",
+        "label-studio": "Carry requests to Label Studio, and its answers back.",
+    },
+    "See how good the model is": {
+        "status": "Show the spend, the model's quality, and what has changed.",
+        "report": "Write the same, and more, as an HTML page.",
+        "shift": "Name the columns in which two tables differ.",
+        "explain": "Say why a sample was bought.",
+    },
+    "Use the model": {
+        "score": "Predict each row, with the chance that it is right.",
+        "export": "Write out the model, the labels or the training set.",
+    },
+    "Tune and scale": {
+        "compare": "Replay a log under several ways of buying.",
+        "calibrate": "Measure settings on a log and write a config file.",
+        "feed": "Send a file's rows to the samples topic.",
+        "screen": "Pass on only the promising samples of a topic or a pool.",
+        "coreset": "Draw a small weighted subset that stands for a table.",
+    },
 }
+COMMANDS = {name: text for commands in JOBS.values() for name, text in commands.items()}
 
 _BAD_PATH = {errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG}
 _BAD_PATH |= {errno.ELOOP, errno.EACCES, errno.EPERM, errno.EROFS}
@@ -55,8 +66,10 @@ class _Confacq(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for job, commands in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
     def main(self, args: Sequence[str] | None = None, *_: Any, **__: Any) -> NoReturn:
         try:
@@ -91,4 +104,4 @@ def _explained(error: Exception) -> tuple[str, int]:
 )
 @click.version_option(package_name="confacq-stream", message="confacq %(version)s")
 def main() -> None:
-    """Decide which labels to buy from a stream, under a hard budget."""
+    """Decide which labels to buy under a hard budget, and know how good the model is."""

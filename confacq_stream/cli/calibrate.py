@@ -30,7 +30,7 @@ _USUAL_OUT = Path("confacq.toml")
 @eval_option("a window over the stream, or the pool itself")
 @out_option(f"The config file to write.  [default: {_USUAL_OUT}]", required=False)
 @settings_options(CalibrationSettings, "calibrating", "Calibrating")
-@settings_options(Settings, "settings", "Buying", without=("policy", "predict"))
+@settings_options(Settings, "settings", "Buying", without=("policy", "predict", "by"))
 @settings_options(TableOptions, "reading", "Reading files")
 def calibrate(
     log: Path,

@@ -33,7 +33,7 @@ _MOST_CLASSES = 12
     help="Rows to judge the policies on. By default a quarter of LOG, up to 5,000 rows.",
 )
 @settings_options(CompareOptions, "comparing", "Comparing")
-@settings_options(Settings, "settings", "Buying", without=("policy", "objective", "predict"))
+@settings_options(Settings, "settings", "Buying", without=("policy", "objective", "predict", "by"))
 @settings_options(TableOptions, "reading", "Reading files")
 def compare(
     log: Path,

@@ -8,6 +8,7 @@ import click
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command, is_typed
+from confacq_stream.cli._findings import keep_segments, next_step
 from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE,
@@ -124,6 +125,7 @@ def replay(
         fill_from_state(state, "replay", unset, settings, reading, replaying)
     if recorded is None:
         require_budget(settings)
+        keep_segments(settings, reading, train, log, state)
     options = replaying.build(carry_over=carry_over)
     if log is None and (options.resume or options.time):
         raise InputError("`resume` and `time` are for a LOG; a topic has its own timestamps")
@@ -178,7 +180,6 @@ def replay(
         with LedgerView.open(state) as ledger:
             export_purchases(ledger, out, spreadsheet=spreadsheet)
     more: dict[str, object] = {
-        "seconds": result["seconds"],
         "purchases in": out,
         "predictions in": predictions,
     }
@@ -186,7 +187,7 @@ def replay(
         more["same as recorded"] = result["differs_at"] is None
     share = local_share(result)
     more = {"answered locally": f"{share['answered_locally']:.1%}" if share else None} | more
-    emit({**result, **share}, summary(result, more))
+    emit({**result, **share}, f"{summary(result, more)}\n\n{next_step(result, state, sheet=out)}")
 
 
 def require_llm(state: Path, llm: Flags[LlmSettings], unset: tuple[str, ...]) -> tuple[str, ...]:

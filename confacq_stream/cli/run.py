@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 from confacq_stream._errors import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.cli._command import command
+from confacq_stream.cli._findings import keep_segments
 from confacq_stream.cli._logs import service_log
 from confacq_stream.cli._options import (
     Flags,
@@ -74,6 +75,7 @@ def run(
         unset = require_llm(state, llm, unset)
         fill_from_state(state, "run", unset, reading, settings, kafka, messages, daemon)
         require_budget(settings)
+        keep_segments(settings, reading, train, None, state)
         job = DaemonJob(
             state,
             reading.build(),

@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 from confacq_stream._errors import InputError
 from confacq_stream._settings import ClassSettings
 from confacq_stream.cli._command import command, is_typed
+from confacq_stream.cli._findings import breakdowns, keep_segments, quality
 from confacq_stream.cli._options import (
     IN_FILE,
     IN_FILE_OR_STDIN,
@@ -20,7 +22,7 @@ from confacq_stream.cli._options import (
 )
 from confacq_stream.cli._output import emit, facts, progress, with_notes
 from confacq_stream.cli.export import spreadsheet_option
-from confacq_stream.estimates.wording import in_full
+from confacq_stream.estimates.wording import no_better
 from confacq_stream.formats.tables.options import TableOptions
 
 
@@ -66,8 +68,8 @@ def score(
     """Give the classifier's prediction for each row, and the chance that it is right.
 
     The classifier is fitted on --train, or is that of --state. With --embed, the names in --classes
-    are enough. Its confidence is half of how much nearer a row
-    is to a training row of the predicted class than to one of any other.
+    are enough. The column `confidence` is a distance: half of how much nearer a row is to a
+    training row of the predicted class than to one of any other.
     """
     from confacq_stream.formats.tables.output import write_table
     from confacq_stream.jobs.export import check_target
@@ -81,6 +83,7 @@ def score(
     if state and not is_typed("train"):
         train = None  # a config file may name both, and the state has learnt its training rows
         fill_from_state(state, None, unset, reading)
+    keep_segments(settings, reading, train, rows, state)
     chosen, options = settings.build(), reading.build()
     check_target(out, state, inputs=[rows, *(train or ()), labelled])
     with progress("Scoring"):
@@ -88,27 +91,39 @@ def score(
             given = read_given(
                 train, None, options, chosen.scale, first_rows=rows, classes=chosen.classes
             )
-            scored = Scored.read(rows, labelled, given, options)
+            scored = Scored.read(rows, labelled, given, options, chosen.by)
             basis = Basis.of_training(given, chosen, scored)
         elif state:
             model = settings.values.get("model")
             basis = Basis.of_state(state, model, None if labelled else accept, chosen.cost)
-            scored = Scored.read(rows, labelled, basis.given, options)
+            scored = Scored.read(rows, labelled, basis.given, options, chosen.by)
         else:
             raise InputError("give `train`, the `state` of a run, or `classes` with `embed`")
         columns, result = score_file(scored, basis, accept)
         write_table(out, columns, spreadsheet)
-    accuracy = result["current_accuracy"]
+    estimates = result["estimates"]
     lines = {
-        "seen": result["seen"],
-        "rejected": result["rejected"],
-        "accuracy": in_full(accuracy) if accuracy else f"cannot tell: {result['cannot_tell']}",
+        "scored": f"{result['seen']:,} rows",
+        **({"rejected": result["rejected"]} if result["rejected"] else {}),
+        **{name.removesuffix(" now"): line for name, line in quality(estimates).items()},
         **({"accepted": _accepted(result["accept"])} if accept else {}),
-        "mean confidence": result["mean_confidence"],
-        "nearer to another class": result["negative"],
         "written to": out,
     }
-    emit(result, with_notes(facts(lines), result))
+    if useless := no_better(estimates):
+        result["notes"].append(f"Warning: {useless}")
+    if accept and (more := result["accept"]["more_labels"]):
+        result["notes"].append(_asking(more, accept, rows, None if train or labelled else state))
+    emit(result, with_notes("\n\n".join([facts(lines), *breakdowns(estimates)]), result))
+
+
+def _asking(more: int, accept: float, rows: Path, state: Path | None) -> str:
+    """How to come by the fair labels that a promise lacks."""
+    from confacq_stream.store.ledger.view import made_by
+
+    if state is None or made_by(state) != "select":
+        return "Rows that are drawn at random and labelled go in `labelled`."
+    flags = f"--state {quote(str(state))} --resume --accept {accept} --budget {more}"
+    return f"Next: confacq select {quote(str(rows))} {flags} --out check.csv"
 
 
 def _accepted(found: Mapping[str, Any]) -> str:
@@ -118,4 +133,4 @@ def _accepted(found: Mapping[str, Any]) -> str:
         return f"{share}, at least {promise} right; {1 - found['risk']:.0%} sure, from {labels}"
     if found["more_labels"] is None:
         return f"none: even the surest predictions seem to be under {promise} right"
-    return f"none on {labels}; about {found['more_labels']:,} more would do, in `labelled`"
+    return f"none on {labels}; about {found['more_labels']:,} more would do"

@@ -8,6 +8,7 @@ import click
 from confacq_stream._errors import InputError
 from confacq_stream._settings import AS_IN_THE_PAPER
 from confacq_stream.cli._command import command, is_typed
+from confacq_stream.cli._findings import breakdowns, keep_segments, next_step, quality
 from confacq_stream.cli._options import (
     FOLDER,
     IN_FILE_OR_STDIN,
@@ -25,7 +26,7 @@ from confacq_stream.cli._options import (
 from confacq_stream.cli._output import cell, emit, facts, progress, with_notes
 from confacq_stream.cli.export import spreadsheet_option
 from confacq_stream.cli.replay import carry_over_option, test_option
-from confacq_stream.cli.status import shift_text, usage_lines
+from confacq_stream.cli.status import usage_lines
 from confacq_stream.estimates import wording
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.labellers.llm_settings import LlmSettings
@@ -125,7 +126,8 @@ def select(
     from confacq_stream.jobs.selection_record import settings_without_ledger
     from confacq_stream.labellers.llm import Llm
     from confacq_stream.store.given import Files
-    from confacq_stream.store.ledger.view import made_by
+    from confacq_stream.store.ledger.view import LedgerView, made_by
+    from confacq_stream.store.status import read_status
 
     # One config file may serve all commands, so its `state` and `resume` may be a replay's.
     is_anothers = state is not None and made_by(state) not in (None, "select")
@@ -139,6 +141,7 @@ def select(
     elif is_anothers and not (candidates or is_typed("state")):
         state = None
     require_budget(settings)
+    keep_segments(settings, reading, train, pool, state if resume else None)
     earlier = settings_without_ledger(state) if state and resume else {}
     chosen = settings.build(**AS_IN_THE_PAPER if candidates else earlier)
     inputs = (pool, *(train or ()), evaluation, test, server.instructions)
@@ -164,15 +167,26 @@ def select(
             lines = _lines(result, chosen) if job.is_one_round else _labelled_lines(result, buys)
     if "answered_locally" in result:
         lines |= _prediction_lines(result) | {"predictions in": predictions}
-    lines |= {"seconds": result["seconds"], "written to": out}
+    lines, tables, step = lines | {"written to": out}, [], ""
+    if state and not candidates:
+        with LedgerView.open(state) as ledger:
+            status = read_status(ledger)
+        result["estimates"] = estimates = status["estimates"]
+        if "answered_locally" not in result:
+            lines |= quality(estimates, status["measure"])
+            step = next_step(status, state, pool, out)
+        tables = breakdowns(estimates, status["measure"])
+    elif out and not candidates and not predictions:
+        step = "Next: fill in its label column. With --state, confacq label then takes it in."
     shown = facts({name: value for name, value in lines.items() if value is not None})
-    emit(result, with_notes(shown, result))
+    text = with_notes("\n\n".join([shown, *tables]), result)
+    emit(result, f"{text}\n\n{step}".rstrip())
 
 
 def _labelled_lines(result: Mapping[str, Any], buys: bool) -> dict[str, object]:
     return {
         "seen": result["seen"],
-        "rejected": result["rejected"],
+        "rejected": result["rejected"] or None,
         "spent": f"{result['spent']:,} of {result['budget']:,}" if buys else None,
         "skipped": result["skipped"] or None,
         "pending": result["pending"] or None,
@@ -205,20 +219,19 @@ def _lines(result: Mapping[str, Any], settings: SelectSettings) -> dict[str, obj
         else "each purchase under the classifier of its round"
     )
     reached = f" (these rows gain {gain / bound:.0%} of it)" if bound and gain > 0 else ""
-    lines = {
-        "round": result.get("round"),
+    paper = {
         "method": result["method"],
-        "seen": result["seen"],
-        "rejected": result["rejected"],
-        "spent": f"{result['spent']:,} of {result['budget']:,}",
-        "gain": f"{cell(gain)}, {meaning}",
+        "gain": None if settings.policy else f"{cell(gain)}, {meaning}",
         "bound on the optimum": None if bound is None else cell(bound) + reached,
         "top-B independence": result["top_b_independence"],
         "progressive dominance": result["progressive_dominance"],
-        "shift monitor": shift_text(result["shift"]),
-        "labelled in all": result.get("labelled") or None,
-        "pending in all": result.get("pending"),
     }
-    if settings.objective == "accuracy" or settings.policy:
-        del lines["gain"]  # confidence is not what these rows were picked for
-    return lines
+    short = f", of a budget of {result['budget']:,}" * (result["spent"] < result["budget"])
+    return {
+        "round": result.get("round"),
+        "picked": f"{result['spent']:,} of {result['seen']:,} rows{short}",
+        "rejected": result["rejected"] or None,
+        **({} if settings.objective == "accuracy" else paper),
+        "labelled in all": result.get("labelled") or None,
+        "pending in all": result.get("pending") or None,
+    }

@@ -5,6 +5,7 @@ import click
 from confacq_stream._settings import SpaceSettings
 from confacq_stream.bias.settings import ShiftSettings
 from confacq_stream.cli._command import command
+from confacq_stream.cli._findings import changed_columns
 from confacq_stream.cli._options import Flags, settings_options
 from confacq_stream.cli._output import emit, facts, progress, with_notes
 from confacq_stream.formats.tables.options import TableOptions
@@ -30,10 +31,10 @@ def shift(
     scaling: Flags[SpaceSettings],
     reading: Flags[TableOptions],
 ) -> None:
-    """Test whether the features of two tables come from one distribution.
+    """Test whether two tables come from one distribution, and name the columns that differ.
 
-    MMD² is the size of the difference: about 0 for none, and at most 2. The p-value is the share
-    of random splits of the same rows that differ as much. Label and id columns are left out.
+    The p-value is the share of random splits of the same rows that differ as much, taking all the
+    columns together. Each is also tested alone. Label and id columns are left out.
     FIRST may be a state folder, which stands for its purchases.
     """
     from confacq_stream.jobs.shift import compare_tables
@@ -45,9 +46,10 @@ def shift(
     lines = {
         "rows": " and ".join(f"{count:,}" for count in result["rows"]),
         "features": result["features"],
-        "bandwidth": result["bandwidth"],
-        "MMD²": result["mmd2"],
-        "p-value": f"{result['p_value']:.4g} ({result['permutations']:,} permutations)",
-        "at the 5% level": "they differ" if result["p_value"] <= 0.05 else "no difference is shown",
+        "verdict": "they differ"
+        if result["changed_columns"] or result["p_value"] <= 0.05
+        else "no difference is shown",
+        "all columns together": f"p-value {result['p_value']:.2g}",
     }
-    emit(result, with_notes(facts(lines), result))
+    text = "\n\n".join(filter(None, [facts(lines), changed_columns(result["columns"])]))
+    emit(result, with_notes(text, result))

@@ -1,82 +1,91 @@
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
+from confacq_stream._text import counted
 from confacq_stream.cli._command import command
+from confacq_stream.cli._findings import breakdowns, by_option, next_step, quality, what_changed
 from confacq_stream.cli._options import state_option
-from confacq_stream.cli._output import cell, emit, facts, table
+from confacq_stream.cli._output import cell, emit, facts, table, with_flags
 from confacq_stream.estimates import wording
 
 if TYPE_CHECKING:
     from confacq_stream.store.status import RunStatus
 
-_CLASSES_SHOWN, _PERIODS_SHOWN, _CHANGES_SHOWN = 12, 14, 10
+_PERIODS_SHOWN, _CHANGES_SHOWN = 31, 10
 _FATES: Final = ("labelled", "pending", "skipped", "expired")
-_TOLD = ("refit", "reweighed", "period", "changed")  # events that are shown in other ways
 _STATES = {
-    "exhausted": "exhausted: the budget is spent",
+    "exhausted": "the budget is spent",
     "waiting": "waiting: --max-pending labels are out",
-    "stopped": "stopped by the shift monitor, as --on-shift asks",
+    "stopped": "stopped, as the purchases became unlike the stream and --on-shift says to stop",
 }
 
 
-@command(example="confacq status --state state")
+@command(
+    example="""
+    confacq status --state state
+    confacq status --state state --by region
+    """
+)
 @state_option()
-def status(state: Path) -> None:
-    """Show where a run stands, and how good its classifier is.
+@by_option
+def status(state: Path, by: str | None) -> None:
+    """Show where a run stands, how good its model is, and what has changed.
 
     The run may still be going.
     """
     from confacq_stream.jobs.explain import moment
     from confacq_stream.store.ledger.view import LedgerView
-    from confacq_stream.store.status import read_status
+    from confacq_stream.store.status import incidents, read_status
 
     with LedgerView.open(state) as ledger:
-        result = read_status(ledger)
-    decider = {
-        "decider": "running" if result["running"] else "not running",
-        "last commit": moment(result["committed_at"]),
-        "lag": result["lag"],
+        result = read_status(ledger, by)
+    daemon = {
+        "daemon": "running" if result["running"] else "not running",
+        "last saved": moment(result["committed_at"]),
+        "messages behind": result["lag"],
         "unsent messages": result["unsent"] or None,
     }
     estimates, agreement = result["estimates"], result["agreement"]
-    word = result["measure"]
-    parts = [summary(result, decider), _periods(estimates["periods"], moment, word)]
+    details = [_periods(estimates["periods"], moment, result["measure"])]
     if "rounds" not in result:  # a selection leaves nothing to chance, so it has no estimates
-        parts.append(_estimates(estimates, word))
+        details.append(_as_it_ran(estimates, result["measure"]))
     if agreement and agreement["shared"]:
         header, *rows = wording.annotators(agreement)
-        parts.append(table(header, rows))
-    parts += [_changes(result["changes"], moment), _events(result["events"])]
-    emit(result, "\n\n".join(filter(None, parts)))
+        details.append(table(header, rows))
+    events = incidents(result)
+    details.append(_changes(result["changes"], moment))
+    details.append(table(("at sample", "event", ""), events) if events else "")
+    is_live = result["command"] == "run" or result["running"]
+    text = summary(result, daemon if is_live else {}, *details)
+    emit(result, f"{text}\n\n{next_step(result, state)}")
 
 
-def summary(status: "RunStatus", more: Mapping[str, object]) -> str:
+def summary(status: "RunStatus", more: Mapping[str, object], *details: str) -> str:
     """A status as text, with `more` lines at the end of its table. None is left out."""
-    agreement = status["agreement"]
+    agreement, estimates, measure = status["agreement"], status["estimates"], status["measure"]
     lines = {
         "state": _state(status),
         "seen": status["seen"],
-        "rejected": _rejected(status),
+        "rejected": _rejected(status) if status["rejected"] else None,
         "ids already bought": status["repeated"] or None,
         "spent": _spent(status),
         "labels": ", ".join(f"{status[n]:,} {n}" for n in _FATES if status[n]) or "none",
         "annotators agree": wording.agreement(agreement)
         if agreement and agreement["shared"]
         else None,
-        "classifier": _classifier(status),
+        "model": _model(status),
         **usage_lines(status["llm"]),
-        **_trust(status["estimates"], status["measure"]),
-        "confidence": status["confidence"],
+        **quality(estimates, measure),
+        "drift": f"seen {counted(status['drifts'], 'time')}" if status["drifts"] else None,
     }
-    if "rounds" not in status:
-        drifts = status["drifts"]
-        lines["drift"] = f"detected {drifts:,} times" if drifts else "none detected"
-        lines["shift monitor"] = shift_text(status["shift"])
+    if status["settings"]["objective"] in ("confidence", "balanced") and status["confidence"]:
+        lines["mean confidence"] = f"{cell(status['confidence'])} (a distance, not a chance)"
     shown = facts({name: value for name, value in {**lines, **more}.items() if value is not None})
     warnings = [f"Warning: {warning}" for warning in status["warnings"]]
-    remarks = "\n".join(map(cell, status["notes"] + warnings))
-    return f"{shown}\n\n{remarks}" if remarks else shown
+    remarks = with_flags("\n".join(map(cell, status["notes"] + warnings)))
+    found = [*breakdowns(estimates, measure), *what_changed(status["what_changed"], measure)]
+    return "\n\n".join(filter(None, [shown, *found, *details, remarks]))
 
 
 def usage_lines(llm: Mapping[str, int] | None) -> dict[str, object]:
@@ -94,34 +103,10 @@ def _state(status: "RunStatus") -> str:
     return _STATES.get(status["state"], str(status["state"]))
 
 
-def _classifier(status: "RunStatus") -> str:
+def _model(status: "RunStatus") -> str:
     if (model := status["settings"]["model"]) is None:
         return "your own, by the probabilities that come with each row"
-    members = (status["members"] or {}).items()
-    shares = ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for name, share in members)
-    return f"{model}, {status['refits']:,} refits" + f" ({shares})" * bool(shares)
-
-
-def _trust(estimates: Mapping[str, Any], word: str) -> dict[str, object]:
-    now, test = estimates["current_accuracy"], estimates["test"]
-    lines: dict[str, object] = {
-        f"{word} now": wording.in_full(now) if now else f"cannot tell: {estimates['cannot_tell']}"
-    }
-    if now and not now["rough"]:
-        lines["can go unchecked"] = f"{estimates['unchecked']:.0%} at 95% {word}, by estimate"
-    if test:
-        lines["on the test rows"] = "; ".join(filter(None, _test_figures(test)))
-    return lines
-
-
-def _test_figures(test: Mapping[str, Any]) -> Iterator[str]:
-    if test["accuracy"]:
-        yield f"{test['accuracy']['estimate']:.1%} right, macro-F1 {test['macro_f1']:.1%}"
-    else:
-        yield "cannot tell"
-    if test["added"]:
-        yield wording.latest_labels(test["added"])
-    yield wording.left_out(test["learnt"], test["copies"])
+    return f"{model}, refitted {counted(status['refits'], 'time')}" if status["refits"] else model
 
 
 def _rejected(status: "RunStatus") -> str:
@@ -135,40 +120,17 @@ def _spent(status: "RunStatus") -> str:
         return f"{spent:,}"
     if status["settings"]["per"] is not None:
         return f"{status['spent_in_period']:,} of {budget:,} in this period, {spent:,} in all"
-    return f"{spent:,} of {budget:,} (planned by now: {status['planned']:,.0f})"
+    plan = f" (planned by now: {status['planned']:,.0f})" if status["left"] else ""
+    return f"{spent:,} of {budget:,}{plan}"
 
 
-def shift_text(shift: Mapping[str, Any] | None) -> str:
-    if shift is None:
-        return "off"
-    size = "" if shift["mmd2"] is None else f" (MMD² {cell(shift['mmd2'])})"
-    if shift["alarmed"]:
-        return f"the purchases are a skewed sample, as shown after {shift['alarmed_at']:,}{size}"
-    return f"no skew shown in {shift['pairs']:,} purchases{size}"
-
-
-def _estimates(estimates: Mapping[str, Any], word: str) -> str:
-    notes = list(estimates["notes"])
-    if estimates["accuracy"] is None:
-        return "\n".join(notes)
-    shares = sorted(estimates["class_shares"].items(), key=lambda item: -item[1]["estimate"])
-    if all(share["rough"] for _, share in shares):
-        shares = []
-        notes.insert(0, "That is too few to give the shares of the classes; --explore buys more.")
-    if len(shares) > _CLASSES_SHOWN:
-        notes.insert(0, f"--json has the {len(shares) - _CLASSES_SHOWN:,} rarer classes too.")
-    figures = [(f"{word} as it ran", estimates["accuracy"])]
-    figures += [(f"share of {label}", share) for label, share in shares[:_CLASSES_SHOWN]]
-    rows = [
-        (name, wording.point(figure), wording.span(figure), f"{figure['unweighted']:.0%}")
-        for name, figure in figures
-    ]
-    worth = (
-        f"From {estimates['labelled']:,} labels, whose weights make them count as "
-        f"{estimates['effective_sample_size']:,.0f}."
-    )
-    header = ("whole stream", "estimate", "95% interval", "of those bought")
-    return "\n".join([table(header, rows), worth, *notes])
+def _as_it_ran(estimates: Mapping[str, Any], measure: str) -> str:
+    """An audit has given this figure already."""
+    notes = estimates["notes"]
+    if estimates["accuracy"] and estimates["classes_of"] == "now":
+        found = wording.in_full(estimates["accuracy"])
+        notes = [f"Over the whole stream, {measure} as it ran was {found}.", *notes]
+    return "\n".join(notes)
 
 
 def _periods(periods: list[Mapping[str, Any]], moment: Callable[[float], str], word: str) -> str:
@@ -176,7 +138,7 @@ def _periods(periods: list[Mapping[str, Any]], moment: Callable[[float], str], w
         (
             moment(period["start"]),
             period["labelled"],
-            own and wording.point(own),
+            own and ("too few labels" if own["rough"] else wording.point(own)),
             own and wording.span(own),
         )
         for period in periods[-_PERIODS_SHOWN:]
@@ -192,8 +154,3 @@ def _changes(changes: list[Any], moment: Callable[[float], str]) -> str:
         for difference in change["differences"]
     ]
     return table(("changed", "at sample", ""), rows) if rows else ""
-
-
-def _events(events: list[dict[str, Any]]) -> str:
-    rows = [(e["sample"], e["kind"], e["message"]) for e in events if e["kind"] not in _TOLD]
-    return table(("at sample", "event", ""), rows) if rows else ""

@@ -207,7 +207,7 @@ class Assessment(Part):
             "stream": {"totals": list(totals), "by_class": shares, "rows": rows} if known else None,
             "audited": bool(self._auditing),
             "fell_at": self._auditing and self._auditing.fell_at,
-            "costs": self.costs,
+            "costs": self._classifier.named_costs,
             "losses": self._losses if self.learns else [],
             "periods": self._auditing.periods(totals) if self._auditing else [],
             "test": self._curve and self._curve.status(),
@@ -223,15 +223,10 @@ class Assessment(Part):
         known = Known(by.cells(self._train) if by.feature else (), bought)
         judged = self.evidence.fit(thorough=True), self._recent(), cells, known
         return reported(
-            by, "now", as_they_are(*judged, self._classifier.classes, self.costs, overall)
+            by,
+            "now",
+            as_they_are(*judged, self._classifier.classes, self._classifier.named_costs, overall),
         )
-
-    @property
-    def costs(self) -> dict[str, float]:
-        """Under the classes' own spellings. Those that cost 1 may be left out."""
-        classifier = self._classifier
-        pairs = zip(classifier.classes, classifier.class_costs.tolist(), strict=True)
-        return {name: cost for name, cost in pairs if cost != 1}
 
     def history(self) -> dict[str, Any]:
         columns = zip(

@@ -88,7 +88,7 @@ class Tally(NamedTuple):
         )
 
     def loss(self, accuracy: Mapping[str, float], costs: Floats) -> list[float]:
-        """The expected cost, with a quick interval. If all `costs` are 1, it is the error rate."""
+        """The expected cost and a quick interval. With `costs` of 1, it is the error rate."""
         if (costs == 1).all():
             return [1 - accuracy[key] for key in ("estimate", "high", "low")]
         tally = self.levelled(accuracy)

@@ -1,7 +1,8 @@
 """What another round of labels would probably gain, from the estimates so far.
 
 The loss, which is the error rate or the cost, is taken to fall as a power of the number of labels.
-The power is fitted to the latest estimates, which are noisy, so it leans on what is usual.
+The power is fitted to the latest estimates, which are noisy, so it leans on the power by
+which the loss has fallen since the first labels.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from confacq_stream.bias.estimates import Z
 
 # These constants were chosen on other splits of the sets in `benchmarks/trust_rounds.py`.
-_USUAL_POWER, _POWERS_DIFFER = 0.3, 0.5
+_USUAL_POWER, _POWERS_DIFFER = 0.3, 0.3
 _WORTH_OF_GIVEN = 0.25  # of a training row, beside a label that was chosen
 _LOOKS_BACK = 1.5 ** -np.arange(5.0)  # as shares of the labels there are now
 _SHARED_ERROR = 0.5  # Estimates share their cases, so their differences are surer than they are.
@@ -33,18 +34,27 @@ def with_loss(losses: Losses, given: int, bought: int, *loss: float) -> list[Seq
     return [*kept, point][-_MOST_POINTS:]
 
 
-def next_round(losses: Losses, labels: int, worst: float = 1.0) -> dict[str, Any] | None:
+def next_round(
+    losses: Losses, labels: int, constant: float, classes: int, unit: float = 1.0
+) -> dict[str, Any] | None:
     """What so many more `labels` would gain, and whether that is worth it.
 
-    Where the loss is a cost, `worst` is that of the best constant answer.
+    `constant` is the loss of the best constant answer. A point of gain is a hundredth of `unit`.
     """
     if not len(losses) or labels < 1:
         return None
-    enough = _gain(losses, max(labels, _SMALLEST_ROUND))["estimate"] >= _WORTH_BUYING * worst
-    return {"labels": labels, **_gain(losses, labels), "worth_it": enough}
+    size, loss, _, high = losses[-1]
+    # With one label a class, the model would have done about as well as that answer.
+    fallen, grown = (
+        np.log(max(constant / (loss + (high - loss) / 4 + 1e-9), 1)),
+        np.log(max(size / classes, 1)),
+    )
+    so_far = float((fallen + _USUAL_POWER) / (grown + 1))
+    enough = _gain(losses, max(labels, _SMALLEST_ROUND), so_far)["estimate"] >= _WORTH_BUYING * unit
+    return {"labels": labels, **_gain(losses, labels, so_far), "worth_it": enough}
 
 
-def _gain(losses: Losses, labels: int) -> dict[str, float]:
+def _gain(losses: Losses, labels: int, expected: float) -> dict[str, float]:
     sizes, loss, low, high = np.array(losses).T
     used = np.unique(abs(sizes[:, None] - sizes[-1] * _LOOKS_BACK).argmin(axis=0))
     spread = (high - low)[used] / (2 * Z) + 1e-6
@@ -52,7 +62,7 @@ def _gain(losses: Losses, labels: int) -> dict[str, float]:
     weights = (_SHARED_ERROR * spread / smoothed) ** -2
     x, y = (each - np.average(each, weights=weights) for each in np.log([sizes[used], smoothed]))
     firmness = weights @ x**2 + _POWERS_DIFFER**-2
-    power = max(0, (_USUAL_POWER * _POWERS_DIFFER**-2 - weights @ (x * y)) / firmness)
+    power = max(0, (expected * _POWERS_DIFFER**-2 - weights @ (x * y)) / firmness)
     growth = np.log1p(labels / sizes[-1])
     reach = Z * np.sqrt(growth**2 / firmness + _LUCK**2 * growth)
     gains = smoothed[-1] * -np.expm1(-(power * growth + np.array([0, -reach, reach])))

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from confacq_stream._arrays import Codes, Values
+from confacq_stream._errors import InputError
 from confacq_stream.bias.columns import figure, plain, words
 from confacq_stream.estimates import current, weighted
 from confacq_stream.estimates.cases import FIRST_GIVEN, NUMBER, Fitted
-from confacq_stream.estimates.classes import findings
+from confacq_stream.estimates.classes import findings, no_findings
 from confacq_stream.estimates.estimates import interval
 from confacq_stream.features.columns import Column, number, require
 from confacq_stream.features.labels import as_text, is_missing
@@ -34,7 +35,10 @@ class By(NamedTuple):
     def find(cls, name: str, columns: Sequence[Column], kept: Sequence[str]) -> Self:
         features = plain(columns)
         names = [*(column.name for column in features), *kept]
-        [at] = require([name], names)
+        try:
+            [at] = require([name], names)
+        except InputError as error:
+            raise InputError(f"`by` takes a feature or a kept column, and {error}") from None
         return cls(names[at], features[at], at) if at < len(features) else cls(names[at])
 
     def cells(self, rows: Sequence[Values] | Values) -> list[Any]:
@@ -124,17 +128,29 @@ def as_they_are(
         own_cases = of_cases == code
         accuracy = interval(means[code], variances[code], fitted.weights[own_cases].sum())
         within = fitted._replace(behind=fitted.behind[own_cases], weights=fitted.weights[own_cases])
-        tally = current.tally(within, rows.part(groups == code), len(names)).levelled(accuracy)
         found.append(
             {
                 "value": grouping.names[code],
                 "share": float(shares[code]),
                 "labelled": len(set(numbers[own_cases].tolist())),
                 "accuracy": accuracy | {"rough": weighted.is_rough(accuracy)},
-                **findings(tally, names, costs),
+                **about_rows(within, rows.part(groups == code), names, costs, accuracy),
             }
         )
     return _worst_first(found)
+
+
+def about_rows(
+    fitted: Fitted,
+    rows: current.Rows,
+    names: Sequence[str],
+    costs: Mapping[str, float],
+    overall: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """The findings by class for a model's predictions on these rows, if their accuracy is known."""
+    if not overall:
+        return no_findings()
+    return findings(current.tally(fitted, rows, len(names)).levelled(overall), names, costs)
 
 
 def _is_empty(cell: Any) -> bool:

@@ -45,7 +45,7 @@ def summarise(
         "current_accuracy": current and current | {"rough": is_rough(current)},
         "cannot_tell": assessed.get("cannot_tell", _NOT_ASSESSED),
         "classes_of": "stream" if assessed.get("audited") else "now",
-        "next_round": next_round(losses, round_size or status["budget"], worst),
+        "next_round": _forecast(found, assessed, round_size or status["budget"]),
         "unsettled": assessed.get("unsettled"),
         "accuracy_by_share": curve,
         "unchecked": curve and sum(accuracy >= PROMISED for accuracy in curve) / len(curve),
@@ -64,6 +64,18 @@ def by_class(assessed: Mapping[str, Any], bought: Columns) -> dict[str, Any]:
         return no_findings()
     tally = Tally.from_plain(assessed["tally"]).levelled(assessed["current_accuracy"])
     return findings(tally, list(assessed["tally"]), costs)
+
+
+def _forecast(
+    found: Mapping[str, Any], assessed: Mapping[str, Any], labels: int
+) -> dict[str, Any] | None:
+    if not found["baseline"] or not assessed["current_accuracy"]:
+        return None
+    losses, classes = assessed.get("losses", ()), len(found["classes"])
+    if cost := found["cost"]:
+        always = cost["baseline"]["estimate"]
+        return next_round(losses, labels, always, classes, unit=always)
+    return next_round(losses, labels, 1 - found["baseline"]["estimate"], classes)
 
 
 def _periods(periods: list[list[float]], bought: Columns) -> list[dict[str, Any]]:

@@ -46,13 +46,10 @@ def amount(cost: Mapping[str, Any]) -> str:
     return "{estimate:.3g} ({low:.3g} to {high:.3g})".format_map(cost)
 
 
-def constant(estimates: Mapping[str, Any]) -> str:
+def constant(always: Mapping[str, Any], measure: str = "accuracy") -> str:
     """What the best constant answer would score, or cost."""
-    if cost := estimates["cost"]:
-        always = cost["baseline"]
-        return f"always answering {shown(always['class'])} would cost {always['estimate']:.3g}"
-    always = estimates["baseline"]
-    return f"always answering {shown(always['class'])} would score {point(always)}"
+    result = f"cost {always['estimate']:.3g}" if measure == "cost" else f"score {point(always)}"
+    return f"always answering {shown(always['class'])} would {result}"
 
 
 def no_better(estimates: Mapping[str, Any]) -> str:
@@ -66,14 +63,15 @@ def no_better(estimates: Mapping[str, Any]) -> str:
         best["estimate"] if cost else 1 - best["estimate"]
     ):
         return ""
-    verdict = f"as far as the labels show, the model is no better than always answering {shown(best['class'])}"
+    verdict = "as far as the labels show, the model is no better than always answering "
+    verdict += shown(best["class"])
     if cost:
         return verdict
     missed = max(
         classes, key=lambda name: classes[name]["share"]["estimate"] * (name != best["class"])
     )
     found = f"it finds {point(classes[missed]['recall'])} of {shown(missed)}"
-    return f"{verdict}: {found}. If a miss is worse than a false alarm, give its `cost`"
+    return f"{verdict}: {found}. If a miss is worse than a false alarm, say so with --cost"
 
 
 def classes(estimates: Mapping[str, Any]) -> list[list[str]]:

@@ -17,13 +17,13 @@ from confacq_stream.estimates.cases import NO_CASES, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT
 from confacq_stream.estimates.folds import coded
 from confacq_stream.estimates.scarcity import Scarcity, too_scarce
-from confacq_stream.estimates.summary import is_rough
+from confacq_stream.estimates.segments import By, Cells
 from confacq_stream.estimates.wording import TOO_SCARCE
 from confacq_stream.formats.tables.batches import Batch
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.jobs.select import read_usable
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.pool.scoring import FEWEST_LABELLED, Scorer, refined
+from confacq_stream.pool.scoring import FEWEST_LABELLED, Grouped, Scorer, refined, verdict
 from confacq_stream.records.purchase import Bought, learnable
 from confacq_stream.store.given import Given, start_classifier, stored_books
 from confacq_stream.store.ledger.view import LedgerView
@@ -36,22 +36,33 @@ class Scored(NamedTuple):
 
     batch: Batch
     labelled: tuple[Values, list[Any]] | None
+    grouped: Grouped | None
 
     @classmethod
-    def read(cls, path: Path, labelled: Path | None, given: Given, reading: TableOptions) -> Self:
+    def read(
+        cls, path: Path, labelled: Path | None, given: Given, reading: TableOptions, by: str | None
+    ) -> Self:
         batch = read_usable(path, given, reading)
-        if labelled is None:
-            return cls(batch, None)
-        known = read_usable(labelled, given, reading, labelled=True)
-        if not known.has_labels:
+        known = None if labelled is None else read_usable(labelled, given, reading, labelled=True)
+        if known is not None and not known.has_labels:
             raise InputError(f"{labelled} has no column {reading.label!r}: name it with `label`")
-        return cls(batch, (known.values, [known.label(row) for row in range(len(known))]))
+        grouped = None
+        if by is not None:
+            column = By.find(by, given.space.fitted, [n for n in batch.kept if n in reading.keep])
+            grouped = Grouped(column, _cells(column, batch), _cells(column, known) if known else ())
+        return cls(batch, known and (known.values, [*map(known.label, range(len(known)))]), grouped)
 
     def unlabelled(self) -> Values:
         """A model that learns from the scored rows must see the sample alike, or it is no test."""
         if self.labelled is None:
             return self.batch.values
         return np.vstack([self.batch.values, self.labelled[0]])
+
+
+def _cells(by: By, batch: Batch) -> Cells:
+    if by.feature:
+        return by.cells(batch.values)
+    return batch.kept[by.name].to_list() if by.name in batch.kept else ()
 
 
 @dataclass
@@ -64,6 +75,7 @@ class Basis:
     fair: Floats = field(default_factory=NO_CASES.copy)  # to certify on
     like: Floats = field(default_factory=NO_CASES.copy)  # behind `fitted`
     drawn: list[Bought] = field(default_factory=list)  # at random, to certify on
+    bought: list[Values] = field(default_factory=list)  # a state's purchases
     scarcity: Scarcity = field(default_factory=Scarcity)
     cannot_tell: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -74,7 +86,7 @@ class Basis:
         scorer = Scorer(classifier, given.train, given.labels, settings.seed)
         codes = coded(classifier, given.labels)
         basis = cls(given, scorer, scorer.by_folds(), like=scorer.folds)
-        basis.scarcity = Scarcity.of(codes, len(classifier.classes))
+        basis.scarcity = scorer.scarcity
         if classifier.can_refit and too_scarce(codes):
             basis.cannot_tell = TOO_SCARCE
         if not given.labels:
@@ -117,7 +129,7 @@ class Basis:
             held = [purchase.number for purchase in fair]
             basis = cls(given, scorer_without(fair, None), evidence.fit(without=held))
         basis.drawn = fair if accept is not None else []
-        basis.scarcity = evidence.scarcity
+        basis.scarcity, basis.bought = evidence.scarcity, [p.values for p in books.purchases]
         basis.cannot_tell = books.assessment.lacking(basis.fitted.cases)
         basis.like = evidence.folds if evidence.changed_at is None else evidence.arrivals(since)
         return basis
@@ -141,7 +153,7 @@ def score_file(
     scored: Scored, basis: Basis, accept: float | None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The columns of `score --out`, and the object of `score --json`."""
-    (batch, labelled), scorer = scored, basis.scorer
+    (batch, labelled, grouped), scorer = scored, basis.scorer
     codes, signals = scorer.signals(batch.values)
     note = ""
     if labelled is not None:
@@ -164,12 +176,17 @@ def score_file(
     }
     usual = np.quantile(signals[:, NEAREST], 0.9)
     tame = signals[:, NEAREST] <= (_WILD * usual or np.inf)
+    fitted, judged = _accuracy(basis, signals)
+    if labelled is None and grouped and grouped.by.feature:
+        grouped = grouped._replace(labelled=grouped.by.cells(basis.bought))
+    estimates = judged | scorer.estimates(fitted, judged["current_accuracy"], batch.values, grouped)
     summary = {
         "seen": len(batch),
         "rejected": len(batch.rejected),
         "mean_confidence": confidences[tame].mean(),
         "negative": (confidences < 0).sum(),
-        **_accuracy(basis, signals),
+        **judged,
+        "estimates": estimates,
         "accept": None,
     }
     if not scorer.has_labels:  # The classes' names are all there is.
@@ -181,22 +198,11 @@ def score_file(
     return columns, summary | {"notes": [*basis.given.notes, *basis.notes]}
 
 
-def _accuracy(basis: Basis, signals: Floats) -> dict[str, Any]:
+def _accuracy(basis: Basis, signals: Floats) -> tuple[Fitted, dict[str, Any]]:
     fitted, scarcity, reason = basis.fitted, basis.scarcity, basis.cannot_tell
     if len(basis.fair) >= FEWEST_LABELLED and basis.like is basis.fair:
         fitted, scarcity = refined(fitted, basis.fair), Scarcity()
-    if fitted.cases < FEWEST_LABELLED:
-        reason = reason or "too few labelled rows are new to the model; `labelled` gives more"
-    elif current.is_foreign(signals, basis.like):
-        reason = "these rows are unlike the labelled ones; `labelled` should give some like them"
-    if reason:
-        return {"expected_accuracy": None, "current_accuracy": None, "cannot_tell": reason}
-    found = current.current_accuracy(fitted, signals, scarcity)
-    return {
-        "expected_accuracy": fitted.chance.of(signals).mean(),
-        "current_accuracy": found | {"rough": is_rough(found)},
-        "cannot_tell": None,
-    }
+    return fitted, verdict(fitted, signals, basis.like, scarcity, reason)
 
 
 def _accepted(basis: Basis, signals: Floats, accuracy: float) -> tuple[Mask, dict[str, Any]]:

@@ -12,8 +12,10 @@ from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress
 from confacq_stream._settings import SpaceSettings
 from confacq_stream._text import folded, listed
+from confacq_stream.bias.columns import differing
 from confacq_stream.bias.mmd import shift_test
 from confacq_stream.bias.settings import ShiftSettings
+from confacq_stream.estimates.change import described
 from confacq_stream.features.columns import locate
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.options import TableOptions
@@ -25,6 +27,7 @@ from confacq_stream.store.ledger.view import LedgerView, holds_ledger
 
 # Columns of a list of purchases that describe the decision, not the sample.
 DECISION = ("predicted", "gain", "reason")
+_MOST_ROWS = 20_000  # of each table, in the tests of single columns
 
 
 def compare_tables(
@@ -41,15 +44,16 @@ def compare_tables(
     if is_state(first):
         with LedgerView.open(first) as ledger:
             space, purchases = ledger.given().space, ledger.purchases()
-        rows = [purchase.values for purchase in purchases if len(purchase.values)]
-        values: Values = np.reshape(rows, (-1, space.value_width))
+        bought = [purchase.values for purchase in purchases if len(purchase.values)]
+        values: Values = np.reshape(bought, (-1, space.value_width))
         notes = []
     else:
         options = _without_decisions(first, _without_decisions(second, options))
         _refuse_other_columns(first, second, options)
         table = read_training(first, options, space_settings.scale, labelled=False, beside=[second])
         space, values, notes = table.space, table.values, table.notes
-    sides = [space.points(values), space.points(read_values(second, space, options))]
+    rows = [values, read_values(second, space, options)]
+    sides = list(map(space.points, rows))
     for path, side in zip((first, second), sides, strict=True):
         if len(side) < 2:
             raise InputError(f"{path} needs at least 2 rows to be compared, but has {len(side)}")
@@ -57,7 +61,10 @@ def compare_tables(
         _standardise_together(sides, space)
     test = shift_test(sides[0], sides[1], progress=progress, **settings.model_dump())
     sizes = {"rows": [len(side) for side in sides], "features": len(space.columns)}
-    return asdict(test) | sizes | {"permutations": settings.permutations, "notes": notes}
+    thinned = (side[:: len(side) // _MOST_ROWS + 1, : space.vectors.stop] for side in rows)
+    changed = differing(space.fitted, *thinned)
+    columns = {"changed_columns": [c.name for c in changed], "columns": [*map(described, changed)]}
+    return asdict(test) | sizes | columns | {"permutations": settings.permutations, "notes": notes}
 
 
 def is_state(path: Path) -> bool:

@@ -107,6 +107,12 @@ class Classifier:
             raise InputError(fault)
 
     @property
+    def named_costs(self) -> dict[str, float]:
+        """Those other than 1, under the classes' own spellings."""
+        pairs = zip(self.classes, self.class_costs.tolist(), strict=True) if self.costs else ()
+        return {name: cost for name, cost in pairs if cost != 1}
+
+    @property
     def class_costs(self) -> Floats:
         """What it costs to miss each of `classes`."""
         if len(self._class_costs) != len(self.classes):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,13 @@ from confacq_stream._arrays import Codes, Floats, Points, Values
 from confacq_stream._errors import InputError
 from confacq_stream.estimates.cases import NUMBER, Fitted, judged, superseded
 from confacq_stream.estimates.chance import NEAREST, Chance
+from confacq_stream.estimates.current import Rows, current_accuracy, is_foreign
 from confacq_stream.estimates.fair import fair_rows
 from confacq_stream.estimates.folds import coded, fair_cases
+from confacq_stream.estimates.scarcity import Scarcity
+from confacq_stream.estimates.segments import By, Cells, Known, about_rows, as_they_are, reported
 from confacq_stream.estimates.signals import PLAIN, Labelled, signals, true_codes
+from confacq_stream.estimates.weighted import is_rough
 from confacq_stream.estimates.wording import left_out
 from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
 from confacq_stream.learning.classifier import Classifier
@@ -20,6 +24,14 @@ from confacq_stream.learning.classifier import Classifier
 FEWEST_LABELLED = 20
 # Beside labelled rows like those being scored, the folds count as this many.
 _WORTH_OF_FOLDS = 30
+
+
+class Grouped(NamedTuple):
+    """A column, with its cells in the rows that are scored and in the labelled ones like them."""
+
+    by: By
+    cells: Cells
+    labelled: Cells
 
 
 class Scorer:
@@ -41,6 +53,10 @@ class Scorer:
     @property
     def has_labels(self) -> bool:
         return len(self._train) > 0
+
+    @property
+    def scarcity(self) -> Scarcity:
+        return Scarcity.of(self._labelled.codes, len(self.classifier.classes))
 
     def measure(self, values: Values) -> EvaluationSet:
         """The paper's radii, in which a training row counts under its predicted class."""
@@ -98,11 +114,48 @@ class Scorer:
         cases[:, NUMBER] = rows[cases[:, NUMBER].astype(np.int64)]
         return cases, note
 
+    def estimates(
+        self, fitted: Fitted, overall: dict[str, Any] | None, values: Values, by: Grouped | None
+    ) -> dict[str, Any]:
+        """By class and by segment, for the predictions on rows whose `overall` accuracy this is."""
+        rows = Rows(*self.signals(values), np.arange(len(values)))
+        about = self.classifier.classes, self.classifier.named_costs
+        found = about_rows(fitted, rows, *about, overall) | {"classes_of": "now", "by": None}
+        if by and overall:
+            column, cells, labelled = by
+            known = Known(column.cells(self._train) if column.feature else (), labelled)
+            segments = as_they_are(fitted, rows, cells, known, *about, overall)
+            found["by"] = reported(column, "now", segments)
+        return found
+
     def probability_correct(self, values: Values, cases: Floats | None = None) -> Floats:
         fitted = self.by_folds() if cases is None else refined(self.by_folds(), cases)
         return fitted.chance.of(self.signals(values)[1])
 
 
+def verdict(
+    fitted: Fitted, signals: Floats, like: Floats, scarcity: Scarcity, reason: str | None = None
+) -> dict[str, Any]:
+    """The accuracy on rows with these signals, unless there is a `reason` that it cannot be told.
+
+    `like` are the cases that the rows must resemble.
+    """
+    if fitted.cases < FEWEST_LABELLED:
+        reason = reason or "too few labelled rows are new to the model; `labelled` gives more"
+    elif is_foreign(signals, like):
+        reason = "these rows are unlike the labelled ones; `labelled` should give some like them"
+    if reason:
+        return {"expected_accuracy": None, "current_accuracy": None, "cannot_tell": reason}
+    found = current_accuracy(fitted, signals, scarcity)
+    return {
+        "expected_accuracy": float(fitted.chance.of(signals).mean()),
+        "current_accuracy": found | {"rough": is_rough(found)},
+        "cannot_tell": None,
+    }
+
+
 def refined(earlier: Fitted, cases: Floats) -> Fitted:
     """Refit the chances on cases of this very model and these rows, which outweigh all others."""
-    return superseded(earlier, _WORTH_OF_FOLDS, cases, np.ones(len(cases)))
+    behind = earlier.behind.copy()
+    behind[behind[:, NUMBER] >= 0, NUMBER] = -1  # Such numbers now mean rows among these cases.
+    return superseded(earlier._replace(behind=behind), _WORTH_OF_FOLDS, cases, np.ones(len(cases)))

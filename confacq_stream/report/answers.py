@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from confacq_stream._text import listed
+from confacq_stream._text import counted, listed
 from confacq_stream.estimates import wording
 from confacq_stream.estimates.summary import PROMISED
 from confacq_stream.features.relevance import LEAST_WEIGHT
 from confacq_stream.jobs.explain import moment
 from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Figure, Grid, Section
-from confacq_stream.report.sections import counted, sentence
+from confacq_stream.report.sections import sentence
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.status import RunStatus
 

@@ -15,14 +15,14 @@ from confacq_stream.store.rounds import checked_verdict
 from confacq_stream.store.status import read_status
 
 
-def page_for(folder: Path) -> Page:
+def page_for(folder: Path, by: str | None = None) -> Page:
     has_record = (folder / FILE_NAME).exists()
     if not holds_ledger(folder):
         if has_record:  # as the first release kept a selection
             return selection_page(SelectionRecord.read(folder))
         raise InputError(f"{folder} holds no state: give it as `state` to replay, run or select")
     with LedgerView.open(folder) as ledger:
-        status, curves = read_status(ledger), ledger.history().get("assessment", {})
+        status, curves = read_status(ledger, by), ledger.history().get("assessment", {})
         if checked_verdict(ledger):  # that curve rests on the hardest rows alone
             curves["estimates"] = None
         if status["command"] == "select" and has_record:

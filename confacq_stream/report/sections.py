@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from confacq_stream._text import listed
+from confacq_stream._text import counted, listed
 from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Grid, Section
 
@@ -30,10 +30,6 @@ class Placed(NamedTuple):
     x: float
     y: float
     explored: bool = False
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def sentence(text: str) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from confacq_stream._text import counted
 from confacq_stream.jobs.selection_record import SelectionRecord
 from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Series, evenly
 from confacq_stream.report.page import Figure, Grid, Page, Section
-from confacq_stream.report.sections import Placed, counted
+from confacq_stream.report.sections import Placed
 
 _REASONS = {
     "sa": "The best row left, given the purchases before it",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from confacq_stream._text import counted
 from confacq_stream.estimates import wording
 from confacq_stream.jobs.explain import moment
 from confacq_stream.policies.base import Policy
@@ -13,7 +14,7 @@ from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Moments, Series, evenly
 from confacq_stream.report.page import Grid, Page, Section
-from confacq_stream.report.sections import Placed, counted, sentence
+from confacq_stream.report.sections import Placed, sentence
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger.records import Notice
 from confacq_stream.store.ledger.view import LedgerView

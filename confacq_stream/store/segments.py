@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from confacq_stream._errors import InputError
 from confacq_stream.estimates import segments
 from confacq_stream.estimates.weighted import COLUMNS
 from confacq_stream.store.ledger.view import LedgerView
@@ -22,10 +21,7 @@ def read_segments(ledger: LedgerView, column: str) -> dict[str, Any]:
     kept = dict.fromkeys(
         [*facts.get("flags", {}).get("keep", ()), *(n for p in payloads for n in p)]
     )
-    try:
-        by = segments.By.find(column, columns, [name for name in kept if name not in embedded])
-    except InputError as error:
-        raise InputError(f"`by` takes a feature or a kept column, and {error}") from None
+    by = segments.By.find(column, columns, [name for name in kept if name not in embedded])
     if by.feature:
         cells = by.cells([purchase.values for purchase in ledger.purchases()])
     else:

@@ -18,6 +18,9 @@ from confacq_stream.store.rounds import about_rounds, checked_verdict
 from confacq_stream.store.segments import read_segments
 
 _EVENTS_SHOWN = 5  # of each kind
+# Events that are shown in other ways, or that call for nothing.
+_ROUTINE = {"refit", "reweighed", "period", "changed", "connected", "drift", "shift", "exhausted"}
+_ROUTINE |= {"window_full", "expired", "accuracy_fell"}
 _KEEPING_UP = 0.8  # under this, over one local answer in five is not the LLM's
 
 
@@ -139,6 +142,22 @@ def _segments(ledger: LedgerView, asked: str | None, stored: str | None) -> dict
         if asked:
             raise
         return reported(By(str(stored)), "stream", [], str(error))  # The rest still holds.
+
+
+def incidents(status: RunStatus) -> list[tuple[int, str, str]]:
+    """The sample, kind and words of the latest event of each kind that is not routine."""
+    latest = {event["kind"]: event for event in status["events"] if event["kind"] not in _ROUTINE}
+    found = []
+    for kind, event in latest.items():
+        earlier = status["counts"].get(f"events.{kind}", 1) - 1
+        found.append(
+            (
+                event["sample"],
+                kind,
+                event["message"] + f" (and {earlier:,} earlier)" * bool(earlier),
+            )
+        )
+    return sorted(found)
 
 
 def llm_usage(counts: Counter[str]) -> dict[str, int]:
