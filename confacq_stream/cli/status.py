@@ -128,8 +128,8 @@ def _as_it_ran(estimates: Mapping[str, Any], measure: str) -> str:
     """An audit has given this figure already."""
     notes = estimates["notes"]
     if estimates["accuracy"] and estimates["classes_of"] == "now":
-        found = wording.in_full(estimates["accuracy"])
-        notes = [f"Over the whole stream, {measure} as it ran was {found}.", *notes]
+        found = wording.brief(estimates["accuracy"])
+        notes = [f"Over the whole stream, {measure} as it ran: {found}.", *notes]
     return "\n".join(notes)
 
 

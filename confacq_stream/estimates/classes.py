@@ -44,7 +44,7 @@ class Tally(NamedTuple):
         mistakes: Mistakes,
         unlike: float = 0.0,
     ) -> Self:
-        """`predicted` was counted on so many `rows`. The `mistakes` may be `unlike` the true ones."""
+        """`predicted` was counted on so many `rows`. `mistakes` may be `unlike` the true ones."""
         size, pairs = len(predicted), (mistakes.predicted, mistakes.truth)
         sums, squares, counts = (
             np.bincount(mistakes.predicted, each, size)

@@ -13,10 +13,10 @@ import numpy as np
 from confacq_stream.bias.estimates import Z
 
 # These constants were chosen on other splits of the sets in `benchmarks/trust_rounds.py`.
-_USUAL_POWER, _POWERS_DIFFER = 0.3, 0.3
+_USUAL_POWER, _POWERS_DIFFER = 0.3, 0.4
 _WORTH_OF_GIVEN = 0.25  # of a training row, beside a label that was chosen
 _LOOKS_BACK = 1.5 ** -np.arange(5.0)  # as shares of the labels there are now
-_SHARED_ERROR = 0.5  # Estimates share their cases, so their differences are surer than they are.
+_SHARED_ERROR = 0.7  # Estimates share their cases, so their differences are surer than they are.
 _LUCK = 0.12  # of one round, as a share of the loss, for each root of the labels' growth
 _CLOSEST, _MOST_POINTS = 1.15, 13
 # It advises stopping once a hundred labels, or a larger round, would gain under half a point.

@@ -39,13 +39,11 @@ def summarise(
         estimate["rough"] = is_rough(estimate, found["effective_sample_size"])
     current, curve = assessed.get("current_accuracy"), assessed.get("by_share")
     found |= by_class(assessed, bought)
-    worst = found["cost"]["baseline"]["estimate"] if found["cost"] else 1
-    losses = assessed.get("losses", ()) if current else ()
     return found | {
         "current_accuracy": current and current | {"rough": is_rough(current)},
         "cannot_tell": assessed.get("cannot_tell", _NOT_ASSESSED),
         "classes_of": "stream" if assessed.get("audited") else "now",
-        "next_round": _forecast(found, assessed, round_size or status["budget"]),
+        "next_round": forecast(found, assessed, round_size or status["budget"]),
         "unsettled": assessed.get("unsettled"),
         "accuracy_by_share": curve,
         "unchecked": curve and sum(accuracy >= PROMISED for accuracy in curve) / len(curve),
@@ -66,7 +64,7 @@ def by_class(assessed: Mapping[str, Any], bought: Columns) -> dict[str, Any]:
     return findings(tally, list(assessed["tally"]), costs)
 
 
-def _forecast(
+def forecast(
     found: Mapping[str, Any], assessed: Mapping[str, Any], labels: int
 ) -> dict[str, Any] | None:
     if not found["baseline"] or not assessed["current_accuracy"]:

@@ -11,7 +11,7 @@ from confacq_stream._text import listed, shown
 TOO_SCARCE = "most classes have only one or two labels, and it takes more to test the model"
 
 _TENTHS_UNDER, _SAYS_NOTHING = 0.03, 0.85  # widths of an interval
-_A_REAL_LEAD = 0.8  # a model's loss, as a share of a constant answer's
+_A_REAL_LEAD, _NO_LEAD = 0.8, 0.9  # a model's loss, as a share of a constant answer's
 _EXCERPT = 160
 
 
@@ -58,13 +58,15 @@ def no_better(estimates: Mapping[str, Any]) -> str:
     overall = estimates["accuracy" if estimates["classes_of"] == "stream" else "current_accuracy"]
     if not overall or len(classes) < 2 or (best := cost["baseline"] if cost else always)["beaten"]:
         return ""
-    # A model that seems far better is not called useless for want of labels.
-    if (cost["estimate"] if cost else 1 - overall["estimate"]) < _A_REAL_LEAD * (
-        best["estimate"] if cost else 1 - best["estimate"]
-    ):
+    loss, usual = (
+        (cost["estimate"], best["estimate"])
+        if cost
+        else (1 - overall["estimate"], 1 - best["estimate"])
+    )
+    if loss < _A_REAL_LEAD * usual:  # It is not called useless for want of labels.
         return ""
-    verdict = "as far as the labels show, the model is no better than always answering "
-    verdict += shown(best["class"])
+    better = "no better" if loss > _NO_LEAD * usual else "not clearly better"
+    verdict = f"the model is {better} than always answering {shown(best['class'])}"
     if cost:
         return verdict
     missed = max(
@@ -130,13 +132,24 @@ def change(found: Mapping[str, Any]) -> str:
     return f"the stream differs from the training rows in {listed(names, 5)}"
 
 
+def fall(found: Mapping[str, Any] | None) -> str:
+    """By all the labels on each side of the change, if they bear it out. The alarm had fewer."""
+    before, after = (
+        found and found[side] and found[side]["accuracy"] for side in ("before", "after")
+    )
+    if not (found and before and after and after["high"] < before["estimate"]):
+        return ""
+    levels = f"about {after['estimate']:.0%} from {before['estimate']:.0%}"
+    return f"accuracy has fallen, to {levels}, {when(found['sample'], found['time'])}"
+
+
 def sides(found: Mapping[str, Any], measure: str) -> list[list[str]]:
     """A table, with its header, of how the model did before and after a change."""
     rows = [["", "labels", measure, "commonest mistakes"]]
     for name in filter(found.get, ("before", "after")):
         own = found[name]
         mistakes = (
-            "{label} taken for {predicted} {share:.0%}".format_map(c) for c in own["confusions"]
+            "{label} taken for {predicted} ({share:.0%})".format_map(c) for c in own["confusions"]
         )
         rows.append([name, f"{own['labelled']:,}", brief(own["accuracy"]), ", ".join(mistakes)])
     return rows

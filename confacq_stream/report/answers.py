@@ -11,6 +11,7 @@ from confacq_stream.estimates import wording
 from confacq_stream.estimates.summary import PROMISED
 from confacq_stream.features.relevance import LEAST_WEIGHT
 from confacq_stream.jobs.explain import moment
+from confacq_stream.report import findings
 from confacq_stream.report.charts import Chart, Series
 from confacq_stream.report.page import Bar, Figure, Grid, Section
 from confacq_stream.report.sections import sentence
@@ -21,7 +22,6 @@ Facts = Mapping[str, Any]
 
 _UNKNOWN = "Cannot tell"
 _MOST_CONFUSIONS = 40
-_WORTH_BUYING = 0.01  # of accuracy, from the latest labels
 _COLUMNS_SHOWN = 50
 
 
@@ -36,15 +36,16 @@ _WORDS = {
 }
 
 
-def figures(status: RunStatus, curves: Facts) -> list[Figure]:
+def figures(status: RunStatus) -> list[Figure]:
     estimates, words = status["estimates"], _WORDS[status["measure"]]
     judged = _accuracy(estimates, words), _unchecked(estimates, words)
-    return [_bought(status), *judged, _more(status, curves)]
+    return [*_cost(estimates), _bought(status), *judged, _more(status)]
 
 
 def sections(ledger: LedgerView, status: RunStatus, curves: Facts) -> list[Section]:
     words = _WORDS[status["measure"]]
     found = [
+        *findings.sections(status["estimates"], status["what_changed"], words.measure),
         _acceptance(status["estimates"], words),
         _confusions(*ledger.purchase_columns("predicted", "label").values()),
         _learning(status, curves),
@@ -68,19 +69,31 @@ def _bought(status: RunStatus) -> Figure:
     return Figure("Labels bought", f"{status['spent']:,}", f"{fates}. {budget}.")
 
 
+def _cost(estimates: Facts) -> list[Figure]:
+    if not (cost := estimates["cost"]):
+        return []
+    detail = "Probably {low:.3g} to {high:.3g}. ".format_map(cost)
+    detail += sentence(wording.constant(cost["baseline"], "cost"))
+    return [Figure("Cost a row", f"{cost['estimate']:.3g}", detail)]
+
+
 def _accuracy(estimates: Facts, words: _Words) -> Figure:
     name = f"{words.measure.capitalize()} now"
     now, test = estimates["current_accuracy"], estimates["test"]
-    tested = ""
+    tested, always = "", estimates["baseline"]
+    if always and estimates["classes_of"] == "now":
+        tested = f" {sentence(wording.constant(always))}"
+    elif always:
+        ran = wording.point(estimates["accuracy"])
+        tested = f" Over the whole stream it was {ran}, and {wording.constant(always)}."
     if test and test["accuracy"]:
-        tested = f" On the test rows it is {wording.point(test['accuracy'])}."
+        tested += f" On the test rows it is {wording.point(test['accuracy'])}."
     if test and (unfair := wording.left_out(test["learnt"], test["copies"])):
         tested += f" Of the test rows, {unfair}."
     if now is None:
         return Figure(name, _UNKNOWN, sentence(estimates["cannot_tell"]) + tested)
-    if now["rough"]:
-        return Figure(name, wording.span(now), f"There are too few labels to say more.{tested}")
-    detail = f"Probably {wording.span(now)}, by each prediction's chance of being {words.right}."
+    why = f", as {estimates['unsettled']}" * bool(estimates["unsettled"])
+    detail = f"{'Anywhere from' if now['rough'] else 'Probably'} {wording.span(now)}{why}."
     return Figure(name, wording.point(now).capitalize(), detail + tested)
 
 
@@ -100,24 +113,20 @@ def _unchecked(estimates: Facts, words: _Words) -> Figure:
     return Figure(name, "All" if share == 1 else f"About {share:.0%}", detail)
 
 
-def _more(status: RunStatus, curves: Facts) -> Figure:
-    name, test = "Do more labels help?", status["estimates"]["test"]
-    if not status["refits"]:
-        return Figure(name, _UNKNOWN, "The model has not learnt from the labels that were bought.")
-    if test and (added := test["added"]):
-        verdict = "Yes" if added["low"] > 0 else "Unclear"
-        if added["low"] <= 0 and added["high"] < _WORTH_BUYING:
-            verdict = "No longer"
-        return Figure(name, verdict, sentence(f"on the test rows, {wording.latest_labels(added)}"))
-    seen, now = curves.get("estimates"), status["estimates"]["current_accuracy"]
-    if seen and now:
-        half = max(0, int(np.searchsorted(seen["labels"], seen["labels"][-1] / 2, "right")) - 1)
-        if now["low"] > seen["high"][half]:
-            then = f"{seen['estimate'][half]:.0%} at {seen['labels'][half]:,.0f} bought labels"
-            return Figure(
-                name, "So far, yes", f"By estimate, its {status['measure']} is up from {then}."
-            )
-    return Figure(name, _UNKNOWN, "Labelled rows given as --test would show it.")
+def _more(status: RunStatus) -> Figure:
+    name, estimates = "Do more labels help?", status["estimates"]
+    test, gain, said = estimates["test"], estimates["next_round"], []
+    if added := test and test["added"]:
+        said.append(sentence(f"on the test rows, {wording.latest_labels(added)}"))
+    if gain:
+        said.insert(0, sentence(wording.next_round(estimates)))
+        return Figure(name, "Yes" if gain["worth_it"] else "Hardly", " ".join(said))
+    why = "The model does not learn from labels."
+    if status["refits"] or estimates["unsettled"] or not estimates["current_accuracy"]:
+        why = "That takes a steady stream, and more labels."
+    return Figure(
+        name, "So far, yes" if added and added["low"] > 0 else _UNKNOWN, " ".join(said) or why
+    )
 
 
 def _acceptance(estimates: Facts, words: _Words) -> Section | None:
@@ -196,7 +205,11 @@ def _periods(periods: list[Facts], measure: str) -> Iterator[Section]:
     yield Section("audit", f"{measure} by period", text, Chart("Period", f"{measure}, %", series))
     rows = [
         [f"{number:,}", moment(period["start"]), f"{period['labelled']:,}"]
-        + ([wording.point(own), wording.span(own)] if own else ["–", "–"])
+        + (
+            ["too few labels" if own["rough"] else wording.point(own), wording.span(own)]
+            if own
+            else ["–", "–"]
+        )
         for number, period, own in zip(numbers, periods, found, strict=True)
     ]
     table = Grid(("#", "From", "Labels", measure, "95% interval"), rows[::-1], ("#", "Labels"))

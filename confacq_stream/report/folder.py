@@ -26,11 +26,11 @@ def page_for(folder: Path, by: str | None = None) -> Page:
         if checked_verdict(ledger):  # that curve rests on the hardest rows alone
             curves["estimates"] = None
         if status["command"] == "select" and has_record:
-            page = selection_page(SelectionRecord.read(folder))
+            page = selection_page(SelectionRecord.read(folder), status["pending"])
             page.settings = {**page.settings, "model": status["settings"]["model"]}
         else:
             page = stream_page(ledger, status)
         page.warnings = list(map(sentence, status["warnings"]))
-        page.figures = answers.figures(status, curves)
         page.sections[:0] = [*galleries(ledger), *answers.sections(ledger, status, curves)]
+        page.figures = answers.figures(status)
     return page

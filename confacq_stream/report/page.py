@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -27,9 +27,24 @@ class Bar(NamedTuple):
     colour: str
 
 
+class Histograms(NamedTuple):
+    """A column's distribution on each side of a change, drawn in a table."""
+
+    bins: Sequence[Mapping[str, Any]]  # each `value`, with its share `before` and `after`
+
+    @property
+    def named(self) -> Sequence[Mapping[str, Any]]:
+        """The others show their names on hovering."""
+        return self.bins if len(self.bins) <= 2 else [self.bins[0], self.bins[-1]]
+
+    @property
+    def tallest(self) -> float:
+        return max((max(each["before"], each["after"]) for each in self.bins), default=0) or 1
+
+
 class Grid(NamedTuple):
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Bar]]
+    rows: Sequence[Sequence[str | Bar | Histograms]]
     numeric: Collection[str] = ()  # headers of the columns that align to the right
 
 

@@ -130,15 +130,14 @@ def regressor_section(rows: str, estimate: ArrayLike, exact: ArrayLike) -> Secti
 def skew_text(shift: Mapping[str, Any] | None, whole: str) -> str:
     if shift is None:
         return "The test for skew was off."
-    size = "" if shift["mmd2"] is None else f" (MMD² {shift['mmd2']:.3g})"
     if shift["alarmed"]:
         return (
-            f"The purchases are a skewed sample of the {whole}{size}, as the test showed after "
+            f"The purchases are a skewed sample of the {whole}, as the test showed after "
             f"{shift['alarmed_at']:,} of them. Choosing does that, so do not read plain averages "
             f"of them as facts about the {whole}."
         )
     return (
-        f"The test cannot tell the purchases from a fair sample of the {whole}{size}. "
+        f"The test cannot tell the purchases from a fair sample of the {whole}. "
         "That does not show that they are one."
     )
 

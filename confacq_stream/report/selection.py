@@ -33,7 +33,8 @@ _CONDITIONS = {
 }
 
 
-def selection_page(record: SelectionRecord) -> Page:
+def selection_page(record: SelectionRecord, pending: int | None = None) -> Page:
+    """`pending` is how many rows still await a label, if a ledger tells."""
     picks = record.picks
     mapped = (picks[number] for number in evenly(len(picks), MOST_MARKS))
     placed = [Placed(pick.id, pick.predicted, *pick.place) for pick in mapped]
@@ -60,8 +61,10 @@ def selection_page(record: SelectionRecord) -> Page:
     if left := record.settings["budget"] - len(picks):
         summary.append(f"{left:,} of the budget is left over.")
     return Page(
-        source=f"A selection by the method “{record.method}”",
-        headline=f"{counted(len(picks), 'row')} to label, out of {record.pool_rows:,}",
+        source=f"A selection by the method “{record.method}”"
+        if by_gain
+        else "A selection from a pool",
+        headline=_headline(record, pending),
         summary=list(filter(None, summary)),
         figures=_figures(record),
         sections=[
@@ -83,6 +86,16 @@ def selection_page(record: SelectionRecord) -> Page:
         ],
         settings=record.settings,
         notes=record.notes,
+    )
+
+
+def _headline(record: SelectionRecord, pending: int | None) -> str:
+    labelled, pool = sum(pick.label is not None for pick in record.picks), f"{record.pool_rows:,}"
+    pending = len(record.picks) - labelled if pending is None else pending
+    if not labelled:
+        return f"{counted(pending, 'row')} to label, out of {pool}"
+    return f"{counted(labelled, 'row')} labelled, out of {pool}" + f"; {pending:,} to go" * bool(
+        pending
     )
 
 

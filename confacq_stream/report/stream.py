@@ -10,6 +10,7 @@ from confacq_stream._text import counted
 from confacq_stream.estimates import wording
 from confacq_stream.jobs.explain import moment
 from confacq_stream.policies.base import Policy
+from confacq_stream.policies.by_influence import ByInfluence
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.report import sections
 from confacq_stream.report.charts import MOST_MARKS, Chart, Moments, Series, evenly
@@ -18,7 +19,7 @@ from confacq_stream.report.sections import Placed, sentence
 from confacq_stream.store.given import Given
 from confacq_stream.store.ledger.records import Notice
 from confacq_stream.store.ledger.view import LedgerView
-from confacq_stream.store.status import RunStatus
+from confacq_stream.store.status import RunStatus, incidents
 
 Columns = dict[str, list[Any]]
 
@@ -28,9 +29,6 @@ _STATES = {
     "waiting": "Buying waits for labels to come back.",
     "stopped": "Buying stopped once the purchases were shown to be skewed.",
 }
-_EVENTS_SHOWN = 50
-# Events that the page shows in other ways, or that are not worth showing.
-_ROUTINE = ("connected", "drift", "refit", "reweighed", "shift", "period", "changed")
 _REFITS_MARKED = 12
 
 
@@ -43,7 +41,7 @@ def stream_page(ledger: LedgerView, status: RunStatus) -> Page:
     settings = ledger.settings()
     timeline, count = history["timeline"], len(bought["id"])
     policy = policy_for(settings.objective, settings.policy)
-    kind = "replay" if status["command"] == "replay" else "daemon"
+    kind = {"replay": "replay", "run": "daemon"}.get(status["command"], "run from Python")
     kind += ", still running," if status["running"] else ""
     placed = list(_placed(ledger, given, bought["id"], history["map"]["axes"]))
     classes = zip(bought["label"], bought["predicted"], strict=True)
@@ -54,7 +52,11 @@ def stream_page(ledger: LedgerView, status: RunStatus) -> Page:
         summary=list(filter(None, _summary(status, bought, given, policy))),
         sections=[
             _spend(status, timeline),
-            _confidence(status, timeline, events, given),
+            *(
+                [_confidence(status, timeline, events, given)]
+                if policy.aim == ByInfluence.aim
+                else []
+            ),
             sections.map_section("stream", history["map"]["stream"], placed, count),
             sections.class_section(
                 "stream",
@@ -155,8 +157,7 @@ def _drift_and_bias(status: RunStatus, events: list[Notice]) -> Section:
         finding = f"Of all the predictions as they were made, the share that {right} is "
         rows.append([status["measure"].capitalize(), f"{finding}{wording.in_full(accuracy)}."])
     rows += [["Caution", note] for note in estimates["notes"]]
-    notable = [event for event in events if event.kind not in _ROUTINE][-_EVENTS_SHOWN:]
-    rows += [[f"Sample\u00a0{event.sample:,}", sentence(event.message)] for event in notable]
+    rows += [[f"Sample\u00a0{at:,}", sentence(text)] for at, _, text in incidents(status)]
     text = ["Whether the stream changed, and how well the purchases stand for it."]
     return Section("bias", "Drift and bias", text, table=Grid(("Subject", "Finding"), rows))
 

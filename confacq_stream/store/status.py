@@ -185,7 +185,7 @@ def _warnings(status: RunStatus, ledger: LedgerView) -> Iterator[str]:
     if status["refit_error"]:
         yield f"the last refit failed, and the model stays: {status['refit_error']}"
     for fall in [event for event in status["events"] if event["kind"] == "accuracy_fell"][-1:]:
-        yield fall["message"]
+        yield wording.fall(status["what_changed"]) or fall["message"]
     if status["changed_columns"]:
         yield wording.change(status["what_changed"] or {})
     if useless := wording.no_better(status["estimates"]):

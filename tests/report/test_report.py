@@ -19,7 +19,7 @@ from tests.released import examples
 from tests.report.browser import look_at
 
 SELECTION_V1 = Path(__file__).parent / "selection-v1"
-SECTIONS = ["spend", "confidence", "map", "classes", "regressor", "bias", "purchases"]
+SECTIONS = ["spend", "map", "classes", "regressor", "bias", "purchases"]
 MARKUP = ['<img src=x onerror="x()">', "</title></svg><script>x()</script>", "{{ 7 * 7 }} &amp;"]
 
 
@@ -71,7 +71,7 @@ def test_a_replay_shows_each_purchase_and_the_drift():
     assert list(sections)[-len(SECTIONS) :] == SECTIONS
     assert f"{len(bought)} labels bought from 3,000 samples" in found["text"]
     assert sections["spend"]["axes"] == ["Samples seen", "Labels"]
-    assert min(sections["spend"]["lines"] + sections["confidence"]["lines"]) > 10
+    assert min(sections["spend"]["lines"]) > 10
     assert sections["map"]["dots"] == len(bought)
     assert sections["regressor"]["axes"] == ["Estimated gain", "Exact gain"]
     assert "The stream's distribution moved" in dict(sections["bias"]["rows"])["Drift"]
@@ -139,6 +139,7 @@ def test_other_settings(command, flags, has_regressor):
     page = report().read_text("utf-8")
     assert all(f"<td>{purchase['id']}</td>" in page for purchase in bought)
     assert ("Estimated gain" in page) == has_regressor
+    assert ("Mean confidence" in page) == ("--method" in flags)
 
 
 @pytest.mark.parametrize("command", ["replay", "select"])
@@ -225,7 +226,7 @@ def test_it_opens_with_the_answers(classes, width):
     assert wording.span(now) in head
     assert ("All" if classes == 2 else "Nothing") in head
     assert "On the test rows, the latest" in head
-    assert list(found["sections"])[:3] == ["accept", "confused", "learning"]
+    assert list(found["sections"])[:4] == ["by-class", "accept", "confused", "learning"]
     assert found["sections"]["accept"]["lines"][0] == 50
     assert len(found["sections"]["confused"]["rows"]) <= (2 if classes == 2 else 40)
 

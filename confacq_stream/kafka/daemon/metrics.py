@@ -2,11 +2,12 @@
 
 import json
 import socket
+import sqlite3
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, get_args
 
@@ -16,8 +17,11 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from confacq_stream._errors import InputError
 from confacq_stream.books.answers import Outcome
+from confacq_stream.estimates.summary import by_class, forecast
 from confacq_stream.records.events import EventKind
 from confacq_stream.store.ledger.view import LedgerView
+from confacq_stream.store.segments import read_segments
+from confacq_stream.store.status import surveyed
 
 _RATE_PROBES = 6  # the rate is taken over this many probes of the broker
 _PAUSES = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)  # seconds
@@ -61,6 +65,7 @@ class Metrics(Collector):
         self._seen_at: deque[tuple[float, int]] = deque(maxlen=_RATE_PROBES)
         self._rate = 0.0
         self._empty_columns: dict[str, float] = {}
+        self._ledger: LedgerView | None = None
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -79,7 +84,7 @@ class Metrics(Collector):
 
     def committed(self, ledger: LedgerView) -> None:
         self._status = ledger.status() | {"unsent": ledger.unsent()}
-        self._counts = ledger.counts()
+        self._counts, self._ledger = ledger.counts(), ledger
         self._empty_columns = ledger.facts().get("empty_columns") or {}
 
     def heard(self, lag: dict[str, int]) -> None:
@@ -125,19 +130,57 @@ class Metrics(Collector):
         text = "The share of recent samples that lack a column which training had."
         yield _by("column", GaugeMetricFamily, "empty_column_share", text, self._empty_columns)
         yield from _accuracy(self._status.get("assessment") or {})
+        yield from _findings(self._status)
+        if self._ledger is not None:
+            yield from _from_the_ledger(self._ledger, self._status.get("assessment") or {})
+
+
+def _findings(status: dict[str, Any]) -> Iterator[Metric]:
+    """Of the model as it is now, in an audit too. They are worked out only for a scrape."""
+    assessed = (status.get("assessment") or {}) | {"audited": False}
+    found = by_class(assessed, {})
+    for measure in "precision", "recall":
+        known = {
+            name: own[measure]
+            for name, own in found["classes"].items()
+            if own["predicted"] or measure == "recall"
+        }
+        yield _intervals(f"class_{measure}", f"The current model's {measure}", known, "class")
+    text = "The accuracy of always answering the commonest class"
+    yield _intervals("baseline_accuracy", text, {"": found["baseline"]})
+    yield _intervals("expected_cost", "The cost of a prediction, under --cost", {"": found["cost"]})
+    gain = forecast(found, assessed, status["budget"])
+    yield _intervals("next_budget_gain", "What another budget would add or save", {"": gain})
+
+
+def _from_the_ledger(ledger: LedgerView, assessed: dict[str, Any]) -> Iterator[Metric]:
+    """A ledger that has failed, or is being closed, costs only these series."""
+    with suppress(OSError, InputError, sqlite3.Error):
+        effects = {each.name: each.effect for each in surveyed(ledger).changed()[1]}
+        text = "The share of a changed column's values that has moved."
+        yield _by("column", GaugeMetricFamily, "column_change", text, effects)
+        if column := ledger.settings().by:
+            found = read_segments(ledger, column, may_refit=False)["segments"]
+            known = {segment["value"]: segment["accuracy"] for segment in found}
+            yield _intervals(
+                "segment_accuracy", "Accuracy over the stream, by --by", known, "segment"
+            )
+
+
+def _intervals(name: str, text: str, estimates: Mapping[str, Any], label: str = "") -> Metric:
+    """A figure that cannot be told has no series. With no `label`, there is only one figure."""
+    labels = [*filter(None, [label]), "figure"]
+    metric = GaugeMetricFamily(f"confacq_{name}", f"{text}, with a 95% interval.", labels=labels)
+    for key, estimate in estimates.items():
+        for part in ("estimate", "low", "high") if estimate else ():
+            metric.add_metric([key, part][-len(labels) :], estimate[part])
+    return metric
 
 
 def _accuracy(assessment: dict[str, Any]) -> Iterator[Metric]:
-    """A figure that cannot be told has no series."""
-    test = assessment.get("test") or {}
-    estimates = {
-        "current_accuracy": (assessment.get("current_accuracy"), "The current model's accuracy"),
-        "test_accuracy": (test.get("accuracy"), "Its accuracy on the test rows"),
-    }
-    for name, (estimate, text) in estimates.items():
-        parts = {part: (estimate or {}).get(part) for part in ("estimate", "low", "high")}
-        known = {part: figure for part, figure in parts.items() if figure is not None}
-        yield _by("figure", GaugeMetricFamily, name, f"{text}, with a 95% interval.", known)
+    test, now = assessment.get("test") or {}, assessment.get("current_accuracy")
+    yield _intervals("current_accuracy", "The current model's accuracy", {"": now})
+    yield _intervals("test_accuracy", "Its accuracy on the test rows", {"": test.get("accuracy")})
     if (macro_f1 := test.get("macro_f1")) is not None:
         yield GaugeMetricFamily("confacq_test_macro_f1", "Its macro-F1 there.", macro_f1)
 
