@@ -68,10 +68,10 @@ def _judged(runs):
 
 def changing(folder, _):
     """The estimate after each stretch of a stream that changes, against the next stretch."""
-    rows = []
+    looks_of = {}
     for name in (*TIME_ORDERED, "letter", "pendigits"):
-        looks = []
-        for seed, model in enumerate(MODELS * (1 if name in TIME_ORDERED else 5)):
+        looks = looks_of[name] = []
+        for seed, model in enumerate((*MODELS, "auto") * (1 if name in TIME_ORDERED else 2)):
             split = trust.split_of(folder, name, seed)
             pool = split.pool[:6000] if name in TIME_ORDERED else _changed(split.pool)
             pace = {"budget": len(pool) // 20, "horizon": len(pool)}
@@ -81,10 +81,21 @@ def changing(folder, _):
                 found = trust.estimates(engine)["current_accuracy"]
                 truth = trust.right(engine.classifier, pool[first : first + STRETCH]).mean()
                 if name in TIME_ORDERED or first > len(pool) // 2:
-                    looks.append(None if found is None else _agrees(found, truth))
-        shares = (np.mean([look is kind for look in looks]) for kind in (None, True, False))
-        rows.append([f"`{name}`", *(f"{share:.0%}" for share in shares)])
-    return table(["Data", "Cannot tell", "Covered", "Missed"], rows)
+                    looks.append((found, truth))
+    drifting = [look for name in TIME_ORDERED for look in looks_of[name]]
+    rows = [[f"`{name}`", *_told(looks)] for name, looks in looks_of.items()]
+    rows.insert(len(TIME_ORDERED), ["All four", *_told(drifting)])
+    return table(["Data", "Has a figure", "Covered", "Width", "Error"], rows)
+
+
+def _told(looks):
+    told = [(found, truth) for found, truth in looks if found]
+    return (
+        f"{len(told) / len(looks):.0%}",
+        f"{np.mean([_agrees(*look) for look in told]):.0%}",
+        f"{np.mean([trust.width(found) for found, _ in told]):.0f}",
+        f"{np.mean([100 * abs(found['estimate'] - truth) for found, truth in told]):.0f}",
+    )
 
 
 def _changed(pool):

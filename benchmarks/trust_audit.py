@@ -44,7 +44,7 @@ def replayed(train, model, pool, seed, **settings):
 
 def multipliers_of(chances):
     spreads = np.sqrt(chances * (1 - chances))
-    return np.minimum(0.5 + 0.5 * spreads / spreads.mean(), Audit.most)
+    return np.minimum(0.5 + 0.5 * spreads / spreads.mean(), Audit.highest_score)
 
 
 def drawn_intervals(right, chances, tops, random):

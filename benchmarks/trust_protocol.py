@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks import protocol
-from benchmarks.accuracy_protocol import TEXTS, Case
+from benchmarks.accuracy_protocol import TEXTS, Case, prepared
 from confacq_stream._settings import ModelSettings
 from confacq_stream.books.settings import Settings
 from confacq_stream.estimates.summary import COLUMNS, summarise
@@ -15,6 +15,9 @@ from confacq_stream.stream.engine import Engine
 STEADY = (*protocol.CORE, *TEXTS)
 SETS = (*STEADY, *protocol.TIME_ORDERED)
 MODELS = ("extra-trees", "logistic")
+RARE = ("bank_marketing", "htru2", "shuttle", "letter_h")  # only their rare classes are judged
+BY_CLASS = (*RARE, "har70", "pendigits", "letter")
+_FEWEST_ROWS = 10
 
 
 def split_of(folder, name, seed, labels=1000):
@@ -22,6 +25,11 @@ def split_of(folder, name, seed, labels=1000):
     if name in protocol.TIME_ORDERED:
         return protocol.ordered_split(folder, name, seed)
     return Case(str(folder), name, "", seed, labels).split
+
+
+def shuffled(folder, name, seed):
+    rows = prepared(str(folder), name)
+    return rows[np.random.default_rng(seed).permutation(len(rows))]
 
 
 def start(train, model, seed):
@@ -43,8 +51,23 @@ def offer(engine, rows):
     engine.offer(Samples(rows.x, ids), rows.y.astype(str).tolist().__getitem__)
 
 
+def predicted(classifier, rows):
+    return np.array(classifier.classes)[classifier.predict(rows.x)]
+
+
 def right(classifier, rows):
-    return np.array(classifier.classes)[classifier.predict(rows.x)] == rows.y.astype(str)
+    return predicted(classifier, rows) == rows.y.astype(str)
+
+
+def by_class(guesses, truth):
+    """Each class's precision and recall that enough rows can show, and whether it is rare."""
+    found, names = {}, np.unique(truth).tolist()
+    for name in names:
+        is_rare = np.mean(truth == name) < 0.5 / len(names)
+        for measure, among in ("precision", guesses == name), ("recall", truth == name):
+            if among.sum() >= _FEWEST_ROWS:
+                found[name, measure] = np.mean(guesses[among] == truth[among]), is_rare
+    return found
 
 
 def estimates(engine, assisted=True):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from confacq_stream.bias.columns import Layout
 from confacq_stream.estimates.change import Surveyed, what_changed
 from confacq_stream.estimates.segments import By, over_the_stream
 from confacq_stream.estimates.summary import COLUMNS, summarise
@@ -26,6 +27,7 @@ def status_of(engine: Engine, by: By | None, kept: Mapping[int, Any]) -> dict[st
             estimates["by"] = engine.assessment.segments(by, cells)
         else:
             estimates["by"] = over_the_stream(by, cells, fair, assessed["costs"])
-    surveyed = Surveyed(engine.classifier.space.fitted, engine.train, engine.upkeep.survey.state())
+    layout = Layout.of(engine.classifier.space.to_plain())
+    surveyed = Surveyed(layout, engine.train, engine.upkeep.survey.state())
     changed = what_changed(surveyed, assessed["fell_at"], fair, lambda: purchases)
     return status | changed | {"estimates": estimates}

@@ -5,12 +5,14 @@ whether the cell is empty, whether it holds a common value. A change is a differ
 a score. The tests are corrected for the number of scores, and for the places that were tried.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from math import log, pi
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._text import shown
@@ -30,6 +32,23 @@ class Changed(NamedTuple):
     bars: dict[str, tuple[float, float]]  # each range or category's share, before and after
 
 
+class Layout(NamedTuple):
+    """Where each column is in a row of values. Unlike a feature space, it is quick to load."""
+
+    columns: Sequence[Column]
+    vectors: dict[str, slice]  # of the embedded columns
+
+    @classmethod
+    def of(cls, space: Mapping[str, Any]) -> Self:
+        """From a feature space in its plain form."""
+        columns, vectors = TypeAdapter(list[Column]).validate_python(space["columns"]), {}
+        start = len(plain(columns))
+        for column in (column for column in columns if column.kind == "embedded"):
+            width = space["image_embedder" if column.is_image else "embedder"]["width"]
+            vectors[column.name], start = slice(start, start + width), start + width
+        return cls(columns, vectors)
+
+
 class _Score(NamedTuple):
     column: Column
     cells: Floats  # for an embedded column, along one of its principal components
@@ -38,19 +57,19 @@ class _Score(NamedTuple):
     scores: Floats
 
 
-def differing(columns: Sequence[Column], before: Values, after: Values) -> list[Changed]:
-    """Most changed first. `columns` are a feature space's, and the rows its values."""
+def differing(layout: Layout, before: Values, after: Values) -> list[Changed]:
+    """Most changed first."""
     width = min(before.shape[1], after.shape[1])
-    scores = [*_scores(columns, np.vstack([before[:, :width], after[:, :width]]))]
+    scores = [*_scores(layout, np.vstack([before[:, :width], after[:, :width]]))]
     at = np.array([len(before)])
     found = [(_evidence(score.scores, at)[0], len(before), score) for score in scores]
     return _described([each for each in found if each[0] > _at_one_place(len(scores))])
 
 
-def changing(columns: Sequence[Column], rows: Values) -> tuple[int, list[Changed]]:
+def changing(layout: Layout, rows: Values) -> tuple[int, list[Changed]]:
     """The place of the clearest change in a sequence of rows, and the columns that changed."""
     places = np.arange(_FEWEST_A_SIDE, len(rows) - _FEWEST_A_SIDE + 1)
-    if not len(places) or not (scores := [*_scores(columns, rows)]):
+    if not len(places) or not (scores := [*_scores(layout, rows)]):
         return 0, []
     evidence = np.array([_evidence(score.scores, places) for score in scores], np.float32)
     clear = evidence.max(axis=1) > _at_any_place(len(scores), len(rows))
@@ -70,16 +89,6 @@ def changing(columns: Sequence[Column], rows: Values) -> tuple[int, list[Changed
     return min(
         (each.first for each in changed), key=lambda at: abs(at - places[common]), default=0
     ), changed
-
-
-def embedded_parts(columns: Sequence[Column], width: int) -> dict[str, slice]:
-    """Where each embedded column's vector is, in values of this width with no probabilities."""
-    names, start = (
-        [column.name for column in columns if column.kind == "embedded"],
-        len(plain(columns)),
-    )
-    size = (width - start) // max(len(names), 1)
-    return {name: slice(start + n * size, start + (n + 1) * size) for n, name in enumerate(names)}
 
 
 def plain(columns: Sequence[Column]) -> list[Column]:
@@ -104,11 +113,11 @@ def figure(number: float) -> str:
     return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
 
 
-def _scores(columns: Sequence[Column], rows: Values) -> Iterator[_Score]:
+def _scores(layout: Layout, rows: Values) -> Iterator[_Score]:
+    columns, parts = layout
     for column, cells in zip(plain(columns), rows.T, strict=False):
         if not column.unused:  # Ids and times always change.
             yield from _of_cells(column, cells.astype(np.float64))
-    parts = embedded_parts(columns, rows.shape[1])
     for column in (column for column in columns if column.name in parts):
         vectors = rows[:, parts[column.name]] - rows[:, parts[column.name]].mean(axis=0)
         axes = np.linalg.svd(vectors[:: len(vectors) // 1000 + 1], full_matrices=False)[2]
@@ -202,10 +211,11 @@ def _bars(score: _Score, first: int) -> dict[str, tuple[float, float]]:
         return {}
     marks: dict[str, Mask] = {}
     if column.kind == "number" and len(np.unique(cells[known])) > _BARS:
-        edges = np.unique(np.linspace(*np.quantile(cells[known], [0.02, 0.98]), _BARS + 1))
+        least, most = np.quantile(cells[known], [0.02, 0.98]).tolist()
+        edges = np.linspace(least, most, _BARS + 1)
         bins = np.where(known, edges[1:-1].searchsorted(cells, "right"), -1)
-        for at, (low, high) in enumerate(zip(edges, edges[1:] if len(edges) > 1 else edges)):  # noqa: B905
-            name = f"{figure(low)} to {figure(high)}"
+        for at, (low, high) in enumerate(pairwise(edges)):
+            name = f"{figure(low)} to {figure(high)}"  # Narrow ranges may share one.
             marks[name] = (bins == at) | marks.get(name, False)
         marks |= {} if known.all() else {"(empty)": ~known}
     else:

@@ -94,7 +94,10 @@ def changed_columns(columns: Sequence[Facts]) -> str:
 def what_changed(found: Facts | None, measure: str) -> list[str]:
     if not found:
         return []
-    typical = [["typical new samples"], *([wording.excerpt(each)] for each in found["typical"])]
+    typical = [
+        ["typical new samples"],
+        *([each["text"] or each["id"]] for each in found["typical"]),
+    ]
     return [
         changed_columns(found["columns"]),
         *map(shortened, (typical, wording.sides(found, measure))),
@@ -123,6 +126,8 @@ def next_step(status: Facts, state: Path, pool: object = "POOL", sheet: Path | N
         step = f"{first}, then: confacq label {name} {folder}"
     elif "rounds" not in status:
         step = f"confacq report {folder} --out report.html"
+    elif status["rounds"][-1]["method"] == "check" and not status["llm"]:
+        step = f"confacq score {shlex.quote(str(pool))} {folder} --accept 0.95 --out scores.csv"
     elif gain and not gain["worth_it"]:
         step = f"confacq export {folder} --what model --out model.joblib"
     else:

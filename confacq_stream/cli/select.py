@@ -120,7 +120,7 @@ def select(
     from confacq_stream.formats.tables.predictions import check_predictions
     from confacq_stream.jobs.cluster import connect
     from confacq_stream.jobs.export import check_target
-    from confacq_stream.jobs.select import SelectJob, select_once, write_candidates
+    from confacq_stream.jobs.select import SelectJob, lacks_labels, select_once, write_candidates
     from confacq_stream.jobs.select_labelled import select_labelled
     from confacq_stream.jobs.select_rounds import Keeping, passing_state, select_round
     from confacq_stream.jobs.selection_record import settings_without_ledger
@@ -156,6 +156,9 @@ def select(
         advance, accept = stack.enter_context(progress("Reading")), promise.build().accept
         job = SelectJob(pool, files, out, spreadsheet, chosen, cluster, advance)
         job = job._replace(predictions=predictions, llm=labeller, accept=accept, buys=buys)
+        is_for_people = out and resume and not (labeller or predictions)
+        if accept and is_for_people and lacks_labels(pool, files.reading):
+            job = job._replace(accept=None, checks=True)
         if candidates:
             result = write_candidates(job)
             lines = {name: result[name] for name in ("seen", "rejected", "candidates", "k")}
@@ -211,7 +214,7 @@ def _prediction_lines(result: Mapping[str, Any]) -> dict[str, object]:
 
 def _lines(result: Mapping[str, Any], settings: SelectSettings) -> dict[str, object]:
     gain, bound, before = result["gain"], result["bound"], result["confidence"]
-    means = [cell(total / result["evaluation_rows"]) for total in (before, before + gain)]
+    means = [cell(total / max(result["evaluation_rows"], 1)) for total in (before, before + gain)]
     # A refit moves confidence too, so the gains no longer lead from the start to the end.
     meaning = (
         f"taking mean confidence from {means[0]} to {means[1]}"
@@ -226,12 +229,14 @@ def _lines(result: Mapping[str, Any], settings: SelectSettings) -> dict[str, obj
         "top-B independence": result["top_b_independence"],
         "progressive dominance": result["progressive_dominance"],
     }
+    is_drawn = result["method"] == "check"
     short = f", of a budget of {result['budget']:,}" * (result["spent"] < result["budget"])
+    picked = f"{result['spent']:,} of {result['seen']:,} rows{short}"
     return {
         "round": result.get("round"),
-        "picked": f"{result['spent']:,} of {result['seen']:,} rows{short}",
+        "drawn at random" if is_drawn else "picked": picked,
         "rejected": result["rejected"] or None,
-        **({} if settings.objective == "accuracy" else paper),
+        **({} if settings.objective == "accuracy" or is_drawn else paper),
         "labelled in all": result.get("labelled") or None,
         "pending in all": result.get("pending") or None,
     }

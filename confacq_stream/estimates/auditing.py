@@ -7,7 +7,7 @@ import numpy as np
 from confacq_stream._arrays import Codes, Floats
 from confacq_stream.estimates.alarm import LEAST_MULTIPLIER, FallAlarm, locate_fall
 from confacq_stream.estimates.estimates import Totals
-from confacq_stream.estimates.summary import COLUMNS, accuracy_of
+from confacq_stream.estimates.weighted import COLUMNS, accuracy_of
 from confacq_stream.estimates.wording import in_full, when
 from confacq_stream.records.events import EventKind
 from confacq_stream.records.purchase import Bought

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from confacq_stream._arrays import Values
-from confacq_stream.bias.columns import Changed, changing, differing, embedded_parts
+from confacq_stream.bias.columns import Changed, Layout, changing, differing
 from confacq_stream.estimates.weighted import Columns, by_weights_alone, confusions, part_of
-from confacq_stream.features.columns import Column
 from confacq_stream.records.purchase import Bought
 
 _FEWEST_ROWS, _MOST_TRAINING_ROWS, _TYPICAL = 30, 3000, 5
 
 
 class Surveyed(NamedTuple):
-    columns: Sequence[Column]
+    layout: Layout
     train: Values
     survey: Mapping[str, Any]  # as `stream/survey.py` stores it; empty for a selection
 
@@ -24,10 +23,10 @@ class Surveyed(NamedTuple):
         rows, train = self.survey.get("rows", ()), self.train
         if len(rows) < _FEWEST_ROWS:
             return 0, []
-        first, changed = changing(self.columns, rows)
+        first, changed = changing(self.layout, rows)
         if changed or len(train) < _FEWEST_ROWS:
             return first, changed
-        changed = differing(self.columns, train[:: len(train) // _MOST_TRAINING_ROWS + 1], rows)
+        changed = differing(self.layout, train[:: len(train) // _MOST_TRAINING_ROWS + 1], rows)
         return 0, [each._replace(first=0) for each in changed]
 
     def place(self, row: int) -> dict[str, Any]:
@@ -39,7 +38,7 @@ class Surveyed(NamedTuple):
     ) -> list[dict[str, Any]]:
         """The later purchases that lie farthest along an embedded column's change."""
         rows = self.survey["rows"]
-        parts = embedded_parts(self.columns, rows.shape[1])
+        parts = self.layout.vectors
         for each in (each for each in changed if each.name in parts):
             part, since = parts[each.name], self.place(each.first)["sample"]
             before = rows[: each.first] if each.first else self.train

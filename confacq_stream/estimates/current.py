@@ -42,7 +42,7 @@ class Rows(NamedTuple):
     places: Indices  # among the rows that they were taken from
 
     def part(self, kept: Mask) -> "Rows":
-        return Rows(*(column[kept] for column in self))
+        return Rows(self.codes[kept], self.signals[kept], self.places[kept])
 
 
 def current_accuracy(

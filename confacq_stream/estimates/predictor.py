@@ -34,7 +34,7 @@ class Learnt(NamedTuple):
         codes = np.array(list(map(classifier.code, self.estimator.classes_.tolist())), np.int32)
         labelled = {"points": self.labelled.points, "labels": self.labelled.codes}
         labelled["scales"] = self.labelled.scales
-        classes = {"codes": codes, "costs": classifier.class_costs[codes]}
+        classes: Arrays = {"codes": codes, "costs": classifier.class_costs[codes]}
         return packing.packed(self.estimator.stack_) | labelled | classes
 
 

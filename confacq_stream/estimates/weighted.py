@@ -1,6 +1,6 @@
 """What purchases say of the predictions as they were made, once each is weighted by its chance."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,7 +48,7 @@ def by_weights_alone(bought: Columns) -> dict[str, Any]:
 
 def confusions(bought: Columns) -> list[dict[str, Any]]:
     """The commonest mistakes, each with its share of all the predictions."""
-    weights: dict[tuple[str, str], float] = Counter()
+    weights: dict[tuple[str, str], float] = defaultdict(float)
     rows = zip(bought["label"], bought["predicted"], bought["probability"], strict=True)
     for label, predicted, probability in rows:
         if label and predicted:

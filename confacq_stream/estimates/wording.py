@@ -12,7 +12,6 @@ TOO_SCARCE = "most classes have only one or two labels, and it takes more to tes
 
 _TENTHS_UNDER, _SAYS_NOTHING = 0.03, 0.85  # widths of an interval
 _A_REAL_LEAD, _NO_LEAD = 0.8, 0.9  # a model's loss, as a share of a constant answer's
-_EXCERPT = 160
 
 
 def point(estimate: Mapping[str, Any]) -> str:
@@ -53,19 +52,27 @@ def constant(always: Mapping[str, Any], measure: str = "accuracy") -> str:
 
 
 def no_better(estimates: Mapping[str, Any]) -> str:
-    """Says so, unless the model surely beats a constant answer, or too little is known of it."""
+    """Says so, if the model does little or no better than a constant answer."""
     cost, always, classes = estimates["cost"], estimates["baseline"], estimates["classes"]
     overall = estimates["accuracy" if estimates["classes_of"] == "stream" else "current_accuracy"]
-    if not overall or len(classes) < 2 or (best := cost["baseline"] if cost else always)["beaten"]:
+    if not overall or len(classes) < 2:
         return ""
+    best = cost["baseline"] if cost else always
     loss, usual = (
         (cost["estimate"], best["estimate"])
         if cost
         else (1 - overall["estimate"], 1 - best["estimate"])
     )
-    if loss < _A_REAL_LEAD * usual:  # It is not called useless for want of labels.
+    # A model that seems far better is not called useless for want of labels.
+    if loss <= (_NO_LEAD if best["beaten"] else _A_REAL_LEAD) * usual:
         return ""
-    better = "no better" if loss > _NO_LEAD * usual else "not clearly better"
+    better = (
+        "hardly better"
+        if best["beaten"]
+        else "no better"
+        if loss > _NO_LEAD * usual
+        else "not clearly better"
+    )
     verdict = f"the model is {better} than always answering {shown(best['class'])}"
     if cost:
         return verdict
@@ -153,12 +160,6 @@ def sides(found: Mapping[str, Any], measure: str) -> list[list[str]]:
         )
         rows.append([name, f"{own['labelled']:,}", brief(own["accuracy"]), ", ".join(mistakes)])
     return rows
-
-
-def excerpt(sample: Mapping[str, Any]) -> str:
-    """The start of a bought sample's text, or else its id."""
-    cell = sample["payload"].get(sample["column"]) if isinstance(sample["payload"], dict) else None
-    return " ".join(cell.split())[:_EXCERPT] if isinstance(cell, str) else str(sample["id"])
 
 
 def when(sample: int, time: float | None) -> str:

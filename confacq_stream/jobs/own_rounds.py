@@ -13,10 +13,10 @@ import numpy as np
 from confacq_stream._arrays import Indices
 from confacq_stream.books.answers import ballots
 from confacq_stream.jobs.pool_labels import CHECK, PoolLabels
+from confacq_stream.jobs.select import as_selection
 from confacq_stream.jobs.select_rounds import OpenSelection
 from confacq_stream.labellers.llm import Llm
 from confacq_stream.labellers.queue import Question
-from confacq_stream.pool.selection import Selection
 from confacq_stream.store.ledger.records import Checkpoint
 from confacq_stream.store.status import lagging, llm_usage
 
@@ -132,12 +132,10 @@ class OwnRounds:
     def add(self, rows: Indices, method: str, among: Indices | None = None) -> None:
         """Add a round of these very rows, which were chosen from `among`."""
         among, classifier = np.sort(rows) if among is None else among, self._books.classifier
-        codes, zeros = classifier.predict(self.labels.values[rows]), np.zeros(len(rows))
-        selection = Selection(
-            among.searchsorted(rows), [classifier.name(code) or None for code in codes],
-            labels=[None] * len(rows), gains=zeros, curve=zeros, confidence=0, evaluation_rows=0,
-            method=method, stopped="budget", shift=None, seconds=0,
-        )  # fmt: skip
+        predicted = [
+            classifier.name(code) or None for code in classifier.predict(self.labels.values[rows])
+        ]
+        selection = as_selection(among.searchsorted(rows), predicted, method)
         self.opened.add(selection, replace(self._pool, offered=self._pool.offered[among]))
 
     def finish_round(self) -> None:

@@ -50,7 +50,9 @@ class Scored(NamedTuple):
         if by is not None:
             column = By.find(by, given.space.fitted, [n for n in batch.kept if n in reading.keep])
             grouped = Grouped(column, _cells(column, batch), _cells(column, known) if known else ())
-        return cls(batch, known and (known.values, [*map(known.label, range(len(known)))]), grouped)
+        if known is None:
+            return cls(batch, None, grouped)
+        return cls(batch, (known.values, [*map(known.label, range(len(known)))]), grouped)
 
     def unlabelled(self) -> Values:
         """A model that learns from the scored rows must see the sample alike, or it is no test."""

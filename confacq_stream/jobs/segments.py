@@ -32,7 +32,7 @@ def kept_with(
         features = feature_names(source, options)
     elif state is not None:
         with suppress(NoLedgerError), LedgerView.open(state) as ledger:
-            features = [column.name for column in ledger.columns()]
+            features = [column.name for column in ledger.layout().columns]
     is_feature = _has(features, by) if features is not None else not _has(options.ignore, by)
     return () if is_feature or _has(options.keep, by) else (*options.keep, by)
 

@@ -21,8 +21,10 @@ from confacq_stream.formats.tables.batches import Texts
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
 from confacq_stream.formats.tables.reading import Batch, read_rows, report_rejected
+from confacq_stream.formats.tables.roles import find_roles
 from confacq_stream.formats.tables.sameness import same_features
-from confacq_stream.formats.tables.sources import name_of
+from confacq_stream.formats.tables.sources import files_of, name_of, open_table
+from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.cluster_reading import read_scattered
 from confacq_stream.jobs.sheets import with_payloads, write_sheet
 from confacq_stream.labellers.llm import Llm
@@ -33,6 +35,8 @@ from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.carrying import cells_of
 from confacq_stream.store.given import Files, Given, start_classifier
 from confacq_stream.store.ledger.records import Source
+
+_LONGEST_VALUE = 100  # characters, in a column that estimates may be grouped by
 
 
 class SelectJob(NamedTuple):
@@ -48,6 +52,7 @@ class SelectJob(NamedTuple):
     predictions: Path | None = None
     llm: Llm | None = None
     accept: float | None = None
+    checks: bool = False  # its one round is drawn at random, for people to label for a promise
     buys: bool = True  # or it only writes the predictions of a state
 
     @property
@@ -91,7 +96,10 @@ class PoolFile:
                 f"{job.files.reading.label!r}"
             )
         if job.accept and job.buys and not (batch.has_labels or job.llm):
-            raise InputError("`accept` needs a labeller: give `llm`, or a pool with a label column")
+            raise InputError(
+                "`accept` needs a labeller: give `llm`, or a pool with a label column. "
+                "For people, it takes `out`, and a `state` to `resume`"
+            )
         offered = np.flatnonzero(batch.ids.cells.is_first_distinct().to_numpy())
         if job.is_one_round:
             check_budget(job.settings.budget, len(offered))
@@ -113,8 +121,20 @@ class PoolFile:
 
     def sample(self, most: int) -> Values:
         """A uniform draw from the whole pool, asked for or not."""
-        drawn = np.random.default_rng(0).permutation(len(self.batch))[:most]
-        return self.batch.values[np.sort(drawn)]
+        return self.batch.values[self._drawn(most)]
+
+    def kept_in_sample(self, most: int) -> dict[str, list[Any]]:
+        """The same rows' cells in the kept columns, but for those of long texts."""
+        kept, drawn = self.job.files.reading.keep, self._drawn(most)
+        cells = {name: own.gather(drawn) for name, own in self.batch.kept.items() if name in kept}
+        return {
+            n: c.to_list()
+            for n, c in cells.items()
+            if not (c.str.len_chars() > _LONGEST_VALUE).any()
+        }
+
+    def _drawn(self, most: int) -> Indices:
+        return np.sort(np.random.default_rng(0).permutation(len(self.batch))[:most])
 
     def places(self, ids: Sequence[str]) -> dict[str, int]:
         """The position in the batch of each of these ids that is on offer."""
@@ -217,6 +237,23 @@ class PoolFile:
             "budget": self.job.settings.budget,
             "rejected": len(self.batch.rejected),
         }
+
+
+def as_selection(rows: Indices, predicted: list[str | None], method: str) -> Selection:
+    """Of rows that no objective has picked."""
+    zeros = np.zeros(len(rows))
+    return Selection(
+        rows, predicted, labels=[None] * len(rows), gains=zeros, curve=zeros, confidence=0,
+        evaluation_rows=0, method=method, stopped="budget", shift=None, seconds=0,
+    )  # fmt: skip
+
+
+def lacks_labels(pool: Path, reading: TableOptions) -> bool:
+    """A pipe cannot be looked into, and so is not known to."""
+    if not files_of(pool):
+        return False
+    with open_table(pool, wanted := Wanted(reading)) as table:
+        return find_roles(table, wanted).label is None
 
 
 def select_once(job: SelectJob) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from confacq_stream.jobs.export import export_round
 from confacq_stream.jobs.pool_labels import CHECK, PoolLabels
 from confacq_stream.jobs.pool_pictures import keep_pictures
 from confacq_stream.jobs.queues import wait_for
-from confacq_stream.jobs.select import PoolFile, SelectJob
+from confacq_stream.jobs.select import PoolFile, SelectJob, as_selection
 from confacq_stream.jobs.selection_record import FILE_NAME, RecordedPick, SelectionRecord
 from confacq_stream.jobs.sheets import known_classes, known_labels
 from confacq_stream.pool.selection import Problem, Selection
@@ -105,7 +105,9 @@ def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
         return result
     with open_selection(job, keeping) as opened:
         state, unasked = opened.state, opened.unasked
-        selection = opened.same_picks or unasked.select(opened.problem(unasked))
+        selection = opened.same_picks or (
+            opened.drawn() if job.checks else unasked.select(opened.problem(unasked))
+        )
         opened.add(selection, unasked)
         result, spend = unasked.summary(selection), state.books.spend
         result["notes"] += opened.notes
@@ -143,8 +145,12 @@ def open_selection(job: SelectJob, keeping: Keeping) -> Iterator["OpenSelection"
             "or `out` for a sheet, or leave out `budget` to buy nothing"
         )
     on_pool = given.evaluation is None or (given is earlier.given and earlier.facts["on_pool"])
+    facts = {}
     if given.evaluation is None:
         given = replace(given, evaluation=pool.sample(_EVALUATION_ROWS))
+        facts["kept_in_pool"] = pool.kept_in_sample(_EVALUATION_ROWS)
+    elif not on_pool:
+        facts["kept_in_pool"] = {}
     given = with_test(given, job.files.test, job.files.reading)
     asked = [each.id for each in earlier.purchases] + [each.id for each in earlier.unrecorded]
     unasked = pool.without(asked) if job.is_one_round else pool
@@ -161,6 +167,7 @@ def open_selection(job: SelectJob, keeping: Keeping) -> Iterator["OpenSelection"
         if len(state.books.purchases) != len(earlier.purchases):
             raise InputError(f"another select has just used {folder}: run this one again")
         opened = OpenSelection(state, pool, unasked, same_picks, on_pool, earlier)
+        opened.facts.update(facts)
         if not job.is_one_round and (job.buys or earlier.own_rounds):
             # Random rows measure the model, and cross-validation would take half of the time.
             state.books.assessment.evidence.makes_folds = False
@@ -302,6 +309,14 @@ class OpenSelection:
         classifier, metric = self._books.classifier, self._books.metric
         return Problem(classifier, train, labels, evaluation, pool.values, pending, metric)
 
+    def drawn(self) -> Selection:
+        """A round of unasked rows at random, which are fair labels for `score --accept`."""
+        pool, classifier = self.unasked, self._books.classifier
+        random = np.random.default_rng([pool.job.settings.seed, len(self._books.purchases)])
+        rows = random.permutation(len(pool.offered))[: pool.job.settings.budget]
+        codes = classifier.predict(pool.batch.values[pool.offered[rows]])
+        return as_selection(rows, [classifier.name(code) or None for code in codes], CHECK)
+
     def catch_up(self, earlier: _Earlier) -> None:
         """Enter a first round that had no ledger, and labels since written into the pool."""
         books, batch = self._books, self.pool.batch
@@ -369,7 +384,12 @@ class OpenSelection:
         chance: float,
     ) -> None:
         purchase = self._books.adopt(
-            id, values, predicted=predicted or "", gain=float(gain), probability=chance
+            id,
+            values,
+            predicted=predicted or "",
+            gain=float(gain),
+            probability=chance,
+            reason="explore" if self.pool.job.checks else "score",
         )
         if purchase is not None and at is not None:
             self._progress.sources[purchase.number] = self.pool.source(at, values)

@@ -12,7 +12,7 @@ from confacq_stream._errors import InputError
 from confacq_stream._progress import Progress
 from confacq_stream._settings import SpaceSettings
 from confacq_stream._text import folded, listed
-from confacq_stream.bias.columns import differing
+from confacq_stream.bias.columns import Layout, differing
 from confacq_stream.bias.mmd import shift_test
 from confacq_stream.bias.settings import ShiftSettings
 from confacq_stream.estimates.change import described
@@ -62,7 +62,7 @@ def compare_tables(
     test = shift_test(sides[0], sides[1], progress=progress, **settings.model_dump())
     sizes = {"rows": [len(side) for side in sides], "features": len(space.columns)}
     thinned = (side[:: len(side) // _MOST_ROWS + 1, : space.vectors.stop] for side in rows)
-    changed = differing(space.fitted, *thinned)
+    changed = differing(Layout.of(space.to_plain()), *thinned)
     columns = {"changed_columns": [c.name for c in changed], "columns": [*map(described, changed)]}
     return asdict(test) | sizes | columns | {"permutations": settings.permutations, "notes": notes}
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.metaestimators import available_if
 
+from confacq_stream._arrays import Floats
 from confacq_stream.features.space import FeatureSpace
-from confacq_stream.learning.models.shortcuts import from_margins
 
 
 class PortableModel(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -123,6 +123,16 @@ class LeastCost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self.estimator, "classes_")
+
+
+def from_margins(margins: Any) -> Floats:
+    """Probabilities from a score for each class, or from one score for the second of two."""
+    margins = np.asarray(margins, np.float64)
+    if margins.ndim == 1 or margins.shape[1] == 1:
+        margins = np.column_stack([np.zeros_like(margins), margins])
+    odds: Floats = np.exp(margins - margins.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
 
 
 def _dicts(points: NDArray[Any]) -> list[dict[int, float]]:

@@ -80,7 +80,8 @@ class PromiseSettings(BaseSettings):
         ge=0.5,
         lt=1,
         description="Spend only what it takes for this share of all the predictions to agree with "
-        "the labeller, 95% surely. It needs --llm, or a pool with a label column.",
+        "the labeller, 95% surely. The labeller is --llm or the pool's label column. With neither, "
+        "--resume writes to --out the random rows that confacq score --accept needs.",
     )
 
 

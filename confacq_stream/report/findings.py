@@ -62,7 +62,7 @@ def _change(found: Facts, measure: str) -> Iterator[Section]:
         text = [sentence(f"the change came {wording.when(found['sample'], found['time'])}")]
         text.append("Shares are of all the predictions on that side.")
         yield Section("sides", "Before and after", text, table=_grid(wording.sides(found, measure)))
-    if typical := [[each["id"], wording.excerpt(each)] for each in found["typical"]]:
+    if typical := [[each["id"], each["text"] or "–"] for each in found["typical"]]:
         text = ["Bought since the change, and farthest in its direction."]
         yield Section("typical", "Typical new samples", text, table=Grid(("Id", "Sample"), typical))
 

@@ -31,6 +31,9 @@ def page_for(folder: Path, by: str | None = None) -> Page:
         else:
             page = stream_page(ledger, status)
         page.warnings = list(map(sentence, status["warnings"]))
-        page.sections[:0] = [*galleries(ledger), *answers.sections(ledger, status, curves)]
+        page.sections[:0] = [
+            *galleries(ledger, status["what_changed"]),
+            *answers.sections(ledger, status, curves),
+        ]
         page.figures = answers.figures(status)
     return page

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from confacq_stream._errors import InputError
+from confacq_stream._text import counted
 from confacq_stream.features.pictures.cells import picture_in
 from confacq_stream.features.pictures.previews import (
     GALLERY_SIDE,
@@ -18,7 +20,7 @@ from confacq_stream.jobs.export import LabelledRows
 from confacq_stream.jobs.pool_pictures import PoolPictures, kept_pictures
 from confacq_stream.jobs.suspects import judge
 from confacq_stream.report.page import Section, Tile
-from confacq_stream.report.sections import counted, sentence
+from confacq_stream.report.sections import sentence
 from confacq_stream.store.given import stored_books, stored_settings
 from confacq_stream.store.ledger.records import Source
 from confacq_stream.store.ledger.view import LedgerView
@@ -28,12 +30,14 @@ Shown = tuple[Any, str, str]  # a path or a preview, its caption, and the line u
 Gallery = tuple[str, Iterable[Shown], int]  # what it is, and how many to take
 
 
-def galleries(ledger: LedgerView) -> list[Section]:
+def galleries(ledger: LedgerView, changed: dict[str, Any] | None) -> list[Section]:
     kinds: dict[tuple[str, str], Callable[[LedgerView], Gallery]] = {
         ("bought-images", "Images that were bought"): _bought,
         ("doubted-images", "Images that the model doubts"): _doubted,
         ("suspect-images", "Labels that look wrong"): _suspects,
     }
+    if changed and (ids := [each["id"] for each in changed["typical"]]):
+        kinds["typical-images", "Typical new images"] = partial(_typical, ids)
     sections = []
     for (anchor, title), gallery in kinds.items() if ledger.space().images else ():
         try:
@@ -52,6 +56,13 @@ def _bought(ledger: LedgerView) -> Gallery:
     some = f"The latest {_MOST_BOUGHT} of " * (len(purchases) > _MOST_BOUGHT)
     shown = ((cell, each.label or each.state, each.id) for each, cell in latest)
     return f"{some}{counted(len(purchases), 'purchase')}, by label.", shown, _MOST_BOUGHT
+
+
+def _typical(ids: list[str], ledger: LedgerView) -> Gallery:
+    found = list(filter(None, map(ledger.find, ids)))
+    cells = _cells(ledger, [source for _, source in found])
+    shown = ((cell, p.label or p.state, p.id) for (p, _), cell in zip(found, cells, strict=True))
+    return "Bought since the stream changed, and farthest in that direction.", shown, _MOST_SHOWN
 
 
 def _doubted(ledger: LedgerView) -> Gallery:

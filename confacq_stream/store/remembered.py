@@ -16,7 +16,7 @@ from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
 from confacq_stream.store.rounds import read_rounds
 
 # What a selection's rounds share. Its method, and what tunes that, belong to one round.
-ACROSS_ROUNDS = {"model", "scale", "seed", "objective", "policy", "classes", "cost"}
+ACROSS_ROUNDS = {"model", "scale", "seed", "objective", "policy", "classes", "cost", "by"}
 # A flag that is given takes the place of these stored ones, which would overrule or contradict it.
 _DISPLACES = {
     "horizon": {"per"},

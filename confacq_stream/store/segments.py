@@ -17,7 +17,7 @@ def read_segments(ledger: LedgerView, column: str, may_refit: bool = True) -> di
     )
     bought = ledger.purchase_columns(*COLUMNS)  # first, as a daemon's own ledger grows meanwhile
     payloads = [each.payload if isinstance(each.payload, dict) else {} for each in ledger.sources()]
-    columns = ledger.columns()
+    columns = ledger.layout().columns
     embedded = {each.name for each in columns if each.kind == "embedded"}
     kept = dict.fromkeys(
         [*facts.get("flags", {}).get("keep", ()), *(n for p in payloads for n in p)]

@@ -17,6 +17,7 @@ from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.rounds import about_rounds, checked_verdict
 from confacq_stream.store.segments import read_segments
 
+_EXCERPT = 160  # characters of a typical sample's text, or of its image's path
 _EVENTS_SHOWN = 5  # of each kind
 # Events that are shown in other ways, or that call for nothing.
 _ROUTINE = {"refit", "reweighed", "period", "changed", "connected", "drift", "shift", "exhausted"}
@@ -96,7 +97,9 @@ def read_status(ledger: LedgerView, by: str | None = None) -> RunStatus:
         surveyed(ledger), assessed.get("fell_at"), bought if is_fair else None, ledger.purchases
     )
     for sample in (change["what_changed"] or {}).get("typical", ()):
-        sample["payload"] = (found := ledger.find(sample["id"])) and found[1].payload
+        payload = (found := ledger.find(sample["id"])) and found[1].payload
+        cell = payload.get(sample["column"]) if isinstance(payload, dict) else None
+        sample["text"] = " ".join(cell.split())[:_EXCERPT] if isinstance(cell, str) else None
     stored = lacking | books | rounds | change
     status: RunStatus = cast(RunStatus, stored) | {
         "lag": facts.get("lag"),
@@ -132,7 +135,7 @@ def read_status(ledger: LedgerView, by: str | None = None) -> RunStatus:
 
 def surveyed(ledger: LedgerView) -> Surveyed:
     train = ledger.arrays("given", "train")[""]
-    return Surveyed(ledger.columns(), train, ledger.arrays("snapshot", "survey."))
+    return Surveyed(ledger.layout(), train, ledger.arrays("snapshot", "survey."))
 
 
 def _segments(ledger: LedgerView, asked: str | None, stored: str | None) -> dict[str, Any] | None:

@@ -38,7 +38,7 @@ def test_with_no_cases_f_is_the_top_probability():
 def test_a_model_that_is_always_or_never_right_gets_a_true_interval(right):
     rows = cases(200)
     rows[:, 4] = right
-    fitted = Fitted(Chance().updated(rows), len(rows))
+    fitted = Fitted(Chance().updated(rows), len(rows), rows, np.ones(len(rows)))
     found = current_accuracy(fitted, rows, Scarcity())
     assert 0 <= found["low"] <= found["estimate"] <= found["high"] <= 1
     assert abs(found["estimate"] - right) < 0.005
@@ -124,7 +124,7 @@ def test_the_alarm_is_for_falls_only():
     [
         ((0.9123, 0.9041, 0.9209, False), "91.2% (95% interval 90.4% to 92.1%)"),
         ((0.9123, 0.856, 0.941, False), "91% (95% interval 85% to 95%)"),
-        ((0.48, 0.11, 0.87, True), "anywhere from 11% to 87%, on so few labels"),
+        ((0.48, 0.11, 0.87, True), "about 48%, but anywhere from 11% to 87%"),
     ],
 )
 def test_an_estimate_has_only_the_digits_that_it_has_earned(figures, words):

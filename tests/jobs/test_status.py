@@ -32,7 +32,13 @@ def test_status_estimates_the_streams_accuracy_from_weighted_labels(used):
     assert accuracy["unweighted"] == np.mean(hits)
     assert 0.4 < accuracy["low"] < 0.9 < accuracy["high"]
     text = confacq("status", "--state", used.state).out
-    for part in ("20 of 20", "not running", "accuracy now", "accuracy as it ran", "'area'"):
+    for part in (
+        "20 of 20",
+        "Next: confacq report",
+        "accuracy now",
+        "accuracy as it ran",
+        "'area'",
+    ):
         assert part in text
 
 

@@ -157,7 +157,7 @@ def test_what_was_found_in_the_files_heads_the_page(command):
 
 def test_a_selection_kept_by_version_1_opens():
     page = report(SELECTION_V1).read_text("utf-8")
-    assert "3 rows to label, out of 12" in page
+    assert "3 rows labelled, out of 12" in page
 
 
 def test_a_selection_leaves_a_ledger_its_folder():
@@ -243,7 +243,7 @@ def test_an_audits_periods_its_alarm_and_a_change_show_in_the_report_and_in_stat
     page, status = report().read_text("utf-8"), confacq("status", "--state", "state").out
     for text in page, status:
         assert "1970-01-01 00:33:20 UTC" in text
-        assert "accuracy has fallen" in text
+        assert "ccuracy has fallen" in text
         assert re.search("udget.*100.*120", text)
 
 

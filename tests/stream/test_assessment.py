@@ -81,19 +81,24 @@ def test_it_changes_no_purchase_of_another_objective():
         (spoil(blobs(1, samples=2000, evaluation=0), 1000), "without warning"),
     ],
 )
-def test_after_a_change_it_cannot_tell_until_it_has_new_labels(world, cause):
+def test_after_a_change_the_interval_is_wide_until_there_are_new_labels(world, cause):
     engine, looks = world.engine(budget=300, policy="random"), []
     for start in range(0, 2000, 100):
         looks.append(estimates(world.offer(engine, start, start + 100)))
     assert looks[9]["current_accuracy"]
-    assert any(cause in (look["cannot_tell"] or "") for look in looks[10:12])
+    soon = next(look for look in looks[10:12] if cause in (look["unsettled"] or ""))
+    assert covers(soon["current_accuracy"], right(engine, world, slice(1000, None)).mean())
+    assert soon["current_accuracy"]["rough"]
+    assert not looks[-1]["current_accuracy"]["rough"]
     assert covers(looks[-1]["current_accuracy"], right(engine, world, slice(1000, None)).mean())
 
 
 def test_training_rows_unlike_the_stream_are_no_evidence():
     world = blobs(evaluation=0)
     world.stream += 5
-    found = estimates(world.offer(world.engine(budget=20)))
+    engine = world.offer(world.engine(budget=20))
+    assert covers(estimates(engine)["current_accuracy"], right(engine, world).mean())
+    found = estimates(world.offer(world.engine(budget=3)))
     assert found["current_accuracy"] is None
     assert "unlike the training rows" in found["cannot_tell"]
 

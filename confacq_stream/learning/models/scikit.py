@@ -17,8 +17,8 @@ from confacq_stream._errors import InputError
 from confacq_stream.features.columns import require
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes, resample
-from confacq_stream.learning.models.shortcuts import from_margins, is_a, shortcut
-from confacq_stream.learning.portable import NumberedClasses
+from confacq_stream.learning.models.shortcuts import is_a, shortcut
+from confacq_stream.learning.portable import NumberedClasses, from_margins
 
 # Their `predict` is the likeliest class of their `predict_proba`, so one call gives both.
 _TAKE_THE_LIKELIEST = ("GaussianNB", "HistGradientBoostingClassifier", "KNeighborsClassifier")

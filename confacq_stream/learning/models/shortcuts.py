@@ -12,6 +12,7 @@ from confacq_stream._arrays import Floats, Values
 from confacq_stream._compiled import vector_kernel
 from confacq_stream.features.encoding import for_kernel
 from confacq_stream.learning.models.trees import CompiledForest, compile_tree
+from confacq_stream.learning.portable import from_margins
 
 _ACTIVATIONS: dict[str, Any] = {
     "identity": lambda sums: sums,
@@ -38,16 +39,6 @@ def shortcut(estimator: Any) -> Callable[[Any], Floats] | None:
     if is_a(estimator, "LogisticRegression") and isinstance(estimator.coef_, np.ndarray):
         return partial(_linear, estimator, for_kernel(estimator.coef_))
     return None
-
-
-def from_margins(margins: Any) -> Floats:
-    """Probabilities from a score for each class, or from one score for the second of two."""
-    margins = np.asarray(margins, np.float64)
-    if margins.ndim == 1 or margins.shape[1] == 1:
-        margins = np.column_stack([np.zeros_like(margins), margins])
-    odds: Floats = np.exp(margins - margins.max(axis=1, keepdims=True))
-    odds /= odds.sum(axis=1, keepdims=True)
-    return odds
 
 
 def _checked(inputs: Any, estimator: Any) -> Values:

@@ -10,12 +10,11 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from confacq_stream._arrays import Arrays
 from confacq_stream._errors import InputError
+from confacq_stream.bias.columns import Layout
 from confacq_stream.books.settings import Settings
-from confacq_stream.features.columns import Column
 from confacq_stream.records.purchase import Answer, Bought, taught_row
 from confacq_stream.records.snapshot import Snapshot
 from confacq_stream.store.ledger import lock, schema
@@ -109,10 +108,8 @@ class LedgerView:
 
         return FeatureSpace.from_plain(self._document("given")["space"])
 
-    def columns(self) -> list[Column]:
-        """The feature space's, for a reader that cannot wait for its kernels to load."""
-        stored = self._document("given")["space"]["columns"]
-        return TypeAdapter(list[Column]).validate_python(stored)
+    def layout(self) -> Layout:
+        return Layout.of(self._document("given")["space"])
 
     def arrays(self, group: str, prefix: str) -> Arrays:
         """Those of a group whose names start so, under the rest of their names."""
