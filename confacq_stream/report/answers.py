@@ -121,9 +121,9 @@ def _more(status: RunStatus) -> Figure:
     if gain:
         said.insert(0, sentence(wording.next_round(estimates)))
         return Figure(name, "Yes" if gain["worth_it"] else "Hardly", " ".join(said))
-    why = "The model does not learn from labels."
-    if status["refits"] or estimates["unsettled"] or not estimates["current_accuracy"]:
-        why = "That takes a steady stream, and more labels."
+    why = "Labelled rows given as --test would show it."
+    if not status["refits"]:
+        why = "The model has not learnt from the labels that were bought."
     return Figure(
         name, "So far, yes" if added and added["low"] > 0 else _UNKNOWN, " ".join(said) or why
     )

@@ -79,7 +79,8 @@ def read_status(ledger: LedgerView, by: str | None = None) -> RunStatus:
     answers = ledger.answers()
     by_llm = any(answer.annotator.startswith(LLM) for answer in answers)
     explores = settings.explores and not rounds
-    books["assessment"] = books.get("assessment", {}) | checked_verdict(ledger)
+    if checked := checked_verdict(ledger):  # The books' curve rests on the hardest rows alone.
+        books["assessment"] = books.get("assessment", {}) | checked | {"losses": []}
     bought = ledger.purchase_columns(*COLUMNS)
     round_size = (
         facts.get("flags", {}).get("budget") or rounds["rounds"][-1]["bought"] if rounds else 0

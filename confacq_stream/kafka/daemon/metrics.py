@@ -23,6 +23,7 @@ from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.segments import read_segments
 from confacq_stream.store.status import surveyed
 
+_SHARE_OF_TIME = 0.01  # the most that scrapes may spend on the ledger
 _RATE_PROBES = 6  # the rate is taken over this many probes of the broker
 _PAUSES = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60)  # seconds
 
@@ -66,6 +67,8 @@ class Metrics(Collector):
         self._rate = 0.0
         self._empty_columns: dict[str, float] = {}
         self._ledger: LedgerView | None = None
+        self._slow: list[Metric] = []  # the series that take reading the ledger
+        self._slow_until = 0.0
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -132,7 +135,10 @@ class Metrics(Collector):
         yield from _accuracy(self._status.get("assessment") or {})
         yield from _findings(self._status)
         if self._ledger is not None:
-            yield from _from_the_ledger(self._ledger, self._status.get("assessment") or {})
+            if (began := time.monotonic()) >= self._slow_until:
+                self._slow = [*_from_the_ledger(self._ledger)]
+                self._slow_until = began + (time.monotonic() - began) / _SHARE_OF_TIME
+            yield from self._slow
 
 
 def _findings(status: dict[str, Any]) -> Iterator[Metric]:
@@ -153,7 +159,7 @@ def _findings(status: dict[str, Any]) -> Iterator[Metric]:
     yield _intervals("next_budget_gain", "What another budget would add or save", {"": gain})
 
 
-def _from_the_ledger(ledger: LedgerView, assessed: dict[str, Any]) -> Iterator[Metric]:
+def _from_the_ledger(ledger: LedgerView) -> Iterator[Metric]:
     """A ledger that has failed, or is being closed, costs only these series."""
     with suppress(OSError, InputError, sqlite3.Error):
         effects = {each.name: each.effect for each in surveyed(ledger).changed()[1]}
