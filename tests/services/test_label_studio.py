@@ -4,6 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from base64 import b64decode
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from confacq_stream import Client
 from tests import topics
 from tests.cli.invoke import confacq
 from tests.kafka.daemons import PATIENCE
+from tests.pictures import COLOURS, PIXELS, colour_in, write_folder
 from tests.services.studio import Studio
 
 TOKEN = "CONFACQ_LABEL_STUDIO_TOKEN"
@@ -313,3 +315,23 @@ async def test_it_serves_a_daemon_through_kafka(studio, daemon, digit_stream):
     assert {p.id: p.label for p in daemon.purchases()}[disputed["data"]["confacq_id"]] == "1"
     with Client(daemon.brokers, daemon.prefix) as client:
         assert [request.id for request in client.requests()] == [skipped["data"]["confacq_id"]]
+
+
+def test_images_are_shown_in_their_tasks(studio, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth = write_folder("photos", range(5))
+    pl.DataFrame({"id": [*truth, "gap"], "my photo": [*truth, None]}).write_csv("photos/pool.csv")
+    flags = "--image", "my photo", *PIXELS, "--budget", 6, "--state", "state", "--out", "out.csv"
+    confacq("select", "photos/pool.csv", *flags)
+    classes = [flag for name in COLOURS for flag in ("--classes", name)]
+    result = once(studio, "--state", "state", *classes).json
+    project = int(result["project"].rpartition("/")[2])
+    setup = studio.call("GET", f"/api/projects/{project}/")
+    assert result["sent"] == 6
+    assert '<Image name="image_my_photo" value="$my_photo"' in setup["label_config"]
+    for task in tasks(studio, project):
+        assert str(tmp_path) not in str(task)
+        if content := b64decode(task["data"]["my_photo"].partition(",")[2]):
+            annotate(studio, task, "ann", colour_in(content))
+    once(studio, "--state", "state")
+    assert labels() == truth | {"gap": None}

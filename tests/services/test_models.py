@@ -6,14 +6,15 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
-from confacq_stream import InputError
+from confacq_stream import InputError, read_records
 from confacq_stream import _threads as threads
 from confacq_stream.features import embedding
 from confacq_stream.features.embedding import DEFAULT, Recorded
 from confacq_stream.features.embedding.embedder import DEFAULT_FOR_IMAGES, MULTILINGUAL
+from confacq_stream.features.pictures.previews import preview
 from tests.cli.invoke import confacq
 from tests.features.test_embedding import TICKETS, UNREAD
-from tests.pictures import SAVED_AS, encoded
+from tests.pictures import SAVED_AS, encoded, picture
 from tests.sentence_models import folder_like
 
 torch = pytest.importorskip("torch", reason="`make test-services` installs it")
@@ -117,6 +118,15 @@ def test_neither_threads_nor_a_gpus_batches_change_a_vector(monkeypatch):
         np.testing.assert_array_equal(model.embed(images), alone)
     monkeypatch.setattr(model, "batch", 3)
     np.testing.assert_allclose(model.embed(images), alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_pyarrow_reads_the_bytes_of_a_parquet_file(nested, tmp_path):
+    contents = [encoded(picture(number)) for number in range(40)]
+    cells = [{"bytes": each, "path": None} for each in contents] if nested else contents
+    pl.DataFrame({"photo": [*cells, None]}).write_parquet(tmp_path / "t.parquet", row_group_size=30)
+    *found, gap = (record.features["photo"] for record in read_records(tmp_path / "t.parquet"))
+    assert (found, gap) == (list(map(preview, contents)), None)
 
 
 def test_a_model_of_the_other_kind_is_refused():

@@ -16,7 +16,9 @@ from pydantic import AwareDatetime, BaseModel
 from confacq_stream._errors import InputError
 from confacq_stream.books.answers import NAMELESS
 from confacq_stream.features.labels import WITHDRAW
+from confacq_stream.features.pictures.previews import without_images
 from confacq_stream.labellers.queue import Question, Reply
+from confacq_stream.labellers.studio.pictures import fields_shown, image_fields, with_images
 from confacq_stream.labellers.studio.server import Refusal, Server
 
 log = logging.getLogger(__name__)
@@ -78,6 +80,8 @@ class Project:
         self._shown_in = choices[self._tag]["to_name"][0]
         self._classes = set(choices[self._tag]["labels"])
         self._skips_close = described["skip_queue"] == "IGNORE_SKIPPED"
+        self._setup = described["label_config"]
+        self._is_ours = _mark(source) in (described["description"] or "")
 
     @classmethod
     def find(cls, server: Server, source: str) -> Self | None:
@@ -130,6 +134,11 @@ class Project:
                 return
 
     def add(self, questions: Sequence[Question]) -> None:
+        images = {name for question in questions for name in image_fields(question.payload)}
+        if self._is_ours and (new := images - fields_shown(self._setup)):
+            setup = with_images(self._setup, new)
+            self._server.call("PATCH", f"/api/projects/{self.number}/", {"label_config": setup})
+            self._setup = setup
         tasks = [self._task(question) for question in questions]
         reply = self._server.call("POST", f"/api/projects/{self.number}/import", tasks)
         if "import" in reply:  # every edition but Community only queues it
@@ -192,14 +201,15 @@ class Project:
         return found
 
     def _task(self, question: Question) -> dict[str, Any]:
-        features, payload = question.features or {}, question.payload
+        features, payload = question.features or {}, without_images(question.payload)
         pairs = features.items() if isinstance(features, dict) else enumerate(features)
         table = {str(name): _text(value) for name, value in islice(pairs, _MOST_FEATURES)}
         # A labelling setup names fields of the data, such as $image, so a payload's go at the top.
         fields = payload if isinstance(payload, dict) else {"payload": payload}
         lines = [f"{name}: {_text(value)}" for name, value in fields.items()]
         text = _text(*fields.values()) if len(fields) == 1 else "\n\n".join(lines)
-        shown = _storable(fields | {TEXT: text, "features": table})
+        images = dict.fromkeys(fields_shown(self._setup), "") | image_fields(question.payload)
+        shown = _storable(fields | images | {TEXT: text, "features": table})
         task: dict[str, Any] = {"data": shown | {ID: question.id, SOURCE: self.source}}
         if question.predicted in self._classes:  # any other would be refused, with the whole batch
             result = {"from_name": self._tag, "to_name": self._shown_in, "type": "choices"}

@@ -23,9 +23,10 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sources.arff import open_arff
 from confacq_stream.formats.tables.sources.arrays import open_numpy
 from confacq_stream.formats.tables.sources.folder import open_folder, parts_of
+from confacq_stream.formats.tables.sources.image_bytes import image_columns
 from confacq_stream.formats.tables.sources.json_lines import open_json_array, open_json_lines
 from confacq_stream.formats.tables.sources.libsvm import LIBSVM_LINE, open_libsvm
-from confacq_stream.formats.tables.sources.parquet import image_columns, open_arrow, open_parquet
+from confacq_stream.formats.tables.sources.parquet import open_arrow, open_parquet
 from confacq_stream.formats.tables.sources.pictures import IMAGE, open_pictures, pictures_in
 from confacq_stream.formats.tables.sources.pipes import STDIN as STDIN
 from confacq_stream.formats.tables.sources.pipes import open_pipe

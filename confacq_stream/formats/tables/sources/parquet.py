@@ -1,8 +1,7 @@
 """Parquet and Arrow files, with their lists, structs and logical types."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -13,7 +12,7 @@ import polars as pl
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
 from confacq_stream.features.columns import locate
-from confacq_stream.features.pictures.cells import looks_like_picture, put_aside
+from confacq_stream.formats.tables.sources.image_bytes import with_images_aside
 from confacq_stream.formats.tables.sources.nested import Shape, dense, is_spark_vector
 from confacq_stream.formats.tables.sources.table import (
     Chunk,
@@ -25,7 +24,6 @@ from confacq_stream.formats.tables.sources.table import (
 )
 
 _HEAD_ROWS = 100
-_IMAGES_AT_ONCE = 16
 _TICKS_A_DAY = {"D": 1, "ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
 _FIRST_DAY, _LAST_DAY = -719_161, 2_932_895  # of Python's dates, less a day for time zones
 
@@ -35,57 +33,19 @@ def open_parquet(path: Path, request: Wanted) -> Table:
         file.seek(-4, os.SEEK_END)
         if file.read() != b"PAR1":
             raise EOFError("a Parquet file ends in PAR1")
-    return _open(pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False), request)
+    return _open(
+        path, pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False), request
+    )
 
 
 def open_arrow(path: Path, request: Wanted) -> Table:
-    return _open(pl.scan_ipc(path.absolute(), glob=False, hive_partitioning=False), request)
+    return _open(path, pl.scan_ipc(path.absolute(), glob=False, hive_partitioning=False), request)
 
 
-def image_columns(path: Path) -> list[str]:
-    """The columns that hold images' bytes, bare or as Hugging Face has them."""
-    with path.open("rb") as file:
-        if file.read(4) != b"PAR1":
-            return []
-    with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):  # opening it says why
-        rows = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-        names = [name for name, dtype in rows.collect_schema().items() if _has_bytes(dtype)]
-        first = rows.select(pl.selectors.by_name(names)).head(_IMAGES_AT_ONCE).collect()
-        return [cells.name for cells in first if any(map(looks_like_picture, _contents(cells)))]
-    return []
-
-
-def _has_bytes(dtype: pl.DataType) -> bool:
-    fields = dtype.to_schema().keys() if isinstance(dtype, pl.Struct) else ()
-    return dtype == pl.Binary or set(fields) == {"bytes", "path"}
-
-
-def _contents(cells: pl.Series) -> list[bytes | str | None]:
-    return [cell["bytes"] or cell["path"] if isinstance(cell, dict) else cell for cell in cells]
-
-
-def _images_aside(rows: pl.LazyFrame, images: Sequence[str]) -> pl.LazyFrame:
-    """With a short name in place of each image's bytes, which are read a few at a time."""
-    schema = rows.collect_schema()
-    names = [schema.names()[at] for at in locate(images, schema.names()) if at is not None]
-    names = [name for name in names if _has_bytes(schema[name])]
-    if not names:
-        return rows
-    found: dict[str, list[str | None]] = {name: [] for name in names}
-    for start in range(0, rows.select(pl.len()).collect().item(), _IMAGES_AT_ONCE):
-        for cells in (
-            rows.select(pl.selectors.by_name(names)).slice(start, _IMAGES_AT_ONCE).collect()
-        ):
-            found[cells.name] += (put_aside(cell or None) for cell in _contents(cells))
-    short = (pl.Series(name, cells, pl.String) for name, cells in found.items())
-    return rows.drop(names).with_columns(short).select(pl.selectors.by_name(schema.names()))
-
-
-def _open(rows: pl.LazyFrame, request: Wanted) -> Table:
+def _open(path: Path, rows: pl.LazyFrame, request: Wanted) -> Table:
     # Or Polars panics at a zone such as +05:30, which pandas writes for an offset.
     os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
-    rows, notes = _readable(rows)
-    rows = _images_aside(rows, request.options.image)
+    rows, notes = _readable(with_images_aside(path, rows, request.options.image))
     ignored = _only_ignored(rows.collect_schema().names(), request)
 
     def plain(frame: pl.DataFrame) -> pl.DataFrame:
