@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._text import shown
 from confacq_stream.features.columns import Column
+from confacq_stream.features.dates import as_iso
 
 _FALSE_ALARMS = 0.02
 _FEWEST_A_SIDE = 25
@@ -98,12 +99,15 @@ def plain(columns: Sequence[Column]) -> list[Column]:
 def words(column: Column, values: Floats) -> list[str]:
     """Cells as a person would read them."""
     named = column.categories[: len(column.categories) - column.spare]
+    other = column.categories[-1] if column.spare == 1 else "(new)"  # the rare ones, or late ones
 
     def word(value: float) -> str:
         if value != value:
             return "(empty)"
         if column.kind == "text":
-            return named[int(value)] if 0 <= value < len(named) else "(new)"
+            return named[int(value)] if 0 <= value < len(named) else other
+        if column.kind == "date":
+            return as_iso(value)
         return str(bool(value)).lower() if column.kind == "boolean" else figure(value)
 
     return list(map(word, values.tolist()))
@@ -116,7 +120,7 @@ def figure(number: float) -> str:
 def _scores(layout: Layout, rows: Values) -> Iterator[_Score]:
     columns, parts = layout
     for column, cells in zip(plain(columns), rows.T, strict=False):
-        if not column.unused:  # Ids and times always change.
+        if not column.unused and column.kind != "date":  # Ids and times always change.
             yield from _of_cells(column, cells.astype(np.float64))
     for column in (column for column in columns if column.name in parts):
         vectors = rows[:, parts[column.name]] - rows[:, parts[column.name]].mean(axis=0)

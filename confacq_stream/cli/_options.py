@@ -122,7 +122,7 @@ def settings_options(
     fields = {
         name: field
         for name, field in model.model_fields.items()
-        if (only is None or name in only) and name not in without
+        if (only is None or name in only) and name not in without and _flag(field)
     }
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
@@ -140,6 +140,12 @@ def settings_options(
     return decorate
 
 
+def _flag(field: FieldInfo) -> object:
+    """A field may say that its flag is `repeated`, or that it has none."""
+    extra = field.json_schema_extra
+    return extra["flag"] if isinstance(extra, dict) and "flag" in extra else "single"
+
+
 def _option(name: str, field: FieldInfo, argument: str, section: str, required: bool) -> Decorator:
     flag = "--" + name.rstrip("_").replace("_", "-")  # `from_` is --from
     kind: Any = field.annotation
@@ -155,6 +161,8 @@ def _option(name: str, field: FieldInfo, argument: str, section: str, required: 
     if kind is bool:
         flag += f"/--no-{flag[2:]}"
         attributes["default"] = None
+    elif _flag(field) == "repeated":
+        attributes |= {"type": _Field(name, kind, field.metadata), "multiple": True}
     elif multiple:
         attributes |= {"type": _Field(name, get_args(kind)[0], []), "multiple": True}
     else:

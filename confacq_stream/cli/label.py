@@ -82,6 +82,7 @@ def label(
 
     An empty cell stays pending, /skip gives a row up, and a changed cell corrects its label.
     Rows that were never asked for are learnt for nothing, if they have the feature columns.
+    With --label repeated, each of those columns is an annotator of that name.
     The same file can be handed in as often as you like.
     """
     from confacq_stream.jobs.queues import StateQueue, open_queue
@@ -93,7 +94,7 @@ def label(
     readings = [TableOptions.checked(**typed), reading.build()]
     if state is not None:  # the file may be a copy of the pool, with its names for id and label
         fill_from_state(state, None, (), reading)
-        names = reading.build().model_dump(include={"id", "label"})
+        names = reading.build().model_dump(include={"id", "label", "more_labels"})
         readings.append(readings[1].model_copy(update=names))
     with open_queue(state, model, kafka.values) as queue:
         readings = list(dict.fromkeys(readings))

@@ -74,6 +74,7 @@ def score(
     from confacq_stream.formats.tables.output import write_table
     from confacq_stream.jobs.export import check_target
     from confacq_stream.jobs.score import Basis, Scored, score_file
+    from confacq_stream.jobs.sheets import with_cells
     from confacq_stream.store.given import read_given
 
     if accept != accept:
@@ -100,6 +101,7 @@ def score(
         else:
             raise InputError("give `train`, the `state` of a run, or `classes` with `embed`")
         columns, result = score_file(scored, basis, accept)
+        columns = with_cells(columns, {name: scored.batch.kept[name] for name in options.keep})
         write_table(out, columns, spreadsheet)
     estimates = result["estimates"]
     lines = {

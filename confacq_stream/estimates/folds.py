@@ -1,7 +1,7 @@
 """Predictions for labelled rows, by copies of the classifier that did not learn from them."""
 
 from collections.abc import Iterator, Sequence
-from math import ceil
+from math import ceil, prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from confacq_stream.learning.classifier import Classifier
 
 FOLDS = 5
 _MOST_CASES = 2000
+_FEWEST_DISTINCT = 20
+_SELDOM = 0.02  # the chance that a new row equals some labelled one
 
 
 def fair_cases(
@@ -31,18 +33,40 @@ def fair_cases(
     if not classifier.can_refit or len(codes) < FOLDS or wanted < 1 or too_scarce(codes):
         return found[0]
     points = classifier.space.points(values)
-    for held in _folds(len(codes), seed)[: ceil(wanted * FOLDS / len(codes))]:
+    originals = _originals(values)
+    is_original = originals == np.arange(len(codes))
+    for fold in _folds(len(codes), seed)[: ceil(wanted * FOLDS / is_original.sum())]:
+        if not (held := fold[originals]).any():
+            continue
         try:
             copy = _fitted(classifier, values[~held], codes[~held])
         except Exception:  # The user's model may raise anything, as on a class of one row.
             continue
-        labelled, rows = Labelled(points[~held], codes[~held], scales), np.flatnonzero(held)
+        labelled, rows = (
+            Labelled(points[~held], codes[~held], scales),
+            np.flatnonzero(held & is_original),
+        )
         rows = rows[:: len(rows) // _MOST_CASES + 1]
         models = (copy, classifier) if classifier.prefitted else (copy,)
         tried = [_cases(model, values, codes, rows, labelled) for model in models]
         # A model that came fitted may never have seen these rows, and be worse than its copy.
         found.append(min(tried, key=lambda cases: cases[:, RIGHT].sum()))
     return np.concatenate(found)
+
+
+def _originals(values: Values) -> Indices:
+    """For each row, the first that it is a copy of, as when a file was oversampled or joined twice.
+
+    A row that is judged beside its copy flatters the model. But where few distinct rows can exist,
+    new rows repeat the old ones too, so there each row counts as its own.
+    """
+    first: dict[bytes, int] = {}
+    originals = np.array([first.setdefault(row.tobytes(), at) for at, row in enumerate(values)])
+    if not _FEWEST_DISTINCT <= len(first) < len(values):
+        return np.arange(len(values))
+    counts = (np.unique(cells, return_counts=True)[1] for cells in values[[*first.values()]].T)
+    chance_of_a_match = prod(float(((each / len(first)) ** 2).sum()) for each in counts)
+    return originals if chance_of_a_match * len(first) < _SELDOM else np.arange(len(values))
 
 
 def coded(classifier: Classifier, labels: Sequence[Any]) -> Codes:

@@ -15,11 +15,13 @@ import numpy as np
 from confacq_stream._arrays import Mask, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, shown
-from confacq_stream.features import labels
+from confacq_stream.features import dates, labels
 
 MAX_WIDTH = 10_000
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 TRUTH = {"true": 1.0, "false": 0.0}
+_LEAST_EPOCH = 1e8  # 1973. A smaller number in a file's column of dates is no count of seconds.
+_YEAR_10000 = 253_402_300_800
 UNSEEN = -1.0  # the code of a category that the training rows lack
 # Squared and summed over the widest space, differences of this size still fit in a float32.
 FARTHEST = 1e15
@@ -43,7 +45,7 @@ class RowError(InputError):
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: Literal["number", "boolean", "text", "embedded", "probability"] = "number"
+    kind: Literal["number", "boolean", "text", "date", "embedded", "probability"] = "number"
     categories: tuple[str, ...] = ()
     fill: float = 0.0  # stands in for a missing value; for text, a category's code
     centre: float = 0.0
@@ -57,6 +59,19 @@ class Column:
     spare: int = 0  # this many last categories are slots for words that first appear later
     is_open: bool = False  # it was empty in the first rows, so it takes numbers and words alike
     is_image: bool = False  # what is embedded is an image, and not a text
+    cycles: tuple[dates.Cycle, ...] = ()  # those of a date that vary among the training rows
+    order: dates.Order | None = None  # of a date such as 01/02/2024
+    against: str = ""  # the other class, for a model's only score
+
+    @property
+    def width(self) -> int:
+        """How many of a point's coordinates a plain column takes."""
+        return len(self.categories) or 2 * len(self.cycles) or 1
+
+    @property
+    def is_spelled(self) -> bool:
+        """Whether its values may have lost something of the cells' text."""
+        return self.kind in ("text", "date") or self.is_open
 
     @property
     def is_sound(self) -> bool:
@@ -89,6 +104,8 @@ class Column:
             if code is None and self.spare:
                 return float(len(self.categories) - self.spare + _bucket(word, self.spare))
             return UNSEEN if code is None else code
+        if self.kind == "date":
+            return self._seconds(cell)
         value = number(cell)
         if value is None and self.is_open:
             return float(_STAND_INS[_bucket(category(self.text(cell) or ""), len(_STAND_INS))])
@@ -102,6 +119,19 @@ class Column:
         else:
             return value
         raise InputError(f"column {shown(self.name)}: {shown(cell)} is {fault}")
+
+    def _seconds(self, cell: object) -> float:
+        count = number(cell)
+        try:
+            if count is None or (isinstance(cell, str) and count < _LEAST_EPOCH):
+                seconds = dates.clock_seconds(self.text(cell) or "", self.order)
+            else:
+                seconds = float(dates.in_seconds(np.array(count)))
+        except dates.AmbiguousDate as doubt:
+            raise InputError(f"column {shown(self.name)}: {doubt}") from None
+        if seconds is None or not abs(seconds) < _YEAR_10000:
+            raise InputError(f"column {shown(self.name)}: {shown(cell)} is not a date")
+        return seconds
 
     def lost_words(self, values: Values) -> Mask:
         """Which values stand for a word that the first rows lacked, whose text is not kept."""
@@ -118,6 +148,8 @@ class Column:
 
 def _bucket(word: str, buckets: int) -> int:
     """As FeatureHasher has it, so that an exported pipeline can do the same."""
+    if buckets == 1:
+        return 0
     from sklearn.utils import murmurhash3_32  # slow to import, and seldom needed
 
     return abs(int(murmurhash3_32(word.lower().encode(errors="replace")))) % buckets

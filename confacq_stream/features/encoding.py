@@ -1,4 +1,4 @@
-"""From the values of number, boolean and category columns to points, and back to cells."""
+"""From the values of number, boolean, category and date columns to points, and back to cells."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from confacq_stream._arrays import Floats, Indices, Points, Values
 from confacq_stream._compiled import kernel
+from confacq_stream.features import dates
 from confacq_stream.features.columns import FARTHEST, UNSEEN, Column
 
 
@@ -26,7 +27,11 @@ class Encoding:
         self.all_numbers = all(column.kind == "number" for column in columns)
         self._categories = np.array([len(column.categories) for column in columns], np.int64)
         self._named_categories = self._categories - [column.spare for column in columns]
-        self.width = int(np.maximum(self._categories, 1).sum())
+        ends = np.cumsum([0, *(column.width for column in columns)]).tolist()
+        self.width = int(ends[-1])
+        self._dates = [(at, slice(*ends[at : at + 2])) for at, c in enumerate(columns) if c.cycles]
+        # The kernel leaves room for a date's coordinates as if they were categories.
+        self._slots = self._categories + np.array([2 * len(c.cycles) for c in columns], np.int64)
         self._fill = np.array([column.fill for column in columns], np.float64)
         self._centre = np.array([column.centre for column in columns], np.float64)
         self._inverse_scale = np.array(
@@ -38,7 +43,10 @@ class Encoding:
     def place(self, values: Values, points: Points) -> None:
         """Fill, encode, centre and scale. Centring in float64 keeps large offsets harmless."""
         scaling = self._fill, self._centre, self._inverse_scale
-        _place(for_kernel(self._blanked(values)), scaling, self._categories, points)
+        _place(for_kernel(self._blanked(values)), scaling, self._slots, points)
+        for at, axes in self._dates:
+            seconds = np.nan_to_num(values[:, at].astype(np.float64), nan=self._fill[at])
+            points[:, axes] = dates.on_circles(seconds, self._columns[at].cycles)
 
     def filled(self, values: Values) -> Values:
         """With the training rows' fill for every gap and every category they lack."""
@@ -49,14 +57,17 @@ class Encoding:
         return filled
 
     def cells(self, values: Values) -> dict[str, list[Any]]:
-        """Each column unscaled, with text as text and NaN for a gap."""
+        """Each column unscaled, with text as text, a date as seconds and NaN for a gap."""
         by_column = zip(self._columns, values[:, : len(self._fill)].T.tolist(), strict=True)
         return {column.name: _cells(column, cells) for column, cells in by_column}
 
     def row_cells(self, row: Values) -> dict[str, Any]:
         if self.all_numbers:
             return dict(zip(self._names, row.tolist(), strict=False))
-        return {name: column[0] for name, column in self.cells(row[None]).items()}
+        cells = {name: column[0] for name, column in self.cells(row[None]).items()}
+        for name in (column.name for column in self._columns if column.kind == "date"):
+            cells[name] = None if math.isnan(cells[name]) else dates.as_iso(cells[name])
+        return cells
 
     def as_given(self, values: Values) -> Any:
         """Features for a user's own model: unscaled, text as text, in a frame if they have names.

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream._text import keyword, shown, some
+from confacq_stream.features import dates
 from confacq_stream.features.columns import (
     LARGEST,
     TRUTH,
@@ -29,6 +30,7 @@ from confacq_stream.features.pictures.cells import looks_like_picture
 from confacq_stream.features.spellings import described, respellings
 
 MAX_CATEGORIES = 256
+RARE = "(rare)"  # the last of them, which all but the commonest share
 # With no training rows, a pipe or a topic takes its columns from this many samples.
 FIRST_ROWS = 1000
 # Among those, what is seen in a smaller share of the rows is taken for a sender's mistake.
@@ -41,7 +43,9 @@ _DRESSED_NUMBER = re.compile(
     r"(e[-+]?\d+|[-%$€£¥)]|\s\S{1,4}|[kcm]?m|[km]?g|m?s|lbs?|°[CF]?|(?<=[.,]\d)\d*[a-z]{1,3})?"
 )
 _TIMESTAMP = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ]\d{4}|\d\d?/\d\d?/\d\d)([T ].*)?"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3})[-/. ]\d{4}"
+    r"|\d\d?/\d\d?/\d\d|\d\d?-[a-z]{3}-\d\d)"
+    r"([T ,].*)?"
     r"|\d\d?:\d\d:\d\d.*",
     re.I,
 )
@@ -58,6 +62,7 @@ class Hints:
 
     features: Collection[str] = ()  # features, even if they look like ids or times
     stored: Sequence[Column] = ()  # of a state that is resumed, which keeps what it decided
+    date_order: dates.Order | None = None
     stream: bool = False  # these are a stream's first rows, and others may bring new categories
     reads_starts: bool = False  # the state is of a release that embedded only a text's start
 
@@ -99,6 +104,7 @@ def fit_columns(
             fitted.append(Column(name, "embedded", is_image=name in image))
             continue
         blank = Column(name, "text" if categorical or name in text else "number", missing=marks)
+        blank = replace(blank, order=hints.date_order)
         if declared:
             blank = replace(blank, categories=tuple({cell for cell in cells if cell is not None}))
         before = stored.get(name)
@@ -115,7 +121,8 @@ def fit_columns(
             roles[name] = role
         else:
             _check_reach(column, values)
-        has_room = before.spare if before else hints.stream
+        has_room = before.spare == _SPARE_CATEGORIES if before else hints.stream
+        column = column if column.kind == "date" else replace(column, order=None)
         fitted.append(_with_room(column) if has_room and column.kind == "text" else column)
     if refusals:
         at_once = f". To leave them all out, add {keyword('ignore', list(refusals))}"
@@ -143,7 +150,8 @@ def _holds_pictures(cells: NDArray[Any]) -> bool:
 
 def _with_room(column: Column) -> Column:
     spare = (f"(late {number})" for number in range(_SPARE_CATEGORIES))
-    return replace(column, categories=(*column.categories, *spare), spare=_SPARE_CATEGORIES)
+    named = column.categories[: len(column.categories) - column.spare]
+    return replace(column, categories=(*named, *spare), spare=_SPARE_CATEGORIES)
 
 
 def _check_reach(column: Column, values: Floats) -> None:
@@ -183,10 +191,15 @@ def _fit_column(
     column = replace(column, has_gaps=bool(gaps.any()))
     if not len(known):
         return replace(column, is_open=True), values
+    if column.kind == "date":
+        cycles = dates.varying_cycles(known)
+        return replace(
+            column, fill=float(np.median(known)), cycles=cycles, unused=not cycles
+        ), values
     if column.kind == "number":
         fill = float(np.median(known))
     else:
-        fill = float(np.bincount(known.astype(np.int64)).argmax())
+        fill = float(np.bincount(known.astype(np.int64))[: -column.spare or None].argmax())
     if column.kind == "text":
         return replace(column, fill=fill), values
     filled = np.where(gaps, fill, values)
@@ -204,7 +217,7 @@ def _gap_numbers(marks: list[float], values: Floats) -> tuple[float, ...]:
 
 
 def _classify(column: Column, cells: NDArray[Any], ids: bool, stored: Column | None) -> Column:
-    name, is_text = column.name, column.kind == "text"
+    is_text = column.kind == "text"
     counts: Counter[str] = Counter()
     for cell, count in Counter(as_text(cell) for cell in cells if cell is not None).items():
         if not is_missing(cell, column.missing) or cell in column.categories:
@@ -214,28 +227,43 @@ def _classify(column: Column, cells: NDArray[Any], ids: bool, stored: Column | N
     if not is_text:
         if counts.keys() <= {*TRUTH, "0", "1"}:
             return replace(column, kind="boolean")
+        if _mostly(_TIMESTAMP.fullmatch, counts):
+            return _as_dates(column, counts, ids, stored)
         _check_categorical(column, cells, counts, ids)
         respelled = respellings(counts, set(stored.categories if stored else ()) & counts.keys())
         column = replace(column, spellings=tuple(respelled.items()))
         counts = Counter({word: count for word, count in counts.items() if word not in respelled})
     if len(counts) > MAX_CATEGORIES:
-        raise NotAFeature(
-            f"column {shown(name)} has {len(counts):,} categories and the limit is "
-            f"{MAX_CATEGORIES}: leave it out ({keyword('ignore', [name])}), or if it is free "
-            f"text, embed it ({keyword('embed', [name])})"
-        )
+        common = sorted(counts, key=lambda word: (-counts[word], word))[: MAX_CATEGORIES - 1]
+        return replace(column, kind="text", categories=(*sorted(common), RARE), spare=1)
     return replace(column, kind="text", categories=tuple(sorted(counts)))
+
+
+def _mostly(test: Callable[[str], object], counts: Counter[str]) -> bool:
+    """True of half the cells, or else of most of the distinct ones."""
+    passed = [count for word, count in counts.items() if test(word)]
+    return 2 * sum(passed) >= counts.total() or 2 * len(passed) > len(counts)
+
+
+def _as_dates(column: Column, counts: Counter[str], is_file: bool, stored: Column | None) -> Column:
+    name, before = column.name, stored.order if stored else None
+    order = column.order or dates.order_of(counts) or before
+    try:
+        if _mostly(lambda word: dates.clock_seconds(word, order) is not None, counts):
+            return replace(column, kind="date", order=order)
+    except dates.AmbiguousDate as doubt:
+        in_python = "its dates may have the day or the month first; parse them, as pandas can"
+        raise NotAFeature(f"column {shown(name)}: {doubt if is_file else in_python}") from None
+    raise NotAFeature(
+        f"column {shown(name)} looks like dates, but in no form that is known: leave it out "
+        f"({keyword('ignore', [name])}) or take it as categories ({keyword('text', [name])})"
+    )
 
 
 def _check_categorical(
     column: Column, cells: NDArray[Any], counts: Counter[str], ids: bool
 ) -> None:
-    def mostly(test: Callable[[str], object]) -> bool:
-        """True of half the cells, or else of most of the distinct ones."""
-        passed = [count for word, count in counts.items() if test(word)]
-        return 2 * sum(passed) >= counts.total() or 2 * len(passed) > len(counts)
-
-    name = column.name
+    name, mostly = column.name, partial(_mostly, counts=counts)
     ignore = f"leave it out ({keyword('ignore', [name])})"
     encode = f"or take it as categories ({keyword('text', [name])})"
     if mostly(_LIST.fullmatch):
@@ -243,8 +271,6 @@ def _check_categorical(
             f"column {shown(name)} holds lists as text, or of unequal lengths: "
             f"give each number a column, or {ignore}"
         )
-    if mostly(_TIMESTAMP.fullmatch):
-        raise NotAFeature(f"column {shown(name)} looks like a timestamp: {ignore} {encode}")
     # "None" reads as a missing number, but must not make a column of words look numeric.
     if mostly(lambda word: word != "None" and _is_numeric(word)):
         row = next(
@@ -283,6 +309,7 @@ class _Notes:
 
     def __init__(self) -> None:
         self._encoded: list[str] = []
+        self._dates: list[str] = []
         self._filled: list[str] = []
         self._empty: list[str] = []
         self._doubts: list[str] = []
@@ -291,6 +318,13 @@ class _Notes:
         name, gaps = shown(column.name), int(np.isnan(values).sum())
         if column.kind == "text":
             self._encoded.append(f"{name} ({len(column.categories)})")
+        if column.spare:
+            self._doubts.append(
+                f"column {name} has over {MAX_CATEGORIES} categories, so the rarer ones count as "
+                f"one; if it is free text, embed it ({keyword('embed', [column.name])})"
+            )
+        if column.kind == "date":
+            self._dates.append(f"{name} ({', '.join(column.cycles) or 'nothing, as none varies'})")
         if column.spellings:
             spellings = described(dict(column.spellings))
             self._doubts.append(f"column {name} has spellings of one category: {spellings}")
@@ -307,6 +341,7 @@ class _Notes:
     def lines(self) -> list[str]:
         sections = {
             "text columns encoded (categories)": self._encoded,
+            "dates encoded (by)": self._dates,
             "missing training values filled with the median or the commonest text (cells)": (
                 self._filled
             ),

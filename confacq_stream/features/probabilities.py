@@ -9,12 +9,13 @@ import numpy as np
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed, shown
-from confacq_stream.features.columns import Column, number
+from confacq_stream.features.columns import Column, locate, number
 from confacq_stream.features.frames import PROBABILITIES
 from confacq_stream.features.labels import Classes
 
 # A model that knows the labels' classes is seldom this sure of one that no row has.
 _FEWEST_UNPAIRED, _UNPAIRED_SHARE = 3, 0.05
+_OPPOSITES = {"1": "0", "0": "1", "true": "false", "false": "true", "yes": "no", "no": "yes"}
 
 
 def probability_columns(
@@ -27,6 +28,12 @@ def probability_columns(
         name for name in cells if name != PROBABILITIES and name.lower().startswith(prefix.lower())
     )
     classes = {name: name[len(prefix) :] for name in starts if len(name) > len(prefix)}
+    if not classes and None not in (found := locate([prefix], list(cells))):
+        classes = {list(cells)[found[0] or 0]: "1"}  # a score is the chance of 1, yes or true
+    labels = list(labels)
+    if len(classes) == 1:
+        ((name, label),) = classes.items()
+        return [Column(name, "probability", label=label, against=_other(name, label, labels))]
     if not classes:
         sent = [
             key
@@ -41,6 +48,22 @@ def probability_columns(
             f"{shown(prefix + 'A')} in the first rows, or name the model's classes with `classes`"
         )
     return [Column(name, "probability", label=label) for name, label in classes.items()]
+
+
+def _other(column: str, label: str, labels: Sequence[Any]) -> str:
+    """The class that a binary model's only score is against."""
+    known = Classes(labels)
+    others = [name for name in known.names if name != known.match(label)]
+    if len(others) == 1 and len(known.names) == 2:
+        return (
+            others[0] if known.match(label) == label else _OPPOSITES.get(folded(label), others[0])
+        )
+    if len(known.names) < 3 and folded(label) in _OPPOSITES:
+        return _OPPOSITES[folded(label)]
+    raise InputError(
+        f"{shown(column)} is the only column of probabilities, which is enough for two classes: "
+        f"name {shown(label)} and the other with `classes`, or give a column for each class"
+    )
 
 
 def unpaired(
@@ -73,10 +96,10 @@ def unpaired(
 def refuse_unpaired(
     classes: Sequence[str], values: Values, labels: Sequence[Any], named: Collection[str]
 ) -> None:
-    """Raise what `unpaired` finds. Each row of `values` ends in the classes' probabilities."""
+    """Raise what `unpaired` finds. `values` are the classes' probabilities."""
     rows = [row for row, label in enumerate(labels) if label is not None]
     if classes and rows:
-        predicted = [classes[at] for at in values[rows, -len(classes) :].argmax(axis=1)]
+        predicted = [classes[at] for at in values[rows].argmax(axis=1)]
         if cause := unpaired(classes, predicted, (labels[row] for row in rows), named):
             raise InputError(cause)
 
@@ -84,9 +107,15 @@ def refuse_unpaired(
 class Probabilities:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
-        self.classes = tuple(column.label for column in columns)
+        self.width = len(columns)  # among a row's values
+        self._against = tuple(column.against for column in columns if column.against)
+        self.classes = (*(column.label for column in columns), *self._against)
         self._known = Classes(allowed=self.classes)
         self._slack = min(0.02 + 0.001 * len(columns), 0.1)  # they are often rounded
+
+    def by_class(self, rows: Values) -> Floats:
+        sent = np.asarray(rows, np.float64)
+        return np.hstack([sent, 1 - sent.clip(max=1)]) if self._against else sent
 
     def read(self, sent: Any) -> list[float]:
         """From an object by class. One that leaves a class out gives it no chance."""
@@ -104,24 +133,26 @@ class Probabilities:
                     f"there is a probability of {shown(label)}, but the model's classes are "
                     f"{listed(self.classes)}; name them all with `classes`"
                 )
+        if self._against:  # the object may give either class, or both
+            return row[:1] if 0 in map(self._place, sent) else [1 - row[1] if sent else np.nan]
         return row
 
     def certain_of(self, label: Any) -> Floats:
         """Probability 1 for this label, or equal shares if the model lacks its class."""
         place, row = self._place(label), np.zeros(len(self.classes))
         row[slice(None) if place is None else place] = 1
-        return row / float(row.sum())
+        return row[: self.width] / float(row.sum())
 
     def faults(self, rows: Values) -> Mask:
         within = ((rows >= 0) & (rows <= 1 + 1e-6)).all(axis=1)
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.asarray(~within | (np.abs(rows.sum(axis=1) - 1) > self._slack))
+            return np.asarray(~within | (np.abs(self.by_class(rows).sum(axis=1) - 1) > self._slack))
 
     def fault(self, row: Values) -> str:
         if np.isnan(row).all():
             names = [column.name for column in self._columns]
             return f"the probabilities are missing; expected {listed(names)}"
-        for label, chance in zip(self.classes, row.tolist(), strict=True):
+        for label, chance in zip(self.classes, row.tolist(), strict=False):
             if not 0 <= chance <= 1 + 1e-6:
                 cause = "missing" if chance != chance else f"{chance:g}, not between 0 and 1"
                 return f"the probability of {shown(label)} is {cause}"

@@ -83,12 +83,12 @@ class FeatureSpace:
         self._whole = self._names | {frames.PROBABILITIES} if self.remote_classes else self._names
         vector_width = sum(each.width for each in self.embedders.values())
         self.vectors = slice(len(self.plain), len(self.plain) + vector_width)
-        self.value_width = self.vectors.stop + len(self.remote_classes)
+        self.value_width = self.vectors.stop + self._remote.width
         self.width = self.encoding.width + vector_width
         check_width(self.width)
         # The columns that points are made of, and for each number of a point, its column's place.
         self.measured = (*(column.name for column in self.plain), *self.embedded)
-        widths = [max(len(column.categories), 1) for column in self.plain]
+        widths = [column.width for column in self.plain]
         widths += [each.width for each in self.embedders.values()]
         self.owners = np.repeat(np.arange(len(widths)), widths)
         self._all_numbers = self.is_plain and self.encoding.all_numbers
@@ -232,7 +232,7 @@ class FeatureSpace:
         """What is wrong with a row that `faults` marked."""
         outside = self._outside(row[None])[0]
         if not outside.any():
-            return self._remote.fault(row[-len(self.remote_classes) :])
+            return self._remote.fault(row[-self._remote.width :])
         place = int(outside.argmax())
         cause = "infinite" if math.isinf(row[place]) else "too large"
         return f"column {shown(self.plain[place].name)}: {row[place]:g} is {cause}"
@@ -245,6 +245,10 @@ class FeatureSpace:
         if self.embedded:
             points[:, self.encoding.width :] = values[:, self.vectors]
         return points
+
+    def probabilities(self, values: Values) -> Floats:
+        """A remote model's, with a column for each of its classes."""
+        return self._remote.by_class(values[:, values.shape[1] - self._remote.width :])
 
     def filled(self, values: Values) -> Values:
         return self.encoding.filled(values)
@@ -402,7 +406,7 @@ class FeatureSpace:
         if self.offered and len(row) == len(self.offered):
             return list(map(dict(zip(self.offered, row, strict=True)).get, self.columns))
         self._check_length(len(row), len(self._features))
-        return row + [None] * len(self.remote_classes)
+        return row + [None] * self._remote.width
 
     def _loosely_named(self, row: dict[Any, Any]) -> list[Any]:
         """The cells of a row that is nested, lacks some columns, or spells them otherwise."""
@@ -435,7 +439,7 @@ class FeatureSpace:
         outside = self._outside(values)
         faults = np.asarray(outside.any(axis=1)) if outside.any() else np.zeros(len(values), bool)
         if self.remote_classes:
-            faults |= self._remote.faults(values[:, -len(self.remote_classes) :])
+            faults |= self._remote.faults(values[:, -self._remote.width :])
         return faults
 
 

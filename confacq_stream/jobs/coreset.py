@@ -46,7 +46,7 @@ class _Labelled(NamedTuple):
         if self.not_a_feature is None:
             return points
         before = self.space.plain[: self.not_a_feature]
-        return np.delete(points, sum(len(column.categories) or 1 for column in before), axis=1)
+        return np.delete(points, sum(column.width for column in before), axis=1)
 
 
 def draw_coreset(

@@ -14,6 +14,7 @@ from confacq_stream.bias import weights as weighing
 from confacq_stream.books.answers import LLM
 from confacq_stream.books.restarts import Resume
 from confacq_stream.features.columns import Column, locate
+from confacq_stream.features.dates import as_iso
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.output import atomic_path, check_output, write_table
 from confacq_stream.jobs.sheets import known_labels, write_for
@@ -223,6 +224,8 @@ def _cells(column: Column, values: Any) -> Any:
     if column.kind == "number":
         whole = ((values == values.round()) & (abs(values) < 2**53)).all()
         return values.astype(np.int64) if whole else values
+    if column.kind == "date":
+        return [None if np.isnan(seconds) else as_iso(seconds) for seconds in values]
     words = column.categories if column.kind == "text" else (False, True)
     return [words[int(code)] if code >= 0 else None for code in values]
 

@@ -11,6 +11,7 @@ import numpy as np
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
 from confacq_stream._settings import ModelSettings
+from confacq_stream._text import shown
 from confacq_stream.estimates import current
 from confacq_stream.estimates.accept import RISK, certify, fewest_labels
 from confacq_stream.estimates.cases import NO_CASES, Fitted
@@ -84,6 +85,9 @@ class Basis:
 
     @classmethod
     def of_training(cls, given: Given, settings: ModelSettings, scored: Scored) -> Self:
+        if not (given.labels or settings.classes or given.space.remote_classes):
+            column = shown(given.label_column)
+            raise InputError(f"`train` has no labels in the column {column}; `label` names another")
         classifier = start_classifier(given, settings, scored.unlabelled())
         scorer = Scorer(classifier, given.train, given.labels, settings.seed)
         codes = coded(classifier, given.labels)

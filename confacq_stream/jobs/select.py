@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -161,7 +162,9 @@ class PoolFile:
         """
         batch, prefix, names = self.batch, f"round{round}-", defaultdict(list)
         for id in bought:
-            for bare in {id, re.sub(r"^round\d+-", "", id)}:
+            # An earlier release wrote a UUID from Parquet without its dashes.
+            dashed = str(UUID(id)) if re.fullmatch("[0-9a-f]{32}", id) else id
+            for bare in {id, dashed, re.sub(r"^round\d+-", "", id)}:
                 names[bare].append(id)
         places, known, reused = self.places(list(names)), {}, []
         rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()

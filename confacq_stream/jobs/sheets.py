@@ -33,7 +33,7 @@ def write_sheet(
     """
     payloads, paths = shown_in(out, [source.payload for source in sources], space.images)
     whole = with_payloads(columns, payloads)
-    whole = _with_cells(whole, _features(space, sources))
+    whole = with_cells(whole, _features(space, sources))
     order = [name for name in whole if name not in columns]
     order += [name for name in _FOR_PEOPLE if name in columns]
     laid_out = {name: whole[name] for name in (*order, *columns)}
@@ -58,7 +58,7 @@ def with_payloads(columns: dict[str, Any], payloads: Sequence[Any]) -> dict[str,
     kept = {name: [each.get(name) for each in fields] for name in islice(names, _MOST_KEPT)}
     if all(cell is None for cell in kept.get("payload", ())):
         kept.pop("payload", None)
-    return _with_cells(columns, kept)
+    return with_cells(columns, kept)
 
 
 def _features(space: FeatureSpace, sources: Sequence[Source]) -> dict[str, list[Any]]:
@@ -82,7 +82,7 @@ def _plainly(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
-def _with_cells(columns: dict[str, Any], more: dict[str, list[Any]]) -> dict[str, Any]:
+def with_cells(columns: dict[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
     # A kept column must not take the name, in any case, of one that is read when it comes back.
     taken = {"annotator", "label", *(name.strip().casefold() for name in columns)}
     columns = dict(columns)

@@ -110,7 +110,7 @@ def feature_names(path: Path, options: TableOptions) -> list[str] | None:
 
 def _standardise_together(sides: list[Points], space: FeatureSpace) -> None:
     """Scale by both samples' spread: permuting is fair only if neither is treated specially."""
-    widths = [len(column.categories) or 1 for column in space.plain]
+    widths = [column.width for column in space.plain]
     is_number = np.repeat([column.kind == "number" for column in space.plain], widths)
     for axis in np.flatnonzero(is_number):
         spread = np.concatenate([side[:, axis] for side in sides], dtype=float).std()

@@ -85,9 +85,11 @@ class FilledSheet:
             )
         for line, cause in sorted(causes):
             log.warning("%s: set aside line %d: %s", self._name, line, cause)
+        lines = {row.line for row in self._rows}
+        labelled = {row.line for row in self._rows if row.label is not None}
         self.result = {
-            "seen": len(self._rows) + len(self._doubts) + self._taught,
-            "empty": sum(row.label is None for row in self._rows),
+            "seen": len(lines | {doubt.line for doubt in self._doubts}) + self._taught,
+            "empty": len(lines - labelled),
             **{outcome: receipt.outcomes[outcome] for outcome in _OUTCOMES},
             "rejected": len(causes),
             "rejections": [{"line": line, "cause": cause} for line, cause in sorted(causes)],

@@ -51,6 +51,10 @@ def plain_pipeline(model: Any) -> Any:
     space = FeatureSpace.from_plain(model.space)
     if any(embedder.name != HASHING for embedder in space.embedders.values()):
         raise InputError("scikit-learn alone cannot run this embedder, so the model needs confacq")
+    if dated := [column.name for column in space.plain if column.kind == "date"]:
+        raise InputError(
+            f"scikit-learn alone cannot read the dates in {dated[0]!r}; export the model"
+        )
     names = list(space.offered or space.columns)
     in_order, steps = sorted(space.fitted, key=lambda column: column.kind == "embedded"), []
     # Neighbouring columns of numbers share their steps.

@@ -106,7 +106,7 @@ def started(
     if labels:
         train = space.training_values(X, labels)
         train = train.copy() if train is X or train.base is not None else train
-        refuse_unpaired(space.remote_classes, train, labels, classes)
+        refuse_unpaired(space.remote_classes, space.probabilities(train), labels, classes)
     unlabelled = None
     if evaluation is not None and classifier.uses_unlabelled:
         with suppress(InputError):  # The caller reads these rows too, and says what is wrong.

@@ -26,7 +26,7 @@ _DISPLACES = {
 }
 _IN_FIXED = ("id", "label", "time", "label_delay", "features_at", "id_at", "id_from_key")
 # These tell how one file was saved, so they do not hold for the files of another command.
-_SAVED_AS = {"separator", "decimal", "header_line", "encoding", "sheet"}
+_SAVED_AS = {"separator", "decimal", "date_order", "header_line", "encoding", "sheet"}
 
 
 def left_out(

@@ -8,7 +8,6 @@ import pytest
 
 from confacq_stream import InputError
 from confacq_stream.features.columns import MAX_WIDTH
-from confacq_stream.features.inference import MAX_CATEGORIES
 from confacq_stream.features.space import FeatureSpace
 
 ROWS = [
@@ -184,14 +183,14 @@ def test_a_frames_own_categories_are_taken_on_trust():
 
 def test_every_column_that_is_no_feature_is_named_at_once():
     rows = [
-        {"key": f"u{n}", "seen": f"2024-01-{n:02}", "my note": f"it was day {n}", "x": n % 3}
+        {"key": f"u{n}", "seen": f"2024-31-{n:02}", "my note": f"it was day {n}", "x": n % 3}
         for n in range(1, 29)
     ]
     with pytest.raises(InputError) as refusal:
         FeatureSpace.fit(rows)
     for advice in (
         "an id: use it as one (`id='key'`)",
-        "timestamp: leave it out (`ignore=['seen']`)",
+        "form that is known: leave it out (`ignore=['seen']`)",
     ):
         assert advice in str(refusal.value)
     assert "free text: embed it (`embed=['my note']`)" in str(refusal.value)
@@ -211,7 +210,6 @@ def test_free_text_taken_as_categories_gets_a_warning():
         ([[1, 2], [3]], "differ in length"),
         ([[1.0], [1e39]], "row 1: .* too large"),
         (np.zeros((2, MAX_WIDTH + 1)), "the limit is 10,000"),
-        (column(*[f"k{n}" for n in range(MAX_CATEGORIES + 1)] * 2), "the limit is 256"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "2 columns are named 'a'"),
     ],
 )

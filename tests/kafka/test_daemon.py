@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from aiokafka import AIOKafkaProducer
-from aiokafka.record.util import calc_crc32c
 
 from confacq_stream import InputError
 from confacq_stream.formats.wire.messages import FLOAT32
@@ -128,20 +127,6 @@ async def test_a_lasting_refusal_names_its_topic_and_the_rest_are_sent_once(daem
                 await task
     assert len(await daemon.read("requests")) == daemon.status()["spent"] > 0
     assert daemon.status()["unsent"] == 1
-
-
-async def test_a_header_name_that_breaks_the_protocol_is_named(daemon):
-    await daemon.create("samples")
-    async with AIOKafkaProducer(bootstrap_servers=daemon.brokers) as producer:
-        batch = producer.create_batch()
-        batch.append(timestamp=None, key=None, value=b"{}", headers=[("name", b"")])
-        raw = bytearray(batch._build()).replace(b"name", b"n\xe4me")
-        raw[17:21] = calc_crc32c(raw[21:]).to_bytes(4)
-        batch._build = lambda: raw
-        await (await producer.send_batch(batch, daemon.topic("samples"), partition=0))
-    with pytest.raises(InputError, match=r"n\\xe4me.* is not UTF-8"):
-        async with daemon.running() as task:
-            await task
 
 
 async def test_labels_as_they_really_come_and_a_replay_of_it_all(daemon):

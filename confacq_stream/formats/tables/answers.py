@@ -111,7 +111,7 @@ def read_answers(
             doubtful += [_because(place, cause) for row, place in given if row.label is not None]
         else:
             rows.append(max(given, key=lambda answer: answer[0].label is not None)[0])
-    return Sheet(rows, sorted(doubtful, key=lambda fault: fault.row))
+    return Sheet(rows, sorted(dict.fromkeys(doubtful), key=lambda fault: fault.row))
 
 
 def is_second_look(path: Path, options: TableOptions) -> bool:
@@ -230,20 +230,28 @@ def _rows_of(table: Table, request: Wanted) -> tuple[list[_Line], list[Rejected]
     places = {"id": roles.id, "label": roles.label, "annotator": roles.kept.get("annotator")}
     # As every column is kept, no row is taken for a remark or a total.
     every = Roles(None, None, None, [], {str(at): at for at in range(len(table.names))})
-    others = {folded(name): at for at, name in enumerate(table.names) if at not in places.values()}
+    others = {
+        folded(name): at
+        for at, name in enumerate(table.names)
+        if at not in (*places.values(), *roles.more_labels)
+    }
     rows, broken = [], []
     for part in read_chunks(table, every, [], request.options):
         broken += [fault for fault in part.rejected() if fault.cause != REPEATED_HEADER]
         columns = [
             [None] * len(part.rows) if at is None else as_texts(part.chunk.frame[:, at]).to_list()
-            for at in (*places.values(), *others.values())
+            for at in (*places.values(), *others.values(), *roles.more_labels)
         ]
         numbered = zip(part.rows.tolist(), part.chunk.lines.tolist(), *columns, strict=True)
         for position, (row, line, id, label, annotator, *rest) in enumerate(numbered):
             if position not in part.causes:
                 place = Rejected(row, line, "", part.unit)
-                written = SheetRow(id or "", label, annotator or "", line)
-                rows.append(_Line(written, place, dict(zip(others, rest, strict=True))))
+                cells, given = dict(zip(others, rest, strict=False)), {annotator or "": label}
+                if roles.more_labels:  # each column is an annotator's
+                    theirs = (label, *rest[len(others) :])
+                    given = dict(zip(request.options.labels, theirs, strict=True))
+                for name, cell in given.items():
+                    rows.append(_Line(SheetRow(id or "", cell, name, line), place, cells))
     return rows, broken
 
 

@@ -131,7 +131,7 @@ def joined(batches: Sequence[Batch], space: FeatureSpace) -> Batch:
     def texts(parts: Iterator[pl.Series]) -> pl.Series:
         return pl.concat([pl.Series(dtype=pl.String), *parts], rechunk=True)
 
-    words = [column.name for column in space.fitted if column.kind == "text" or column.is_open]
+    words = [column.name for column in space.fitted if column.is_spelled]
     kept = batches[0].kept if batches else {}
     return Batch(
         np.concatenate([np.empty((0, space.value_width)), *(batch.values for batch in batches)]),

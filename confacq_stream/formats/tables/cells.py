@@ -6,10 +6,11 @@ each distinct cell, so a file and a message cannot disagree.
 
 import json
 import math
-import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC
+from functools import partial
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -17,13 +18,12 @@ import polars as pl
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream._text import shown
+from confacq_stream.features import dates
 from confacq_stream.features.columns import Column, is_missing, number
 from confacq_stream.features.labels import as_text
 
 Causes = dict[int, str]  # what is wrong with a row, by its position
 _YEAR_10000 = 253_402_300_800
-# Seconds reach this in the year 5138, milliseconds in 1973, and so on down to nanoseconds.
-_NEXT_UNITS = (1e11, 1e14, 1e17)
 _FIRST_DATE, _LAST_DATE = 19_820_101, 20_640_101  # as seconds, these would be ten days in 1970
 _PLAIN_TIME = r"^(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?)(?:Z|\+00:00)?$"
 
@@ -31,7 +31,10 @@ _PLAIN_TIME = r"^(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?)(?:Z|\+00:00)?$"
 def cell_text(cell: object) -> str:
     if isinstance(cell, list | dict):
         return json.dumps(cell, ensure_ascii=False, default=cell_text)
-    if isinstance(cell, bytes):  # such as a UUID
+    if isinstance(cell, bytes):
+        text = cell.decode(errors="surrogateescape")
+        if len(cell) == 16 and not text.isprintable():  # Polars gives a UUID as its bytes
+            return str(UUID(bytes=cell))
         try:
             return cell.decode()
         except UnicodeDecodeError:
@@ -66,14 +69,20 @@ def read_column(column: Column, cells: pl.Series, causes: Causes) -> pl.Series:
     return _complete(values, as_texts(cells), column.value, causes)
 
 
-def read_times(cells: pl.Series, causes: Causes) -> Floats:
+def date_order(cells: pl.Series) -> dates.Order | None:
+    if cells.dtype != pl.String:
+        return None
+    return dates.order_of(cells.str.extract(dates.EITHER_ORDER, 0).drop_nulls().unique())
+
+
+def read_times(cells: pl.Series, causes: Causes, order: dates.Order | None = None) -> Floats:
     """Seconds since 1970 UTC. A time with no zone is UTC."""
     if cells.dtype in (pl.Datetime, pl.Date):
         seconds = cells.dt.epoch("us").to_numpy() / 1e6
     else:
         numbers = as_numbers(cells)
         counts = numbers.to_numpy(writable=True)
-        seconds = counts / 1000.0 ** np.digitize(np.abs(counts), _NEXT_UNITS)
+        seconds = dates.in_seconds(counts)
         if (dated := (counts >= _FIRST_DATE) & (counts < _LAST_DATE)).sum() == numbers.count() > 0:
             days = numbers.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
             if days.count() == dated.sum():
@@ -83,7 +92,7 @@ def read_times(cells: pl.Series, causes: Causes) -> Floats:
             plain = texts.str.extract(_PLAIN_TIME).str.replace(" ", "T", literal=True)
             moments = plain.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False)
             known = pl.Series(seconds, nan_to_null=True).fill_null(moments.dt.epoch("us") / 1e6)
-            seconds = _complete(known, texts, _iso_seconds, causes).to_numpy()
+            seconds = _complete(known, texts, partial(_seconds, order), causes).to_numpy()
     for row in np.flatnonzero(~(np.abs(seconds) < _YEAR_10000)).tolist():
         causes.setdefault(row, "it has no time" if math.isnan(seconds[row]) else "impossible time")
     return np.array(seconds, np.float64)
@@ -108,19 +117,14 @@ def as_written(cells: pl.Series, is_text: bool) -> list[Any]:
     return [n if (n := number(text)) is not None and math.isfinite(n) else text for text in texts]
 
 
-def _iso_seconds(text: str) -> float:
+def _seconds(order: dates.Order | None, text: str) -> float:
     if is_missing(text):
         return math.nan
-    # 2024/01/31 and 31.01.2024 have one order everywhere. 01/02/2024 does not.
-    iso = re.sub(r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3", text.strip().removesuffix(" UTC"))
-    iso = re.sub(r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1", iso)
-    try:
-        moment = datetime.fromisoformat(iso)
-    except ValueError:
+    if (moment := dates.moment_in(text, order)) is None:
         raise InputError(
             f"{shown(text)} is not a time: write ISO dates such as 2024-01-31T09:30:00Z, "
             "or seconds or milliseconds since 1970"
-        ) from None
+        )
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 

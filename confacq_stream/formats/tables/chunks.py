@@ -1,6 +1,8 @@
 """From a table's chunks to ids, labels and batches of values, with each bad row set aside."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,17 @@ import polars as pl
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
 from confacq_stream.features.columns import MISSING
+from confacq_stream.features.dates import Order
 from confacq_stream.features.labels import is_marked
 from confacq_stream.features.pictures.cells import picture_in, put_aside
 from confacq_stream.features.space import FeatureSpace
+from confacq_stream.features.spellings import plain_spelling
 from confacq_stream.formats.tables.batches import Batch, Rejected, Texts
 from confacq_stream.formats.tables.cells import (
     Causes,
     as_numbers,
     as_texts,
+    date_order,
     read_column,
     read_times,
 )
@@ -35,8 +40,16 @@ class NumberedChunk:
     """A chunk whose rows have their numbers and roles, with the faults found so far."""
 
     def __init__(
-        self, chunk: Chunk, first_row: int, table: Table, roles: Roles, options: TableOptions
+        self,
+        chunk: Chunk,
+        first_row: int,
+        table: Table,
+        roles: Roles,
+        options: TableOptions,
+        orders: dict[int, Order],
     ) -> None:
+        """`orders` has what the earlier chunks showed of each column of dates, by its place."""
+        self._orders = orders
         self.chunk, self._table, self._roles, self._options = chunk, table, roles, options
         self.unit = f"{chunk.part}, {table.unit}" if chunk.part else table.unit
         broken = np.array([line for line, _ in chunk.broken], np.int64)
@@ -71,10 +84,17 @@ class NumberedChunk:
         return as_texts(self._written[self._roles.id])
 
     def labels(self) -> pl.Series:
-        """As written, except that 3.0 is 3 and NA is no label, unless the column is `text`."""
+        """Those of the label column, or the majority of several. A tie is no label."""
         if self._roles.label is None:
             return pl.Series(dtype=pl.String).extend_constant(None, len(self.rows))
-        written = self._written[self._roles.label]
+        columns = [self._labels_in(at) for at in (self._roles.label, *self._roles.more_labels)]
+        if len(columns) == 1:
+            return columns[0]
+        return pl.Series([_majority(row) for row in zip(*columns, strict=True)], dtype=pl.String)
+
+    def _labels_in(self, place: int) -> pl.Series:
+        """As written, except that 3.0 is 3 and NA is no label, unless the column is `text`."""
+        written = self._written[place]
         labels = as_texts(written)
         absent = labels == ""
         if not self._options.labels_as_written:
@@ -117,8 +137,10 @@ class NumberedChunk:
             if column.kind == "embedded":
                 texts[column.name] = as_texts(self._written[at]).to_list()
                 continue
+            if column.kind == "date":
+                column = replace(column, order=self._order(at) or column.order)
             numbers.append(read_column(column, plain[at], self.causes).alias(column.name))
-            if column.kind == "text" or column.is_open:
+            if column.is_spelled:
                 words[column.name] = as_texts(self._written[at])
         values: Values = np.empty((len(self.rows), 0))
         if numbers:
@@ -162,16 +184,33 @@ class NumberedChunk:
         self._unreadable |= unread.keys() - self.causes.keys()
         self.causes |= unread | self.causes
 
+    def _order(self, place: int) -> Order | None:
+        if (
+            found := self._options.date_order
+            or self._orders.get(place)
+            or date_order(self._written[place])
+        ):
+            self._orders[place] = found
+        return found
+
     def _times(self) -> Floats | None:
         if self._roles.time is None:
             return None
         causes: Causes = {}
-        times = read_times(self._written[self._roles.time], causes)
+        times = read_times(self._written[self._roles.time], causes, self._order(self._roles.time))
         # No time at all at the top of a file means a wrong column, not some bad rows.
         if causes and len(causes) == len(times) and not self.rows[0]:
             raise InputError(f"{self.unit} {self.chunk.lines[0]}: {causes[0]}")
         self.causes = causes | self.causes
         return times
+
+
+def _majority(labels: Sequence[str | None]) -> str | None:
+    given = [label for label in labels if label is not None]
+    votes = [*Counter(map(plain_spelling, given)).most_common(2), ("", 0), ("", 0)]
+    if votes[0][1] == votes[1][1]:
+        return None
+    return next(label for label in given if plain_spelling(label) == votes[0][0])
 
 
 def read_chunks(
@@ -182,9 +221,10 @@ def read_chunks(
         chunks = tidied(table, numeric, Spelling(options.decimal), keep_text, roles.kept.values())
     else:
         chunks = table.chunks(lambda: set(numeric))
+    orders: dict[int, Order] = {}
     first_row = bad_rows = empty_chunks = 0
     for chunk in chunks:
-        numbered = NumberedChunk(chunk, first_row, table, roles, options)
+        numbered = NumberedChunk(chunk, first_row, table, roles, options, orders)
         yield numbered
         rows = len(chunk.lines) + len(chunk.broken)
         first_row += rows

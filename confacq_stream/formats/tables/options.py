@@ -1,9 +1,9 @@
 """How tables are read. Light to import, for the command line's sake."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from confacq_stream._settings import BaseSettings
 from confacq_stream._text import folded
@@ -12,7 +12,12 @@ _SPELLED_SEPARATORS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 class TableOptions(BaseSettings):
-    label: str = Field("label", description="The column of labels.")
+    label: str = Field(
+        "label",
+        description="The column of labels. Repeat it if each annotator has one.",
+        json_schema_extra={"flag": "repeated"},
+    )
+    more_labels: tuple[str, ...] = Field((), json_schema_extra={"flag": None})
     id: str | None = Field(
         None, description="The column of ids. By default `id` if there is one, else the row number."
     )
@@ -62,6 +67,9 @@ class TableOptions(BaseSettings):
     decimal: Literal["point", "comma"] | None = Field(
         None, description="The decimal mark. Needed only if a number such as 1,234 leaves it open."
     )
+    date_order: Literal["day-first", "month-first"] | None = Field(
+        None, description="How to read 01/02/2024. Needed only if no date in its column shows it."
+    )
     header_line: int | None = Field(
         None, ge=0, le=100, description="The line with the column names, or 0 if there is none."
     )
@@ -83,6 +91,10 @@ class TableOptions(BaseSettings):
         return list(dict.fromkeys([*self.image, *self.embed, *self.keep]))
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label, *self.more_labels)
+
+    @property
     def labels_as_written(self) -> bool:
         return folded(self.label) in map(folded, self.text)
 
@@ -95,6 +107,18 @@ class TableOptions(BaseSettings):
     def _whole_path(cls, root: Path | None) -> Path | None:
         """A state remembers it, and may be resumed from another folder."""
         return root and root.absolute()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _several_labels(cls, given: Any) -> Any:
+        if (
+            isinstance(given, dict)
+            and isinstance(given.get("label"), list | tuple)
+            and given["label"]
+        ):
+            first, *more = dict.fromkeys(given["label"])
+            return given | {"label": first, "more_labels": more}
+        return given
 
     @field_validator("separator")
     @classmethod

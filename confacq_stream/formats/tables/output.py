@@ -145,6 +145,11 @@ def _workbook(frame: pl.DataFrame, choices: Sequence[str] | None, hidden: Collec
         frame = frame.with_columns(
             pl.when(to_read.str.len_chars() > _CELL_LENGTH).then(cut).otherwise(to_read)
         )
+    # A spreadsheet keeps 15 digits of a number.
+    whole = (cells for cells in frame if cells.dtype.is_integer())
+    frame = frame.with_columns(
+        it.cast(pl.String) for it in whole if (it.cast(float).abs() >= 1e15).any()
+    )
     texts = (column for column in frame if column.dtype == pl.String)
     too_long = any((text.str.len_chars() > _CELL_LENGTH).any() for text in texts)
     if frame.height > _SHEET_ROWS or frame.width > _SHEET_COLUMNS or too_long:
@@ -176,6 +181,8 @@ def _lay_out_for_labelling(
         style = text if cells.name in ("id", "label") else wrapped
         width = min(max(longest + 3, 10), _WIDEST_COLUMN)
         sheet.set_column(place, place, width, style, {"hidden": cells.name in hidden})
+        if cells.name == "label":  # not every program gives an empty cell its column's format
+            sheet.write_column(1, place, [None] * frame.height, text)
     if not choices or frame.is_empty():
         return
     # A list that is written into the rule itself may have only 255 characters.

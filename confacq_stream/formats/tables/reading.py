@@ -13,7 +13,7 @@ import numpy as np
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
-from confacq_stream._text import keyword, listed, sentence
+from confacq_stream._text import keyword, listed, sentence, shown
 from confacq_stream.features.columns import locate, require
 from confacq_stream.features.pictures.previews import preview
 from confacq_stream.features.probabilities import refuse_unpaired
@@ -90,9 +90,9 @@ def check_pairing(
 ) -> None:
     """Refuse a file whose labels are not its probabilities' classes, before anything is bought."""
     theirs, request = space.remote_classes, _request(space, options)
-    values, labels = [np.empty((0, len(theirs)))], []
     # Only the probabilities are read, which spares embedding any text.
     columns = [column for column in space.fitted if column.kind == "probability"]
+    values, labels = [np.empty((0, len(columns)))], []
     with open_table(path, request) as table:
         roles = find_roles(table, request)
         found = locate([column.name for column in columns], table.names)
@@ -104,7 +104,7 @@ def check_pairing(
             cells = [as_numbers(part.best_reading(place))[rows].to_numpy() for place in places]
             values.append(np.column_stack(cells))
             labels += part.labels()[rows].to_list()
-        refuse_unpaired(theirs, np.concatenate(values), labels, classes)
+        refuse_unpaired(theirs, space.probabilities(np.concatenate(values)), labels, classes)
 
 
 def read_records(
@@ -178,7 +178,10 @@ def _batches(
                 f"expected {len(space.columns):,} features but found {len(names):,} columns with "
                 f"no names; add a header, or leave one out, as in {keyword('ignore', names[-1:])}"
             )
-        places = [roles.others[place] for place in _feature_places(space, names, table.named)]
+        places = [
+            roles.others[place]
+            for place in _feature_places(space, names, table.named, request.options.label)
+        ]
         refuse_repeats(table.names, places)
         spare = [table.names[place] for place in sorted(set(roles.others) - set(places))]
         if spare and is_log:
@@ -196,7 +199,7 @@ def _batches(
             yield batch
 
 
-def _feature_places(space: FeatureSpace, names: list[str], named: bool) -> list[int]:
+def _feature_places(space: FeatureSpace, names: list[str], named: bool, label: str) -> list[int]:
     try:
         return space.places(names, named)
     except InputError as error:
@@ -204,9 +207,10 @@ def _feature_places(space: FeatureSpace, names: list[str], named: bool) -> list[
         absent = [name for name, at in zip(plain, locate(plain, names), strict=True) if at is None]
         if not (named and space.named and 0 < len(absent) < min(len(space.columns), 10)):
             raise
+        as_label = f", or if it stands for the column {shown(label)}, {keyword('label', absent[0])}"
         raise InputError(
             f"{sentence(error)} The training file has it; if it is no feature, "
-            f"add {keyword('ignore', absent)}"
+            f"add {keyword('ignore', absent)}{as_label * (len(absent) == 1)}"
         ) from None
 
 

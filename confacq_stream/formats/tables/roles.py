@@ -21,6 +21,7 @@ class Roles:
     time: int | None
     others: list[int]  # with a name, not ignored or only kept, and none of the above
     kept: dict[str, int] = field(default_factory=dict)  # by the name in the options
+    more_labels: Sequence[int] = ()  # other annotators' columns
 
 
 def find_roles(table: Table, request: Wanted) -> Roles:
@@ -40,10 +41,13 @@ def find_roles(table: Table, request: Wanted) -> Roles:
     time = locate([request.time], names)[0] if request.time else None
     if request.id == "id" and options.id is None and id_ == label:
         id_ = None
-    taken = {label, id_, time, *ignored} | ({*kept.values()} - {*embedded})
+    for name in options.more_labels if label is not None else ():
+        insist(table, name, "label")
+    more = [place for place in locate(options.more_labels, names) if place is not None]
+    taken = {*more, label, id_, time, *ignored} | ({*kept.values()} - {*embedded})
     refuse_repeats(names, [at for at in (label, id_, time, *kept.values()) if at is not None])
     others = [place for place, name in enumerate(names) if name and place not in taken]
-    return Roles(label, id_, time, others, kept)
+    return Roles(label, id_, time, others, kept, more)
 
 
 def own_features(table: Table, roles: Roles, options: TableOptions) -> tuple[list[str], set[str]]:

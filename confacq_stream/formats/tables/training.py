@@ -13,7 +13,7 @@ from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, keyword, listed, shown
 from confacq_stream.features.columns import RowError, is_missing, locate, require
-from confacq_stream.features.inference import FIRST_ROWS, Hints
+from confacq_stream.features.inference import FIRST_ROWS, RARE, Hints
 from confacq_stream.features.labels import RefusedLabel, single
 from confacq_stream.features.pictures.previews import as_kept
 from confacq_stream.features.probabilities import refuse_unpaired
@@ -54,7 +54,7 @@ class Training:
     values: Values
     labels: list[str]
     notes: list[str]
-    texts: dict[str, list[str | None]] = field(default_factory=dict)  # the embedded columns
+    texts: dict[str, list[str | None]] = field(default_factory=dict)  # what values lose
 
 
 def read_training(
@@ -85,7 +85,9 @@ def read_training(
     names = [column.name for column in kept]
     request = Wanted(options, time=time_column, stored=names, labelled=labelled)
     reads_starts = bool(stored and stored.embedder and stored.embedder.reads == "start")
-    rows = _Rows(options, Hints(options.feature, kept, reads_starts=reads_starts))
+    rows = _Rows(
+        options, Hints(options.feature, kept, options.date_order, reads_starts=reads_starts)
+    )
     for path in paths:
         with open_table(path, request) as table:
             if table.sparse and not request.features:
@@ -99,9 +101,8 @@ def read_training(
         request = replace(request, features=plain)
 
     if options.probabilities and not any(map(options.is_probability, rows.names)):
-        rows.remote_classes = (
-            [*stored.remote_classes] if stored else _remote_classes(beside, request)
-        )
+        theirs = [column.name for column in kept if column.kind == "probability"]
+        rows.remote_columns = theirs if stored else _remote_columns(beside, request)
 
     name = ", ".join(map(name_of, paths))
     used = [row for row, label in enumerate(rows.labels) if label is not None]
@@ -121,7 +122,12 @@ def read_training(
         raise InputError(f"{name}: {error}") from None
     training = rows.fitted(name, used, scale, classes)
     if labelled and not stored:
-        refuse_unpaired(training.space.remote_classes, training.values, training.labels, classes)
+        refuse_unpaired(
+            training.space.remote_classes,
+            training.space.probabilities(training.values),
+            training.labels,
+            classes,
+        )
     return training
 
 
@@ -142,7 +148,7 @@ def read_columns(
     first = None if files_of(Path(path)) else first
     options = with_own_images(Path(path), options)
     request = Wanted(options, time=time_column, again=True)
-    rows = _Rows(options, Hints(options.feature, stream=first is not None))
+    rows = _Rows(options, Hints(options.feature, (), options.date_order, stream=first is not None))
     with open_table(path, request) as table:
         rows.read(Path(path), table, find_roles(table, request), request, False, first or np.inf)
     used = rows.without_strays(first)
@@ -171,7 +177,7 @@ class _Rows:
         self._images: list[str] = []
         self.labels: list[str | None] = []
         self.notes: list[str] = []
-        self.remote_classes: list[str] = []
+        self.remote_columns: list[str] = []  # of probabilities, which only other files have
         self._options, self._hints, self._named = options, hints, True
         self._text: set[str] = set()
         self._parts: list[list[pl.Series]] = []
@@ -244,6 +250,8 @@ class _Rows:
                 self._column(column, parts, None if len(used) == len(self.labels) else used)
                 for column, parts in zip(self.names, zip(*self._parts, strict=True), strict=True)
             )
+            gaps = (pl.lit(None, pl.Float64).alias(name) for name in self.remote_columns)
+            frame = frame.with_columns(gaps)
             _refuse_several_labels(labels)
             space = FeatureSpace.fit(
                 frame,
@@ -255,7 +263,7 @@ class _Rows:
                 image=options.image,
                 image_embedder=options.image_embedder,
                 probabilities=options.probabilities,
-                labels=self.remote_classes or [*filter(None, labels), *classes],
+                labels=[*filter(None, labels), *classes],
                 hints=self._hints,
             )
             space = space.renamed(self._named)
@@ -283,7 +291,10 @@ class _Rows:
             notes += [f"training rows left out as unreadable: {len(unread):,}"] * (len(unread) > 10)
             good = np.delete(np.arange(len(values)), list(unread))
             frame, values, labels = frame[good], values[good], [labels[row] for row in good]
-        texts = {column: frame[column].to_list() for column in self.embedded}
+        rare = [column.name for column in space.plain if RARE in column.categories[-1:]]
+        texts = {
+            column: frame[column].cast(pl.String).to_list() for column in (*self.embedded, *rare)
+        }
         texts |= {column: list(map(as_kept, texts[column])) for column in self._images}
         return Training(space, values, labels, notes, texts)
 
@@ -337,14 +348,14 @@ class _Rows:
         return texts
 
 
-def _remote_classes(files: Sequence[Path | None], request: Wanted) -> list[str]:
-    """The classes of a model elsewhere, which may know more of them than the training rows."""
+def _remote_columns(files: Sequence[Path | None], request: Wanted) -> list[str]:
+    """The columns of a model elsewhere, which may know more classes than the training rows."""
     options = request.options
     for path in filter(None, files):
         with open_table(path, replace(request, again=True)) as table:
             names = [table.names[place] for place in find_roles(table, request).others]
         if columns := list(filter(options.is_probability, names)):
-            return [name[len(options.probabilities or "") :] for name in columns]
+            return sorted(columns)
     return []
 
 
@@ -371,6 +382,6 @@ def _refuse_kind(name: str, cells: pl.Series) -> None:
     elif cells.dtype == pl.Binary and (as_texts(cells).cast(pl.Binary) != cells).any():
         kind = "holds bytes"
     elif cells.dtype == pl.String and cells.str.contains(_FAR_TIME).any():
-        kind = "looks like a timestamp"
+        kind = "has dates past the year 9999"
     if kind:
         raise InputError(f"column {shown(name)} {kind}: leave it out ({keyword('ignore', [name])})")

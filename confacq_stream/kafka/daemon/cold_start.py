@@ -60,7 +60,7 @@ def given_from_messages(
             image_embedder=reading.image_embedder,
             probabilities=reading.probabilities,
             labels=settings.classes,
-            hints=Hints(reading.feature, stream=True),
+            hints=Hints(reading.feature, (), reading.date_order, stream=True),
         )
     except InputError as error:
         raise InputError(f"in the first samples of {records[0].topic}: {error}") from None
@@ -72,7 +72,7 @@ def given_from_messages(
 def _cells(features: Any, probabilities: Any, reading: TableOptions, id_at: str | None) -> Cells:
     if isinstance(features, list):
         features = dict(zip(made_up_names(len(features)), features, strict=True))
-    aside = {*reading.ignore, *reading.keep, reading.label, reading.id or "id", id_at or "id"}
+    aside = {*reading.ignore, *reading.keep, *reading.labels, reading.id or "id", id_at or "id"}
     if id_at and reading.features_at:
         aside.add(id_at.removeprefix(f"{reading.features_at}."))
     cells = dotted(features, {*aside, *reading.embed, *reading.image, PROBABILITIES})

@@ -1,7 +1,5 @@
 """A model that lives in another service. Its probabilities travel with each row."""
 
-import numpy as np
-
 from confacq_stream._arrays import Values
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning.models.base import Model, Votes
@@ -12,5 +10,5 @@ class RemoteModel(Model):
         self._space = space
 
     def votes(self, values: Values, odds: bool) -> Votes:
-        sent = np.asarray(values[:, self._space.vectors.stop :], np.float64)
+        sent = self._space.probabilities(values)
         return Votes.likeliest(self._space.remote_classes, sent)

@@ -27,7 +27,7 @@ class Given:
     evaluation: Values | None = None  # None if it is a window over the stream
     notes: list[str] = field(default_factory=list)  # what was encoded, filled or left out
     label_column: str = "label"
-    texts: dict[str, list[str | None]] = field(default_factory=dict)  # embedded, of `train`
+    texts: dict[str, list[str | None]] = field(default_factory=dict)  # what `train` has lost
     test: tuple[Values, list[str]] | None = None  # rows and labels, never learnt from
     flags: dict[str, Any] = field(default_factory=dict)  # how these and the stream are read
 

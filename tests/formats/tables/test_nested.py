@@ -120,9 +120,9 @@ UUIDS = [uuid.UUID(int=2**127 + number).bytes for number in (1, 2)]
     ("cells", "cause"),
     [
         (pl.Series(UUIDS), "'odd' holds bytes"),
-        (FAR, "'odd' looks like a timestamp"),
-        (pl.Series([2**30, 0], dtype=pl.Int32).cast(pl.Date), "'odd' looks like a timestamp"),
-        (pl.DataFrame({"at": FAR}).to_struct(), r"'odd\.at' looks like a timestamp"),
+        (FAR, "'odd' has dates past the year"),
+        (pl.Series([2**30, 0], dtype=pl.Int32).cast(pl.Date), "'odd' has dates past the year"),
+        (pl.DataFrame({"at": FAR}).to_struct(), r"'odd\.at' has dates past the year"),
         (FAR.implode().new_from_index(0, 2), "'odd'.* not a single value"),
         (pl.Series([["a"], ["b", "c"]]), "'odd'.* not a single value"),
     ],
@@ -143,7 +143,11 @@ def test_logical_types_are_read_as_what_they_hold(tmp_path):
     columns = {"id": UUIDS, "price": [Decimal("1.10"), None], "label": [b"p", b"q"], "at": FAR}
     pl.DataFrame(columns).write_parquet(path := tmp_path / "t.parquet")
     first = next(read_records(path, ignore=["at"]))
-    assert (first.id, first.features, first.label) == (UUIDS[0].hex(), {"price": 1.1}, "p")
+    assert (first.id, first.features, first.label) == (
+        str(uuid.UUID(bytes=UUIDS[0])),
+        {"price": 1.1},
+        "p",
+    )
     (batch,) = read_batches(path, fitted(path, ignore=["at"]).space, TableOptions(), "at")
     assert (batch.times.tolist(), [fault.line for fault in batch.rejected]) == ([0], [1])
 

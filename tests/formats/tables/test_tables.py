@@ -43,7 +43,7 @@ def test_names_that_differ_only_in_case_stay_apart(tmp_path):
         ("a,label\n1,\n", {}, "no row has a label"),
         ("a,b,c,label\n1,2,3,p\n", {"ignore": ["a, b"]}, "itself: --ignore a --ignore b"),
         ('v,label\n"[0.5, -1e-3, 2]",p\n', {}, "column 'v' holds lists"),
-        ("s,t,label\n2024-01-01,2024-01-02,p\n", {}, "all out, add --ignore s --ignore t"),
+        ("s,t,label\n01/02/2024,01/03/2024,p\n", {}, "all out, add --ignore s --ignore t"),
     ],
 )
 def test_a_mistake_in_training_names_its_place_and_cure(tmp_path, content, options, message):
@@ -59,7 +59,7 @@ def test_a_mistake_in_training_names_its_place_and_cure(tmp_path, content, optio
         ("a\n1\n", {}, "no column 'b'.*if it is no feature, add `ignore=\\[.b.\\]`"),
         ("a,b,kee\n1,2,3\n", {"id": "key"}, "no column 'key'.*`id`"),
         ("a,b\n1,2\n", {"time": "when"}, "no column 'when'.*`time`"),
-        ("a,b,t\n1,2,01/02/2024\n", {"time": "t"}, "line 2: '01/02/2024' is not a time"),
+        ("a,b,t\n1,2,01/02/2024\n", {"time": "t"}, "line 2: '01/02/2024' may have its day"),
         ("1,2,3\n4,5,6\n", {}, "expected 2 features but found 3.*ignore=..x2"),
     ],
 )

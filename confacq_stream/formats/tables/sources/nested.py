@@ -234,7 +234,7 @@ class Shape:
         return flat
 
     def _is_label(self, name: str) -> bool:
-        return folded(name) == folded(self._request.options.label)
+        return folded(name) in map(folded, self._request.options.labels)
 
     def _prodigys_label(self, flat: Record, record: Record) -> Record:
         """Its `label` is only what was proposed, and its `accept` has the chosen options."""

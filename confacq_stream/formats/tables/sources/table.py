@@ -41,7 +41,7 @@ class Wanted:
     def roles(self) -> list[str]:
         """The names of the columns that are not plain features."""
         options = self.options
-        named = [options.label, options.id or "id", *options.ignore, *options.kept, *self.beside]
+        named = [*options.labels, options.id or "id", *options.ignore, *options.kept, *self.beside]
         return [*named, *filter(None, [self.time, options.id_at])]
 
 
