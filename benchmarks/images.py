@@ -4,7 +4,9 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from io import BytesIO
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +21,8 @@ from confacq_stream.features.embedding import Recorded
 
 ROWS, HELD_OUT, BUDGET = 3000, 1000, 50
 METHODS, SHARES = ("sa", "ba", "da", "random"), (0.05, 0.2)
-PHOTO_SIZE, SIZES = (2048, 1536), (300, 3000)
-# transformers as it is usually driven. It prints the CPU seconds of its loop.
+PHOTO_SIZE, WARM_UP, SIZES = (2048, 1536), 50, (300, 3000)
+# transformers as it is usually driven. It prints the CPU seconds of the forward passes.
 BARE = """
 import sys, time, torch
 from pathlib import Path
@@ -96,14 +98,26 @@ def paper(images, rows, seeds):
     return table(header, lines)
 
 
-def write_photos(images, folder, count):
+def photos(images):
     """Enlarged, and with a camera's noise, so that they take as long as photos do to decode."""
-    folder.mkdir()
     noise = np.random.default_rng(0).integers(0, 24, (*PHOTO_SIZE[::-1], 3), np.uint8)
-    for number, content in enumerate(images[:count]):
+    for content in images:
         large = Image.open(BytesIO(content)).point(lambda x: x * 0.9).resize(PHOTO_SIZE)
-        Image.fromarray(np.asarray(large) + noise).save(folder / f"{number}.jpg", quality=90)
-    return sum(file.stat().st_size for file in folder.iterdir())
+        Image.fromarray(np.asarray(large) + noise).save(saved := BytesIO(), "JPEG", quality=90)
+        yield saved.getvalue()
+
+
+def write_pools(data, folder):
+    """A folder and a Parquet file of each size. Photos repeat, but no two files are the same."""
+    images = pl.read_parquet(data / "cifar10_jpeg.parquet")["image"][: SIZES[0]]
+    distinct = list(photos(images))
+    for count in WARM_UP, *SIZES:
+        (folder / str(count)).mkdir()
+        contents = [distinct[n % len(distinct)] + b"%d" % n for n in range(count)]
+        for number, content in enumerate(contents):
+            (folder / f"{count}/{number}.jpg").write_bytes(content)
+        table = pl.DataFrame({"image": contents})
+        table.write_parquet(folder / f"{count}.parquet", compression="uncompressed")
 
 
 def measured(*arguments, cache=""):
@@ -116,36 +130,36 @@ def measured(*arguments, cache=""):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, printed
 
 
-def select(pool, cache):
+def select(pool, *more, cache=None):
     state = Path(tempfile.mkdtemp(dir=pool.parent))
-    flags = "--budget", str(BUDGET), "--state", state, "--out", state / "round1.xlsx"
-    return measured("-m", "confacq_stream", "select", pool, *flags, cache=cache)[:2]
+    flags = "--budget", str(BUDGET), "--state", state, "--out", state / "round1.xlsx", *more
+    return measured("-m", "confacq_stream", "select", pool, *flags, cache=cache or state)[:2]
 
 
-def rate(images, folder):
-    """The bare script runs on the fewer photos only, as its time for each does not change."""
-    sizes = {count: write_photos(images, folder / str(count), count) for count in (60, *SIZES)}
-    select(folder / "60", folder / "warm-up")
-    few, cache = SIZES[0], folder / "vectors"
-    seconds, memory, in_model = measured("-c", BARE, folder / str(few))
-    runs = [("The model's forward pass alone", few, float(in_model), None)]
-    runs.append(("A script: load, decode and embed", few, seconds, memory))
+def rate(data, folder):
+    """The script runs on the fewer photos only, as its time for each does not change."""
+    # In a process of its own, since a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1, get_context("spawn")) as writer:
+        writer.submit(write_pools, data, folder).result()
+    lines = []
+
+    def add(name, count, seconds, memory):
+        lines.append(
+            [name, f"{count:,}", f"{count / seconds:.2f}", f"{memory:,.0f}" if memory else ""]
+        )
+        print(lines[-1], file=sys.stderr, flush=True)
+
+    select(folder / str(WARM_UP))
+    seconds, memory, in_model = measured("-c", BARE, folder / str(SIZES[0]))
+    add("The model's forward pass alone", SIZES[0], float(in_model), None)
+    add("A script that loads it, decodes and embeds", SIZES[0], seconds, memory)
     for count in SIZES:
-        runs.append(("`confacq select`", count, *select(folder / str(count), cache / str(count))))
-    runs.append(
-        ("The same, from the cache", count, *select(folder / str(count), cache / str(count)))
-    )
-    lines = [
-        [
-            name,
-            f"{count:,}",
-            f"{sizes[count] / 1000000.0:,.0f}",
-            f"{count / seconds:.2f}",
-            f"{memory:,.0f}" if memory else "",
-        ]
-        for name, count, seconds, memory in runs
-    ]
-    return table(["", "Photos", "Their MB", "Photos a CPU second", "Peak MB"], lines)
+        add("`select` on a folder", count, *select(folder / str(count), cache=folder / f"v{count}"))
+    add("The same, from the cache", count, *select(folder / str(count), cache=folder / f"v{count}"))
+    for count in SIZES:
+        pool = folder / f"{count}.parquet"
+        add("`select --embedder pixels` on Parquet", count, *select(pool, "--embedder", "pixels"))
+    return table(["", "Photos", "Photos a CPU second", "Peak MB"], lines)
 
 
 def main():
@@ -162,7 +176,7 @@ def main():
             publish(f"images-{part.__name__}", part(images, rows, given.seeds), given.write)
     if given.only in (None, "rate"):
         with tempfile.TemporaryDirectory() as folder:
-            publish("images-rate", rate(images, Path(folder)), given.write)
+            publish("images-rate", rate(given.data, Path(folder)), given.write)
 
 
 if __name__ == "__main__":

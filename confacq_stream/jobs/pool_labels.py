@@ -55,7 +55,7 @@ class PoolLabels:
             prints = fingerprints(self._books.classifier.space.points(self.values))
             _, groups, sizes = np.unique(prints, return_inverse=True, return_counts=True)
             first: dict[str, int] = {}
-            # Equal points are not enough: an embedder reads only the start of a long text.
+            # Equal points are not enough: older states embed only the start of a long text.
             for row in np.flatnonzero(sizes[groups] > 1).tolist():
                 source = self._pool.source(int(self._pool.offered[row]), self.values[row])
                 originals[row] = first.setdefault(repr((source.features, source.payload)), row)

@@ -136,7 +136,7 @@ class Project:
     def add(self, questions: Sequence[Question]) -> None:
         images = {name for question in questions for name in image_fields(question.payload)}
         if self._is_ours and (new := images - fields_shown(self._setup)):
-            setup = with_images(self._setup, new)
+            setup = with_images(self._setup, new, any(each.features for each in questions))
             self._server.call("PATCH", f"/api/projects/{self.number}/", {"label_config": setup})
             self._setup = setup
         tasks = [self._task(question) for question in questions]
