@@ -10,6 +10,7 @@ from io import StringIO
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, shown
@@ -119,6 +120,8 @@ def _is_header(row: Sequence[str]) -> bool:
 
 
 def _described(rows: Rows) -> dict[str, str]:
+    # A Mac may split accents off their letters, and text from a web page has non-breaking spaces.
+    rows = [[normalize("NFC", cell).replace("\xa0", " ") for cell in row] for row in rows]
     rows = [row for row in rows if any(row) and not row[0].startswith("```")]
     wide = [at for at, row in enumerate(rows) if any(row[1:])]
     # In a plain list, a line that says label is a class unless it is the first.

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from confacq_stream import Acquirer, InputError, Selector
+from confacq_stream._class_file import read_classes
 from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.output import write_table
 from confacq_stream.store.ledger.view import LedgerView
@@ -81,3 +82,10 @@ def test_python_takes_a_file(tmp_path):
     assert list(Selector(classes=str(path)).fit(X, y).model_.classes_) == CLASSES
     bought = Acquirer(X, budget=9, horizon=100, classes=path).offer(X, labels=y.str.to_uppercase())
     assert {purchase.label for purchase in bought} == set(CLASSES)
+
+
+def test_a_list_saved_on_windows_or_a_mac_gives_the_same_classes(tmp_path):
+    (path := tmp_path / "classes.txt").write_bytes(
+        "\ufeffcafe\u0301\xa0noir\r\ntea \r\n\r\n".encode()
+    )
+    assert list(read_classes(path)) == ["caf\xe9 noir", "tea"]

@@ -56,3 +56,21 @@ def test_a_vector_is_not_for_reading():
     PEOPLE.select("id", "note").hstack(pl.DataFrame(wide)).write_csv("pool.csv")
     confacq(*SELECT, "sheet.csv")
     assert Path("sheet.csv").read_text().startswith("note,predicted,label,id,gain,row\n")
+
+
+def test_features_that_a_spreadsheet_has_respelled_cost_no_label():
+    sent = {
+        "band": "10-19",
+        "since": "Jan 2024",
+        "code": "007",
+        "share": 0.123456789012,
+        "on": True,
+    }
+    saved = {"band": "Oct-19", "since": "Jan-24", "code": "7", "share": "0.123456789", "on": "TRUE"}
+    PEOPLE.with_columns(**{name: pl.lit(cell) for name, cell in sent.items()}).write_csv("pool.csv")
+    confacq(*SELECT, "sheet.csv", "--text", "band", "--text", "code")
+    sheet = pl.read_csv("sheet.csv").with_columns(
+        label="job", **{n: pl.lit(c) for n, c in saved.items()}
+    )
+    sheet.write_csv("sheet.csv")
+    assert confacq("label", "sheet.csv", "--state", "state", "--json").json["taken"] == 12

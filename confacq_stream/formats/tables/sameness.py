@@ -13,7 +13,10 @@ import numpy as np
 from confacq_stream._arrays import Values
 
 _NUMBER = re.compile(r"[-+]?(\d{1,400}[.,]?\d{0,400}|[.,]\d{1,400})([eE][-+]?\d{1,3})?", re.ASCII)
-_DATE_OR_TIME = re.compile(r"(\d{1,4}[-/.:]\d{1,2}|\d{1,2}[- ][A-Za-z]{3}\b)[-+/.:\d TZAPM]*")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_DATE_OR_TIME = re.compile(
+    rf"(\d{{1,4}}[-/.:]\d\d?|\d\d?[- ]{_MONTH}|{_MONTH}[- ]\d)[-+/.,:\d TZAPM]*"
+)
 _ERROR_CELL = re.compile(r"#[A-Z/0]+[!?]?|Err:\d+")
 _TOLERANCE = 1e-5  # a number may have passed through float32, which has seven digits
 _SAME_IMAGE = 0.02  # a vector's last digits depend on the processor, and more so on a GPU
