@@ -24,6 +24,7 @@ from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.export import feature_columns, unrepresented
 from confacq_stream.jobs.shift import DECISION, feature_names, is_state
 from confacq_stream.records.purchase import learnable
+from confacq_stream.replay.rereading import source_of
 from confacq_stream.store.ledger.records import Source
 from confacq_stream.store.ledger.view import LedgerView
 
@@ -136,9 +137,9 @@ def _labelled_file(
 
     # The probabilities are read as one more feature, and then set apart.
     training = read_training(path, options, space_settings.scale)
-    space, batch = training.space, read_rows(path, training.space, options)
-    if batch.rejected:
-        raise InputError(f"{path}: {batch.rejected[0]}")
+    space, batch = training.space, read_rows(path, training.space, options, labelled=True)
+    if bad := [each for each in batch.rejected if not each.is_unreadable]:
+        raise InputError(f"{path}: {bad[0]}")
     kept = [position for position in range(len(batch)) if batch.label(position) is not None]
     values, probabilities = batch.values[kept], None
     (place,) = locate([probability_column or "probability"], space.columns)
@@ -157,7 +158,7 @@ def _labelled_file(
             )
 
     def source(position: int) -> Source:
-        return Source(row=int(batch.rows[kept[position]]), features=batch.features(kept[position]))
+        return source_of(batch, kept[position])
 
     ids = [batch.ids[position] for position in kept]
     return _Labelled(

@@ -22,6 +22,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_training, read_values
 from confacq_stream.formats.tables.roles import find_roles, insist
 from confacq_stream.formats.tables.sources import open_table
+from confacq_stream.formats.tables.sources.pictures import pictures_in
 from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.store.ledger.view import LedgerView, holds_ledger
 
@@ -68,8 +69,10 @@ def compare_tables(
 
 
 def is_state(path: Path) -> bool:
-    """A table may be a folder too, as Spark writes it."""
-    return path.is_dir() and (holds_ledger(path) or not any(path.rglob("*.parquet")))
+    """A table may be a folder too, of images or as Spark writes it."""
+    if not path.is_dir() or holds_ledger(path):
+        return path.is_dir()
+    return not (pictures_in(path) or any(path.rglob("*.parquet")))
 
 
 def _without_decisions(path: Path, options: TableOptions) -> TableOptions:

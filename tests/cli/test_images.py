@@ -204,6 +204,16 @@ def test_paths_are_not_taken_for_text(flags, truth):
     assert "--image file" in outcome.err
 
 
+def test_folders_are_compared_and_thinned_and_one_image_is_no_table():
+    known = write_folder("known", range(100, 130), by_label=True)
+    write_folder("reds", range(0, 120, 3))
+    assert confacq("shift", "photos", "reds", *PIXELS, "--json").json["p_value"] < 0.01
+    confacq("coreset", "known", "--size", 6, *PIXELS, "--out", "core.csv")
+    for path, label in pl.read_csv("core.csv").select("image", "label").rows():
+        assert known[str(Path(path).relative_to(Path("known").absolute()))] == label
+    assert "give its folder" in confacq("select", "photos/000.png", *ROUND, "1.csv", code=2).err
+
+
 def test_an_llm_is_sent_the_image_and_not_its_path(truth):
     def look(parts):
         [part] = parts

@@ -19,6 +19,7 @@ import polars as pl
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded, listed
 from confacq_stream.features.columns import MAX_WIDTH, check_width
+from confacq_stream.features.pictures.cells import looks_like_picture
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sources.arff import open_arff
 from confacq_stream.formats.tables.sources.arrays import open_numpy
@@ -136,6 +137,8 @@ def _open(path: Path, request: Wanted, stack: ExitStack) -> Table:
         return open_pictures(path, request) or open_folder(path, request, stack, open_table)
     stream, on_disk = _unpacked(path, request, stack)
     head = stream.peek(256)
+    if looks_like_picture(head):
+        raise InputError("it is one image; give its folder, or a table with a column of images")
     reader = next((read for start, read in BINARY_FORMATS.items() if head.startswith(start)), None)
     if reader is None and _JSON_ARRAY.match(head):
         return open_json_array(stream, request)
