@@ -66,7 +66,7 @@ class Tools(NamedTuple):
             raise InputError("the decider reads samples through a registry: give `schema_registry`")
         space = exported.embedding_with(self.reading).space
         root = self.reading.image_root
-        layout = config.layout.model_copy(update={"image_root": str(root)} if root else {})
+        layout = config.layout.model_copy(update={"image_root": root} if root else {})
         return SampleDecoder(space, layout, self.registry if config.framed else None)
 
 

@@ -1,5 +1,6 @@
 """The embedders that need torch, against the libraries' own results."""
 
+import huggingface_hub
 import numpy as np
 import polars as pl
 import pytest
@@ -9,7 +10,7 @@ from sklearn.datasets import load_digits, load_sample_images
 from confacq_stream import InputError, read_records
 from confacq_stream import _threads as threads
 from confacq_stream.features import embedding
-from confacq_stream.features.embedding import DEFAULT, Recorded
+from confacq_stream.features.embedding import DEFAULT, Recorded, hub
 from confacq_stream.features.embedding.embedder import DEFAULT_FOR_IMAGES, MULTILINGUAL
 from confacq_stream.features.pictures.previews import preview
 from tests.cli.invoke import confacq
@@ -63,6 +64,14 @@ def test_the_default_is_its_original_and_a_dense_layer_is_applied(tmp_path):
     assert distance_from_the_librarys(DEFAULT, TEXTS, MINI_LM) < 0.001
     SentenceTransformer(MINI_LM).append(Dense(384, 32)).save(str(tmp_path))
     assert distance_from_the_librarys(tmp_path, TEXTS) < 0.001
+
+
+def test_a_copy_that_another_library_began_is_completed(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    huggingface_hub.hf_hub_download(MINI_LM, "config.json")
+    assert (hub.folder_with(MINI_LM, hub.SETTINGS) / "1_Pooling/config.json").exists()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert hub.folder_with(MINI_LM, hub.SETTINGS).is_relative_to(tmp_path)
 
 
 def test_the_multilingual_model_reads_what_the_default_refuses():

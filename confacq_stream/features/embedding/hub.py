@@ -10,25 +10,26 @@ from confacq_stream._errors import InputError
 from confacq_stream._text import shown
 
 SETTINGS = ("*.json",)
-WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the better form first
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the better form first
 _log = logging.getLogger(__name__)
 
 
-def folder_with(name: str, files: Sequence[str], needed: Sequence[str], advice: str = "") -> Path:
-    """Download the `files`, unless a copy that is here has one of those that are `needed`.
+def folder_with(name: str, files: Sequence[str], advice: str = "") -> Path:
+    """Download whichever of the `files` the model has, unless they are here already.
 
     A copy is only ever added to from its own revision, so vectors stay as they were.
     """
     if Path(name).is_dir():
         return Path(name)
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import get_cached_repo_tree, snapshot_download
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
     revision = None
-    with suppress(OSError, ValueError):
-        folder = Path(snapshot_download(name, allow_patterns=[], local_files_only=True))
-        if has(folder, needed):
-            return folder
-        revision = folder.name
+    with suppress(OSError, ValueError, CachedRepoTreeNotFoundError):
+        revision = Path(snapshot_download(name, allow_patterns=[], local_files_only=True)).name
+        # Another library may have fetched only some files, and it takes the listing to tell.
+        get_cached_repo_tree(name, revision=revision)
+        return Path(snapshot_download(name, allow_patterns=list(files), local_files_only=True))
     try:
         _log.info("Downloading the embedder %s, once.", name)
         return Path(snapshot_download(name, revision=revision, allow_patterns=list(files)))
@@ -41,11 +42,11 @@ def folder_with(name: str, files: Sequence[str], needed: Sequence[str], advice: 
         ) from error
 
 
-def folder_with_weights(name: str, advice: str = "") -> Path:
+def folder_with_weights(name: str) -> Path:
     """With all that transformers needs to load it."""
-    for weights in WEIGHTS:
+    for weights in _WEIGHTS:
         files = [*SETTINGS, "*.txt", "*.model", weights, f"[0-9]*/{weights}"]
-        if has(folder := folder_with(name, files, WEIGHTS, advice), WEIGHTS):
+        if has(folder := folder_with(name, files), [weights]):
             return folder
     raise InputError(f"the embedder {name} has no model.safetensors")
 
@@ -64,6 +65,6 @@ def digest_of(files: Iterable[Path], start: bytes = b"") -> str:
 
 def model_digest(folder: Path) -> str:
     """Of the settings and weights that transformers reads. Later layers have numbered folders."""
-    weights = next(pattern for pattern in WEIGHTS if has(folder, [pattern]))
+    weights = next(pattern for pattern in _WEIGHTS if has(folder, [pattern]))
     patterns = [prefix + each for prefix in ("", "[0-9]*/") for each in (*SETTINGS, weights)]
     return digest_of(file for pattern in patterns for file in sorted(folder.glob(pattern)))

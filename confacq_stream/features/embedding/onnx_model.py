@@ -30,9 +30,8 @@ class Recipe(NamedTuple):
 def onnx_model(name: str) -> "OnnxModel | None":
     """None if it has no ONNX form, or does more than pool its tokens."""
     _need_libraries()
-    # Earlier releases downloaded no settings, and the default has none that matter.
-    needed = _MODELS if name == DEFAULT else ["config.json"]
-    folder = hub.folder_with(name, hub.SETTINGS, needed, WITHOUT)
+    # The default has no settings that matter, and an earlier release's copy of it lacks them.
+    folder = hub.folder_with(name, [_TOKENIZER] if name == DEFAULT else hub.SETTINGS, WITHOUT)
     if not hub.has(folder, ["config.json", "modules.json", _TOKENIZER]):
         raise InputError(f"the embedder {name} has no config.json, and so is no sentence model")
     try:
@@ -42,7 +41,7 @@ def onnx_model(name: str) -> "OnnxModel | None":
     if recipe is None or not (folder / _TOKENIZER).is_file():
         return None
     files = [f"{model}{suffix}" for model in _MODELS for suffix in ("", "_data*", ".data")]
-    folder = hub.folder_with(name, files, [*_MODELS, *hub.WEIGHTS], WITHOUT)
+    folder = hub.folder_with(name, files, WITHOUT)
     return OnnxModel(name, folder, recipe, whole=True) if hub.has(folder, _MODELS) else None
 
 
@@ -66,7 +65,7 @@ class OnnxModel(SentenceModel):
     def of_earlier_release(cls, name: str) -> Self:
         """Heeding no more of its settings than those did, so that a state keeps its vectors."""
         _need_libraries()
-        folder = hub.folder_with(name, [*_MODELS, _TOKENIZER, _POOLING], _MODELS)
+        folder = hub.folder_with(name, [*_MODELS, _TOKENIZER, _POOLING])
         first_token = bool(_settings(folder / _POOLING).get("pooling_mode_cls_token"))
         return cls(name, folder, Recipe(first_token, _USUAL_TOKENS), whole=False)
 

@@ -171,7 +171,7 @@ class NumberedChunk:
     def _pictures(self, cells: pl.Series) -> pl.Series:
         """Each image by a name that holds wherever it is opened from."""
         folder = str(self._table.folder.absolute())
-        root, found = str(self._options.image_root or folder), list[str | None]()
+        root, found = self._options.image_root or folder, list[str | None]()
         for position, cell in enumerate(cells):
             try:
                 found.append(put_aside(picture_in(cell, root, folder)))

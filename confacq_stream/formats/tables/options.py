@@ -33,7 +33,7 @@ class TableOptions(BaseSettings):
     image: tuple[str, ...] = Field(
         (), description="A column of images, as paths or bytes. A folder of images needs none."
     )
-    image_root: Path | None = Field(
+    image_root: str | None = Field(
         None,
         description="The folder that images' paths start from and stay inside, if not the table's.",
     )
@@ -102,11 +102,11 @@ class TableOptions(BaseSettings):
         prefix = self.probabilities
         return prefix is not None and column.lower().startswith(prefix.lower())
 
-    @field_validator("image_root")
+    @field_validator("image_root", mode="before")
     @classmethod
-    def _whole_path(cls, root: Path | None) -> Path | None:
+    def _whole_path(cls, root: object) -> object:
         """A state remembers it, and may be resumed from another folder."""
-        return root and root.absolute()
+        return str(Path(root).absolute()) if isinstance(root, str | Path) else root
 
     @model_validator(mode="before")
     @classmethod

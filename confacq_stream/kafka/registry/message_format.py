@@ -24,7 +24,7 @@ class MessageFormat(NamedTuple):
             id_at=reading.id_at,
             id_from_key=settings.id_from_key,
             keep=reading.keep,
-            image_root=reading.image_root and str(reading.image_root),
+            image_root=reading.image_root,
         )
         return cls(layout, Registry.at(settings), settings.shape_guard)
 
