@@ -9,7 +9,7 @@ import numpy as np
 from ppi_py import ppi_mean_ci
 
 from benchmarks import trust_protocol as trust
-from benchmarks.protocol import TIME_ORDERED, Rows, parser, publish, table
+from benchmarks.protocol import TIME_ORDERED, parser, publish, table
 from benchmarks.trust_protocol import MODELS, STEADY
 from confacq_stream.bias.estimates import wilson
 from confacq_stream.estimates.alarm import FallAlarm
@@ -25,12 +25,6 @@ RULE = "its rule alone"
 ALARM_RUNS, ALARM_LABELS = 200, 2000
 AUDIT, UNIFORM, PPI = "`--objective audit`", "uniform labels", "`ppi-python`, uniform labels"
 CONFIDENCE, PLAIN = "`--objective confidence`", "`--objective confidence`, weights alone"
-
-
-def with_changed_labels(pool, random):
-    classes = pool.y.max() + 1
-    others = (pool.y + random.integers(1, classes, len(pool))) % classes
-    return Rows(pool.x, np.where(random.random(len(pool)) < 0.1, others, pool.y))
 
 
 def replayed(train, model, pool, seed, **settings):
@@ -70,7 +64,7 @@ def intervals(folder, name, model, runs):
     start, random = trust.start(split.train, model, 0), np.random.default_rng(0)
     scorer, rows = Scorer(*start, 0), split.pool[:ROWS]
     chances, tops = scorer.probability_correct(rows.x), start[0].predict_with_odds(rows.x)[1]
-    for changed, pool in enumerate((rows, with_changed_labels(rows, random))):
+    for changed, pool in enumerate((rows, trust.with_changed_labels(rows, random))):
         right = trust.right(scorer.classifier, pool)
         for _ in range(DRAWS):
             for way, estimate in drawn_intervals(right, chances, tops, random).items():

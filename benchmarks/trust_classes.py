@@ -12,7 +12,6 @@ import numpy as np
 
 from benchmarks import trust_protocol as trust
 from benchmarks.protocol import parser, publish, table
-from benchmarks.trust_audit import with_changed_labels
 from confacq_stream.bias.estimates import wilson
 from confacq_stream.pool.scoring import Scorer
 
@@ -24,7 +23,7 @@ def audits(folder, name, seed, runs, changed):
     """One model and stream, with the figures by class from each of several audits of it."""
     rows, random = trust.shuffled(folder, name, seed), np.random.default_rng(seed)
     train, stream, reference = rows[:TRAIN], rows[TRAIN:][:ROWS], rows[-LABELS:]
-    stream = with_changed_labels(stream, random) if changed else stream
+    stream = trust.with_changed_labels(stream, random) if changed else stream
     start = trust.start(train, "auto", seed)
     model, folds = start[0], Scorer(*start, seed).folds
     predicted, truth = trust.predicted(model, stream), stream.y.astype(str)

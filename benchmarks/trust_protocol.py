@@ -32,6 +32,12 @@ def shuffled(folder, name, seed):
     return rows[np.random.default_rng(seed).permutation(len(rows))]
 
 
+def with_changed_labels(pool, random):
+    classes = pool.y.max() + 1
+    others = (pool.y + random.integers(1, classes, len(pool))) % classes
+    return protocol.Rows(pool.x, np.where(random.random(len(pool)) < 0.1, others, pool.y))
+
+
 def start(train, model, seed):
     return started(train.x, train.y.astype(str), model, ModelSettings(scale="none", seed=seed))
 
