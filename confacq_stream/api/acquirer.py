@@ -393,18 +393,15 @@ class Acquirer:
         """Log what has happened, and store it with these rows, which are at those places in X."""
         assert self._engine is not None
         events: Sequence[Any]
-        kept = [self._by.name] if self._by and not self._by.feature else []
-        for name in kept:
-            self._segments |= {each.number: kept_cell(row_of(X, row), name) for row, each in rows}
+        kept = self._by.name if self._by and not self._by.feature else None
+        if kept:
+            self._segments |= {each.number: kept_cell(row_of(X, row), kept) for row, each in rows}
         if self._kept is None:
             events = self._engine.changes().events
         else:
             for row, each in rows:
-                self._kept.note(
-                    each,
-                    self._as_rows([row_of(X, row)])[0],
-                    dict.fromkeys(kept, self._segments[each.number]),
-                )
+                cells = {kept: self._segments[each.number]} if kept else {}
+                self._kept.note(each, self._as_rows([row_of(X, row)])[0], cells)
             events = self._kept.commit(urgent or bool(rows) or self._engine.spend.has_changed)
         for event in events:
             level = logging.WARNING if event.kind in _WARNINGS else logging.INFO

@@ -75,7 +75,7 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         seed: int = 0,
         policy: str | None = None,
         classes: Sequence[Any] = (),
-        cost: Mapping[Any, float] | None = None,
+        cost: Mapping[Any, float] | Sequence[str] = (),
         by: str | None = None,
         ignore: Sequence[str] = (),
         text: Sequence[str] = (),
