@@ -15,7 +15,7 @@ from confacq_stream.cli._output import AS_JSON, with_flags
 _CONFIG_PATH = "confacq.config"
 # Help lists these first, in this order, for commands that have many more.
 _USUAL = (
-    "brokers", "prefix", "url", "train", "label", "id", "embed", "image", "keep", "budget",
+    "brokers", "prefix", "url", "train", "label", "id", "embed", "keep", "budget",
     "per", "objective", "model", "accept", "what", "out", "state", "resume",
 )  # fmt: skip
 _FEW_OPTIONS = 12

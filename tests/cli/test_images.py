@@ -99,6 +99,7 @@ def bytes_of(number):
 
 FORMS = {
     "paths.csv": lambda n: f"photos/{n:03}.png",
+    "windows.csv": lambda n: f" photos\\{n:03}.png",
     "base64.jsonl": lambda n: b64encode(bytes_of(n)).decode(),
     "uris.csv": lambda n: f"data:image/png;base64,{b64encode(bytes_of(n)).decode()}",
     "bytes.parquet": bytes_of,

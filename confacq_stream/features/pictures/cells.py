@@ -57,9 +57,9 @@ def picture_in(cell: Any, root: str | None, other: str | None = None) -> Picture
         if not isinstance(cell, list | tuple | dict | np.ndarray) and is_missing(cell):
             return None
         raise InputError(f"{shown(cell)} is neither an image nor the path of one")
-    text = os.fsdecode(cell)
-    if not text.strip() or text in _aside():
-        return text.strip() or None
+    text = os.fsdecode(cell).strip()
+    if not text or text in _aside():
+        return text or None
     if text.startswith("data:") or _BASE64.fullmatch(text):
         try:
             return b64decode(text.rpartition(",")[2], altchars=b"-_")
@@ -132,6 +132,8 @@ def _confined(text: str, root: str | None, other: str | None) -> str:
     if root == NO_FOLDER:
         raise InputError(f"{name_of(text)} is a path, which needs `image_root`")
     path = Path(root or "", text).absolute()
+    if "\\" in text and not os.path.lexists(path):  # the table was saved on Windows
+        path = Path(root or "", text.replace("\\", "/")).absolute()
     if root is not None:
         real = Path(os.path.realpath(path))  # so that neither a link nor .. leads out
         if not any(real.is_relative_to(os.path.realpath(each)) for each in (root, other or root)):
