@@ -6,7 +6,7 @@ TORCH := build/torch
 MODEL_TESTS := tests/services/test_models.py
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-services lint broker reference constraints
+.PHONY: demo test test-services test-floors lint broker reference constraints
 
 demo: .venv/has-package
 	@$(BIN)/confacq demo
@@ -20,6 +20,13 @@ test: .venv/has-tools
 test-services: .venv/has-tools $(TORCH)/has-torch
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile tests/services --ignore $(MODEL_TESTS)
 	$(TORCH)/bin/python -m pytest $(MODEL_TESTS)
+
+# The same tests, with each library at the oldest version that pyproject.toml allows.
+test-floors:
+	$(PYTHON) -m venv --clear build/floors
+	grep -oE '"[a-z][^" ]*>=[0-9.]+' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > build/floors.txt
+	build/floors/bin/python -m pip install --quiet --constraint build/floors.txt --editable '.[test]'
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 build/floors/bin/python -m pytest -n 2 --dist loadfile --ignore tests/services
 
 lint: .venv/has-tools
 	$(BIN)/ruff check .
