@@ -7,6 +7,7 @@ import click
 from confacq_stream._errors import InputError
 from confacq_stream._text import listed
 from confacq_stream.cli._command import command, is_typed
+from confacq_stream.cli._findings import next_step, quality
 from confacq_stream.cli._options import (
     IN_FILE_OR_STDIN,
     Flags,
@@ -122,4 +123,13 @@ def label(
     lines = {text: result[name] for name, text in _LINES.items() if result.get(name)}
     if result["corrected_ids"]:
         lines["corrected"] = f"{result['corrected']:,}: {listed(result['corrected_ids'])}"
-    emit(result, facts({"rows": result["seen"], **lines}))
+    lines, step = {"rows": result["seen"], **lines}, ""
+    if state is not None and isinstance(queue, StateQueue):
+        from confacq_stream.store.ledger.view import LedgerView
+        from confacq_stream.store.status import read_status
+
+        with LedgerView.open(state) as ledger:
+            status = read_status(ledger)
+        lines |= quality(status["estimates"], status["measure"])
+        step = f"\n\n{next_step(status, state, sheet=file if file.exists() else None)}"
+    emit(result, facts(lines) + step)

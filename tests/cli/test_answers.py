@@ -83,6 +83,19 @@ def test_a_cost_is_stored_and_heads_the_summary():
     assert answers["headline"] == "100 rows labelled, out of 3,000"
 
 
+def test_a_cost_may_come_and_go_and_is_checked_once_there_are_classes():
+    (log := customers(1000, 1)).drop("region").write_csv("log.csv")
+    usual = "select", "log.csv", "--model", "logistic", "--state", "s", "--budget", 60, "--out"
+    confacq(*usual, "1.csv", "--cost", "yess=10")
+    assert any("did you mean 'yes'" in warning for warning in status()["warnings"])
+    assert "'noo'" in confacq(*usual, "2.csv", "--resume", "--cost", "noo=2", code=2).err
+    confacq(*usual, "2.csv", "--resume", "--cost", "yes=10")
+    with_cost = np.mean(exported(log) == "yes")
+    confacq(*usual, "3.csv", "--resume", "--unset", "cost")
+    assert status()["estimates"]["cost"] is None
+    assert np.mean(exported(log) == "yes") < with_cost / 2
+
+
 def test_an_audit_buys_enough_of_a_class_that_is_seldom_predicted():
     customers(6000, 1).write_csv("log.csv")
     confacq("replay", "log.csv", *START, "--budget", 200, "--objective", "audit", "--out", "b.csv")
@@ -197,7 +210,7 @@ def test_the_next_round_asks_for_the_fair_labels_that_a_promise_needs():
         truth.filter(pl.col("id").is_in(pl.read_csv(sheet)["id"].implode())).select(
             "id", "label"
         ).write_csv("a.csv")
-        confacq("label", "a.csv", "--state", "s")
+        assert "accuracy now" in confacq("label", "a.csv", "--state", "s").out
 
     said = confacq("select", "pool.csv", *START, "--budget", 30, "--out", "first.csv").out
     assert said.strip().endswith("confacq label first.csv --state s")
