@@ -17,7 +17,7 @@ from confacq_stream.cli import main as command
 
 POOL, HELD_OUT, ROUND, ROUNDS = 4000, 10_000, 100, 4
 STARTS = (0, 100, 1000)
-FIRST_SPLIT = 100  # the constants were chosen on others
+FIRST_SPLIT = 200  # the constants were chosen on others
 
 
 def confacq(line):

@@ -25,6 +25,7 @@ class Fitted(NamedTuple):
     cases: float  # how many it rests on, leaving out those from before a change
     behind: Floats  # all its cases
     weights: Floats  # how much each of them counts
+    of_this_model: bool = False  # or most are of folds and earlier models
 
 
 def fit(folds: Floats, arrivals: Floats, learnt: int, changed_at: int | None) -> Fitted:

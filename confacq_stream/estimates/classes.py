@@ -14,6 +14,7 @@ from confacq_stream.bias.estimates import Z
 
 _UNSEEN_MISTAKES = 1.0  # of each predicted class, so that a confusion never seen is still possible
 _DRAWS = 2000
+_NEAR_AN_END = 0.03  # as a share of an interval's width
 _TINY = 1e-12
 
 
@@ -77,7 +78,9 @@ class Tally(NamedTuple):
         """With its errors scaled to an overall `accuracy`, and no surer of them than that is."""
         scale = (1 - accuracy["estimate"]) / (self.missed.sum() + _TINY)
         reach = (accuracy["high"] - accuracy["low"]) / (2 * Z * (1 - accuracy["estimate"] + 1e-3))
-        wrong, missed = np.minimum((1 - self.precision) * scale, 1), self.missed * scale
+        # A class that is often wrong cannot become many times more so.
+        wrong, missed = (1 - self.precision) * scale, self.missed * scale
+        wrong = np.minimum(wrong, 1 - self.precision / max(scale, 1))
         return self._replace(
             precision=1 - wrong,
             precision_variance=np.maximum(
@@ -156,10 +159,11 @@ def _amounts(rng: np.random.Generator, means: Floats, variances: Floats) -> Floa
 
 def _spanned(estimates: Floats, draws: Floats) -> list[dict[str, float]]:
     lows, highs = np.quantile(draws, [0.025, 0.975], axis=0)
-    # Draws never quite reach 0 or 1, though a class may well be always missed or never.
+    # Draws never quite reach 0 or 1, though a class may well be always missed, or never.
+    near = _NEAR_AN_END * (highs - lows)
     lows, highs = (
-        np.where(lows < 0.005 * highs, 0, lows),
-        np.where(highs // 0.995 == 1, np.maximum(highs, 1), highs),
+        np.where(lows < near, 0, lows),
+        np.where(abs(1 - highs) < near, np.maximum(highs, 1), highs),
     )
     ends = zip(estimates, np.minimum(lows, estimates), np.maximum(highs, estimates), strict=True)
     return [dict(zip(("estimate", "low", "high"), map(float, row), strict=True)) for row in ends]

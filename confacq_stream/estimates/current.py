@@ -30,7 +30,9 @@ SETTLED = 50  # labels since a change, from which on the chances can be gone by 
 _SWINGS, _LATEST_CASES = 0.15, 30
 # How far the odds of being right in one class or segment stray from the chances, as a logarithm.
 _GROUPS_DIFFER, _NEWTON_STEPS = 1.0, 6
-_CONFUSIONS_DIFFER = 0.5  # from the cases', which older models made; also as a logarithm of odds
+# How far a model's confusions, and its precisions, stray from those of the lesser models that made
+# the cases. These too are logarithms of odds.
+_CONFUSIONS_DIFFER, _MODELS_DIFFER = 0.5, 0.4
 _FEWEST_IN_A_GROUP = 4  # as if so many cases were of each group
 
 
@@ -118,12 +120,14 @@ def by_group(
 
 def tally(fitted: Fitted, rows: Rows, classes: int) -> Tally:
     predicted, truth = fitted.behind[:, [PREDICTED, TRUTH]].astype(np.int32).T
-    precision = by_group(fitted, rows.signals, rows.codes, predicted, classes)
+    precision, variance = by_group(fitted, rows.signals, rows.codes, predicted, classes)
+    if not fitted.of_this_model:
+        variance += (_MODELS_DIFFER * precision * (1 - precision)) ** 2
     wrong = (predicted != truth) & (predicted >= 0) & (truth >= 0) & (truth < classes)
     weights = fitted.weights[wrong] + 1e-9
     shares = np.bincount(rows.codes, None, classes) / len(rows.codes)
     mistakes = Mistakes(predicted[wrong], truth[wrong], weights, weights / _OVERLAP)
-    return Tally.of(shares, len(rows.codes), *precision, mistakes, _CONFUSIONS_DIFFER)
+    return Tally.of(shares, len(rows.codes), precision, variance, mistakes, _CONFUSIONS_DIFFER)
 
 
 def _moved(chances: Floats, shifts: Floats) -> Floats:

@@ -158,4 +158,5 @@ def refined(earlier: Fitted, cases: Floats) -> Fitted:
     """Refit the chances on cases of this very model and these rows, which outweigh all others."""
     behind = earlier.behind.copy()
     behind[behind[:, NUMBER] >= 0, NUMBER] = -1  # Such numbers now mean rows among these cases.
-    return superseded(earlier._replace(behind=behind), _WORTH_OF_FOLDS, cases, np.ones(len(cases)))
+    found = superseded(earlier._replace(behind=behind), _WORTH_OF_FOLDS, cases, np.ones(len(cases)))
+    return found._replace(of_this_model=True)
