@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import shutil
+import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -18,11 +19,13 @@ from confacq_stream.replay.recorded import replay_recorded
 from tests import topics
 from tests.broker import Cluster
 from tests.kafka.daemons import PATIENCE, Setup
+from tests.mock_llm import MODEL, MockLlm
 
 SLICES = 5  # sends in each life of a daemon
 LABEL_KEYS = 4  # spread over the partitions, while one id's labels stay in order
 ALARMS = {"rewound", "offsets_lost", "other_state", "group_forgot", "adopted", "requests_lost"}
 CHANGED, FROZEN = "three partitions, with changes", "one partition, M frozen"
+BY_LLM = "with changes, labelled by an LLM"
 
 
 class Victim:
@@ -38,6 +41,7 @@ class Victim:
     async def feed(self, rows):
         """New rows, a few that were sent before, and one bad message."""
         samples = self.setup.stream.samples(self.fed, self.fed + rows)
+        samples = [each | {"payload": each["id"]} for each in samples]
         samples += self.draws.sample(samples, len(samples) // 20)
         await self.setup.send("samples", [*samples, b"not json"])
         self.fed, self.good, self.bad = self.fed + rows, self.good + len(samples), self.bad + 1
@@ -55,10 +59,13 @@ class Victim:
             await self.setup.send("labels", labels, key=key)
             self.label_messages += len(labels)
 
+    async def gets_busy(self): ...
+
     async def live(self, process, rows):
         """Keep the daemon busy, and kill it meanwhile: usually at work, sometimes as it starts."""
         if self.draws.random() < 0.85:
             await process.logs("reading ")
+            await self.gets_busy()
         else:
             await asyncio.sleep(self.draws.uniform(0, 1))
         process.check()
@@ -99,7 +106,7 @@ class Victim:
             "adopted from the topic": status["counts"].get("adopted", 0),
             "requests sent again": len(requests) - len(ids),
         }
-        return figures, {
+        return figures, await self._predictions_hold(purchases) | {
             "no overspend": 0 < len(purchases) == status["spent"] <= status["budget"],
             "no id bought twice": len(ids) == len(purchases),
             "the ledger and the requests topic agree": {r.key.decode() for r in requests} == ids,
@@ -112,6 +119,17 @@ class Victim:
             "replay from the journal is the same": replayed["differs_at"] is None,
         }
 
+    async def _predictions_hold(self, purchases):
+        if not self.setup.settings.get("predict"):
+            return {}
+        sent = map(json.loads, (each.value for each in await self.setup.read("predictions")))
+        last = {each["id"]: each for each in sent}
+        paid = {id: each["label"] for id, each in last.items() if each["source"] == "labeller"}
+        return {
+            "every sample has a prediction": len(last) == self.fed,
+            "a bought sample's last one is its label": paid == {p.id: p.label for p in purchases},
+        }
+
     async def equals_an_undisturbed_run(self):
         setup = self.setup
         calm = replace(setup, prefix=f"{setup.prefix}-calm", state=setup.state.with_suffix(".calm"))
@@ -119,6 +137,45 @@ class Victim:
             await calm.reaches(seen=self.good)
         bought = [[(p.id, p.gain, p.probability) for p in s.purchases()] for s in (setup, calm)]
         return bought[0] == bought[1]
+
+
+class LlmVictim(Victim):
+    """Its labeller is an LLM that is right, but slow enough for kills to cut calls off."""
+
+    def __init__(self, setup, seed):
+        super().__init__(setup, seed)
+        self.llm, self.calls = MockLlm(self._reply), defaultdict(list)
+        classes = setup.state.with_suffix(".classes.txt")
+        classes.write_text("\n".join(map(str, sorted(set(setup.stream.y)))))
+        setup.settings |= {"llm": self.llm.url, "llm_model": MODEL, "classes": classes}
+
+    def _reply(self, sample):
+        id = sample.rpartition("payload: ")[2]
+        self.calls[id].append(time.time())
+        time.sleep(0.05)
+        return str(self.setup.stream.label(id)["label"])
+
+    async def answer(self): ...
+
+    async def gets_busy(self):
+        """The daemon's LLM connects after the daemon, and would seldom be at work by the kill."""
+        before, deadline = len(self.llm.calls), time.monotonic() + 5
+        while len(self.llm.calls) == before and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+
+    async def finish(self, process):
+        await self.feed(len(self.setup.stream.y) - self.fed)
+        await self.setup.reaches(lambda status: status["seen"] >= self.good, unsent=0, pending=0)
+        self.label_messages = len(await self.setup.read("labels"))
+        await super().finish(process)
+
+    async def audit(self):
+        self.answers = {id: str(self.setup.stream.label(id)["label"]) for id in self.calls}
+        figures, checks = await super().audit()
+        stored = [(r.key.decode(), r.timestamp / 1000) for r in await self.setup.read("labels")]
+        figures["LLM calls cut off, and made again"] = len(self.llm.calls) - len(self.calls)
+        paid_once = all(max(self.calls[id]) < at for id, at in stored)
+        return figures, checks | {"no call for an answer that was stored": paid_once}
 
 
 class Operator:
@@ -163,21 +220,30 @@ def _labels_read(status):
 
 
 async def chaos(kafka, stream, folder, budget, kills, restarts):
-    """Two daemons, each killed `kills` times, on a `Broker` or a `Cluster`.
+    """Three daemons, each killed `kills` times, on a `Broker` or a `Cluster`.
 
     Returns each one's figures and checks.
     """
     pace = {"budget": budget, "horizon": len(stream.y)}
     changed = {"partitions": 3, "refit_every": max(budget // 20, 10), "budget": budget * 6 // 5}
+    changed["predict"] = True
     frozen = {"partitions": 1, "refit_every": 0, "eval": stream.evaluation}
     frozen["objective"] = "confidence"  # under accuracy, when a label comes changes what is bought
     victims = {}
-    for seed, (name, kind) in enumerate({CHANGED: changed, FROZEN: frozen}.items()):
+    for seed, (name, kind) in enumerate(
+        {CHANGED: changed, FROZEN: frozen, BY_LLM: changed}.items()
+    ):
         setup = Setup(stream, kafka.address, f"chaos{seed}", folder / f"state{seed}", pace | kind)
         await setup.create("samples", kind["partitions"])
         await setup.create("labels", kind["partitions"])
-        victims[name] = Victim(setup, seed)
-    operator = Operator(victims[CHANGED], budget)
+        victims[name] = (LlmVictim if name == BY_LLM else Victim)(setup, seed)
+    with victims[BY_LLM].llm:
+        return await _lives(kafka, victims, budget, kills, restarts)
+
+
+async def _lives(kafka, victims, budget, kills, restarts):
+    stream = victims[FROZEN].setup.stream
+    operators = {name: Operator(victims[name], budget) for name in (CHANGED, BY_LLM)}
     rows = len(stream.y) // (kills + 2 * restarts + 1)
     outages = sorted(random.Random(0).sample(range(kills), restarts))
     for life in range(kills + 1):
@@ -188,10 +254,11 @@ async def chaos(kafka, stream, folder, budget, kills, restarts):
             await asyncio.gather(
                 *(v.live(each, rows) if life < kills else v.finish(each) for v, each in pairs)
             )
-        if life < kills:
+        for operator in operators.values() if life < kills else ():
             operator.meddle(life)
     results = {name: await victim.audit() for name, victim in victims.items()}
-    results[CHANGED][0].update(operator.done)
+    for name, operator in operators.items():
+        results[name][0].update(operator.done)
     same = await victims[FROZEN].equals_an_undisturbed_run()
     results[FROZEN][1]["purchases equal an undisturbed run's"] = same
     return results
