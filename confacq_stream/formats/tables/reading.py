@@ -207,7 +207,9 @@ def _feature_places(space: FeatureSpace, names: list[str], named: bool, label: s
         absent = [name for name, at in zip(plain, locate(plain, names), strict=True) if at is None]
         if not (named and space.named and 0 < len(absent) < min(len(space.columns), 10)):
             raise
-        as_label = f", or if it stands for the column {shown(label)}, {keyword('label', absent[0])}"
+        as_label = (
+            f", or if it has the labels in place of {shown(label)}, {keyword('label', absent[0])}"
+        )
         raise InputError(
             f"{sentence(error)} The training file has it; if it is no feature, "
             f"add {keyword('ignore', absent)}{as_label * (len(absent) == 1)}"
