@@ -1,6 +1,7 @@
 """NannyML's estimates for `trust_classes`. It pins old libraries, so it runs apart."""
 
 import json
+import os
 import sys
 
 import nannyml
@@ -31,4 +32,5 @@ def estimates(classes, reference, labels, stream):
 
 
 if __name__ == "__main__":
+    os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"  # or it reports each fit to its makers
     print(json.dumps([estimates(**np.load(path)) for path in sys.argv[1:]]))
