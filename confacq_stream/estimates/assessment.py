@@ -12,6 +12,7 @@ from confacq_stream._arrays import Codes, Floats, Values
 from confacq_stream.estimates import current
 from confacq_stream.estimates.auditing import Auditing, for_rare_classes
 from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, Fitted, fading
+from confacq_stream.estimates.classes import Tally
 from confacq_stream.estimates.current import Rows
 from confacq_stream.estimates.estimates import WeightedSample
 from confacq_stream.estimates.evidence import Evidence
@@ -33,6 +34,7 @@ _LABELS_PER_REFRESH, _LABELS_PER_LOOK = 25, 5
 # It is no surprise that a model was often wrong while it had under this share of its labels.
 _LIKE_MODEL = 2 / 3
 
+_STALE = {"stale": True}
 _UNCHECKED = "too few labels have been checked against it"
 _DRIFTED = "the stream has drifted"
 _FOREIGN = "the stream is unlike the training rows"
@@ -106,8 +108,7 @@ class Assessment(Part):
             self._estimates = stored["estimates"]
             self._stream.forget_rows(self._given[:0])
             if stored["evidence.changed_at"] is not None:  # the training rows are still stale
-                self.evidence.note_change()
-                self._cause = stored["cause"]
+                self._note_change(stored["cause"])
 
     def start(self, refitted: bool = False) -> None:
         """Assess the classifier afresh. If `refitted`, it has learnt the bought labels."""
@@ -160,11 +161,10 @@ class Assessment(Part):
         if drifted:
             stream.forget_recent()
             self._judged_at = 0
+            self._note_change(_DRIFTED)
         if len(stream.recent) == RECENT_ROWS and not self._auditing:
             share *= _SHARE_DRAWN
         stream.add(values[draws < share], 1 / share, summed=was_open)
-        if drifted:
-            self._note_change(_DRIFTED)
         if self._new_labels >= max(_LABELS_PER_REFRESH, self.evidence.labelled / 100):
             stream.settle(self._sums())
             self.evidence.take_labels(refitted=False)
@@ -202,7 +202,7 @@ class Assessment(Part):
         )
         known = self._stream.whole and totals.weight > 0
         mismatch = self._mismatch()
-        return (_cannot_tell(mismatch) if mismatch else self._verdict) | {
+        return (_cannot_tell(mismatch) if mismatch else self._present_verdict()) | {
             "unpaired": bool(mismatch),
             "stream": {"totals": list(totals), "by_class": shares, "rows": rows} if known else None,
             "audited": bool(self._auditing),
@@ -217,8 +217,9 @@ class Assessment(Part):
     def segments(self, by: By, bought: Cells, in_pool: Cells | None = None) -> dict[str, Any]:
         """`estimates.by`. The column's cells are given for the purchases, and if it is no feature,
         for the evaluation rows."""
-        if not (overall := self._verdict["current_accuracy"]):
-            return reported(by, "now", [], self._verdict["cannot_tell"])
+        verdict = self._present_verdict()
+        if not (overall := verdict["current_accuracy"]):
+            return reported(by, "now", [], verdict["cannot_tell"])
         cells = by.cells(self._recent_rows()) if in_pool is None else in_pool[:: self._stride]
         known = Known(by.cells(self._train) if by.feature else (), bought)
         judged = self.evidence.fit(thorough=True), self._recent(), cells, known
@@ -299,34 +300,48 @@ class Assessment(Part):
     def _note_change(self, cause: str) -> None:
         self.evidence.note_change()
         self._cause, self._cases, self._losses = cause, 0.0, []
-        self._judge(self.evidence.fit(), self._recent())
+        self._verdict = _STALE
+
+    def _present_verdict(self) -> dict[str, Any]:
+        """Some streams drift all the time, so after a change it is worked out only if asked for."""
+        if self._verdict != _STALE:
+            return self._verdict
+        return self._verdict_on(self.evidence.fit(), self._recent())
 
     def _judge(self, fitted: Fitted, rows: Rows) -> None:
+        evidence, verdict = self.evidence, self._verdict_on(fitted, rows)
+        self._verdict = verdict
+        if found := verdict["current_accuracy"]:
+            self._estimates = with_point(self._estimates, evidence.bought_labels, *found.values())
+        if found and not verdict["unsettled"]:
+            loss = Tally.from_plain(verdict["tally"]).loss(found, self._classifier.class_costs)
+            self._losses = with_loss(self._losses, len(self._train), evidence.taught, *loss)
+
+    def _verdict_on(self, fitted: Fitted, rows: Rows) -> dict[str, Any]:
         evidence, recent, names = self.evidence, rows.signals, self._classifier.classes
         reason, latest = self.lacking(fitted.cases), evidence.arrivals()
         has_changed = evidence.changed_at is not None
         if not self._classifier.ready:
-            self._verdict = _cannot_tell("there is no classifier until two classes have labels")
-        elif reason and not (has_changed and len(latest) >= _FEWEST_AFTER_A_CHANGE):
-            few = f"{self._cause}, and hardly any of its samples have labels"
-            self._verdict = _cannot_tell(few if has_changed else reason)
-        elif len(recent) < (_FEWEST_ROWS_AFTER_A_CHANGE if has_changed else _FEWEST_ROWS):
-            self._verdict = _cannot_tell("too few samples have been seen")
-        else:
-            found = None
-            if not reason:
-                found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())
-            if has_changed or not found:
-                found = current.unsettled(found, fitted, recent, latest)
-            curve = current.accuracy_by_share(fitted.chance.of(recent), found["estimate"]).tolist()
-            self._verdict = {"current_accuracy": found, "cannot_tell": None, "by_share": curve}
-            self._verdict["unsettled"] = self._cause if reason else None
-            tally = current.tally(fitted, rows, len(names))
-            self._verdict["tally"] = tally.to_plain(names)
-            if not reason:
-                loss = tally.loss(found, self._classifier.class_costs)
-                self._losses = with_loss(self._losses, len(self._train), evidence.taught, *loss)
-            self._estimates = with_point(self._estimates, evidence.bought_labels, *found.values())
+            return _cannot_tell("there is no classifier until two classes have labels")
+        if reason and not has_changed:
+            return _cannot_tell(reason)
+        if has_changed and len(latest) < _FEWEST_AFTER_A_CHANGE:
+            return _cannot_tell(f"{self._cause}, and hardly any of its samples have labels")
+        if len(recent) < (_FEWEST_ROWS_AFTER_A_CHANGE if has_changed else _FEWEST_ROWS):
+            return _cannot_tell("too few samples have been seen")
+        found = None
+        if not reason:
+            found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())
+        if has_changed or not found:
+            found = current.unsettled(found, fitted, recent, latest)
+        curve = current.accuracy_by_share(fitted.chance.of(recent), found["estimate"])
+        return {
+            "current_accuracy": found,
+            "cannot_tell": None,
+            "by_share": curve.tolist(),
+            "unsettled": self._cause if reason else None,
+            "tally": current.tally(fitted, rows, len(names)).to_plain(names),
+        }
 
     def _sample(self) -> tuple[Floats, WeightedSample] | None:
         """The latest cases as a sample of the stream, if every sample had a chance."""

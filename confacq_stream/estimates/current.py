@@ -27,7 +27,7 @@ _CURVE_STEPS = 50
 SETTLED = 50  # labels since a change, from which on the chances can be gone by again
 # How far accuracy moves from one stretch of a drifting stream to the next. This was the usual size
 # on the four drifting sets of the benchmarks.
-_SWINGS, _LATEST_CASES = 0.15, 30
+_SWINGS, _LATEST_CASES = 0.15, (30, 10)
 # How far the odds of being right in one class or segment stray from the chances, as a logarithm.
 _GROUPS_DIFFER, _NEWTON_STEPS = 1.0, 6
 # How far a model's confusions, and its precisions, stray from those of the lesser models that made
@@ -83,7 +83,8 @@ def unsettled(
     mean, variance = float(fitted.chance.of(recent).mean()), 0.0
     if settled:
         mean, variance = settled["estimate"], ((settled["high"] - settled["low"]) / (2 * Z)) ** 2
-    right = latest[-_LATEST_CASES:, RIGHT]
+    # The shorter stretch shows a sudden fall sooner.
+    right = min((latest[-count:, RIGHT] for count in _LATEST_CASES), key=np.mean)
     hard, sway = (right.sum() + 1) / (len(right) + 2), min(1, SETTLED / max(fitted.cases, 1)) ** 2
     own = _SWINGS**2 + ((hard - mean) ** 2 / 2 + hard * (1 - hard) / len(right)) / 4
     return interval(mean + sway * (hard - mean) / 2, max(variance, sway * own), len(right))
