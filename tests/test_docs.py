@@ -1,7 +1,7 @@
 """The docs' examples run, name only flags that exist, and link only to files that exist.
 
 A page's `python` and `sh` blocks run in order in one empty folder. Its `console` blocks need a
-broker, a network or data, so they are only read.
+broker or data, and the guide's run in test_console_examples.py.
 """
 
 import os

@@ -43,7 +43,7 @@ def test_status_estimates_the_streams_accuracy_from_weighted_labels(used):
 
 
 def test_the_json_has_just_the_keys_that_the_manual_promises(used):
-    manual = (Path(__file__).parents[2] / "docs" / "replay.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/results.md").read_text("utf-8")
     rows = manual.partition("| Keys |")[2].partition("\n\n")[0].splitlines()[2:]
     promised = {key for row in rows for key in re.findall(r"`(\w+)`", row.split("|")[1])}
     assert set(confacq("status", "--state", used.state, "--json").json) == promised
