@@ -10,7 +10,7 @@ import numpy as np
 
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._errors import InputError
-from confacq_stream._settings import ModelSettings
+from confacq_stream._settings import ClassSettings
 from confacq_stream._text import shown
 from confacq_stream.estimates import current
 from confacq_stream.estimates.accept import RISK, certify, fewest_labels
@@ -84,7 +84,7 @@ class Basis:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of_training(cls, given: Given, settings: ModelSettings, scored: Scored) -> Self:
+    def of_training(cls, given: Given, settings: ClassSettings, scored: Scored) -> Self:
         if not (given.labels or settings.classes or given.space.remote_classes):
             column = shown(given.label_column)
             raise InputError(f"`train` has no labels in the column {column}; `label` names another")
