@@ -72,8 +72,8 @@ and column names are printed as escapes such as `\\x1b`.
 MESSAGES = """\
 ## Messages
 
-These are the JSON values of the topics, as JSON Schema. [Messages](reference/messages.md) has the other
-forms of a sample, the dead letters and the limits.
+These are the JSON values of the topics, as JSON Schema. [Messages](reference/messages.md) has
+the other forms of a sample, the dead letters and the limits.
 """
 
 
