@@ -154,11 +154,11 @@ def rate(data, folder):
     add("The model's forward pass alone", SIZES[0], float(in_model), None)
     add("A script that loads it, decodes and embeds", SIZES[0], seconds, memory)
     for count in SIZES:
-        add("`select` on a folder", count, *select(folder / str(count), cache=folder / f"v{count}"))
-    add("The same, from the cache", count, *select(folder / str(count), cache=folder / f"v{count}"))
-    for count in SIZES:
         pool = folder / f"{count}.parquet"
         add("`select --embedder pixels` on Parquet", count, *select(pool, "--embedder", "pixels"))
+    for count in SIZES:
+        add("`select` on a folder", count, *select(folder / str(count), cache=folder / f"v{count}"))
+    add("The same, from the cache", count, *select(folder / str(count), cache=folder / f"v{count}"))
     return table(["", "Photos", "Photos a CPU second", "Peak MB"], lines)
 
 
