@@ -65,12 +65,16 @@ async def test_a_fetch_that_the_broker_keeps_failing_is_given_its_cause(
     with new_broker() as broker:
         daemon = Setup(digit_stream, broker.address, prefix, tmp_path, {"budget": 1, "horizon": 9})
         await daemon.create("samples")
-        async with daemon.running():
-            await daemon.connects()
         await daemon.send("samples", digit_stream.samples(0, 5))
-        (segment,) = broker.folder.glob(f"data/{daemon.topic('samples')}-0/*.log")
-        with segment.open("r+b") as file:
-            file.seek(8)
-            file.write((1).to_bytes(4))  # the length of the first batch
         async with daemon.running():
-            await daemon.reaches(lambda status: "Corrupt" in (status["outage"] or ""))
+            await daemon.reaches(seen=5)
+        # The first records stay sound, so that only a fetch fails, and no probe of the offsets.
+        (segment,) = broker.folder.glob(f"data/{daemon.topic('samples')}-0/*.log")
+        sound = segment.stat().st_size
+        await daemon.send("samples", digit_stream.samples(5, 10))
+        with segment.open("r+b") as file:
+            file.seek(sound + 8)
+            file.write((1).to_bytes(4))  # the length of the next batch
+        async with daemon.running():
+            status = await daemon.reaches(lambda status: status["outage"])
+    assert "fetch of a partition with CorruptRecord" in status["outage"]
