@@ -57,7 +57,11 @@ def status(state: Path, by: str | None) -> None:
     details.append(_changes(result["changes"], moment))
     details.append(table(("at sample", "event", ""), events) if events else "")
     is_live = result["command"] == "run" or result["running"]
-    text = summary(result, daemon if is_live else {}, *details)
+    shares = (result["members"] or {}).items()
+    members = ", ".join(f"{name.replace('_', ' ')} {share:.0%}" for name, share in shares)
+    text = summary(
+        result, {"model made of": members or None, **(daemon if is_live else {})}, *details
+    )
     emit(result, f"{text}\n\n{next_step(result, state)}")
 
 
