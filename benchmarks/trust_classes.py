@@ -84,9 +84,10 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=int, default=4)
     arguments.add_argument("--runs", type=int, default=5)
+    arguments.add_argument("--only", choices=trust.BY_CLASS, action="append")
     arguments.add_argument("--nannyml", metavar="PYTHON", help="an interpreter that has NannyML")
     chosen, pairs = arguments.parse_args(), defaultdict(lambda: defaultdict(list))
-    cases = [*product(trust.BY_CLASS, [False], range(chosen.seeds))]
+    cases = [*product(chosen.only or trust.BY_CLASS, [False], range(chosen.seeds))]
     cases += product(["htru2"], [True], range(chosen.seeds))
     results = [audits(chosen.data, n, seed, chosen.runs, changed) for n, changed, seed in cases]
     if chosen.nannyml:
