@@ -223,8 +223,13 @@ def _forecast(
         tally[_SEEN] += arrived
         counts[part] += arrived
         if total > 0:
-            by_now = before[part] + usual[part] * (phase * _BINS - part)
-            by_now += _FLAT_SHARE * (total * phase - by_now)
+            if usual[part] > total / 2:
+                # Samples come in one batch, or have only a date. Their times then say nothing of
+                # how many have passed, so their count must.
+                by_now = before[part] + min(counts[part], usual[part])
+            else:
+                by_now = before[part] + usual[part] * (phase * _BINS - part)
+                by_now += _FLAT_SHARE * (total * phase - by_now)
             # A silence is an outage, not a sign that traffic will be thin once it ends.
             tally[_USUAL_SO_FAR] += min(by_now - tally[_USUAL_BY_NOW], max(50.0, total / _BINS))
             tally[_USUAL_BY_NOW] = by_now

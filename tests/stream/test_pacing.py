@@ -91,3 +91,13 @@ def test_periods_need_times():
     world = blobs()
     with pytest.raises(InputError, match="needs the `time`"):
         world.offer(world.engine(budget=20, per="1d"))
+
+
+@pytest.mark.parametrize("hour", [0, 2.5])
+def test_samples_that_share_one_time_a_day_get_their_days_budget(hour):
+    world = blobs(samples=3000)
+    world.times = np.arange(3000) // 300 * DAY + hour * 3600
+    engine = world.offer(world.engine(budget=10, per="1d"))
+    spent = spent_by(engine, np.arange(11) * DAY, "time")
+    assert spent.max() <= 10
+    assert spent[1:].sum() >= 85
