@@ -37,8 +37,12 @@ class Bookmarks:
 
     def name(self, first: Batch) -> str:
         """A log is known by its first row, so it may be moved, piped or appended to."""
-        start = self._content(first, range(1), "<f4") + first.ids[0].encode(errors="replace")
-        return hashlib.sha256(start).hexdigest()[:16]
+        cells, id = self._content(first, range(1), "<f4"), first.ids[0].encode(errors="replace")
+        # An earlier release read a UUID from Parquet without its dashes.
+        name, earlier = (
+            hashlib.sha256(cells + form).hexdigest()[:16] for form in (id, id.replace(b"-", b""))
+        )
+        return earlier if earlier in self._stored and name not in self._stored else name
 
     def find(self, first: Batch) -> Bookmark:
         """Where to go on in this log. A new one continues the stream, if it safely can."""

@@ -216,6 +216,15 @@ def test_a_uuid_has_its_usual_form():
     assert set(pl.read_csv("out.csv")["id"]) == set(map(str, ids))
 
 
+def test_a_log_that_was_read_with_undashed_uuids_is_not_read_again():
+    ids = [UUID(int=row * 0x1234567890ABCDEF) for row in range(1, 21)]
+    ROWS[:20].with_columns(id=pl.Series([id.hex for id in ids])).write_parquet("log.parquet")
+    confacq("replay", "log.parquet", "--budget", 5, "--state", "state")
+    ROWS[:20].with_columns(id=pl.Series([id.bytes for id in ids])).write_parquet("log.parquet")
+    again = confacq("replay", "log.parquet", "--state", "state", "--resume", "--json")
+    assert again.json["seen"] == 20
+
+
 def test_a_workbook_comes_back_as_it_went():
     ids, account = ["a\x01b", "_x0041_", "007"], 1234567890123456789
     lines = (
