@@ -75,7 +75,7 @@ async def main():
     growth = [1e6 * (last[place] - first[place]) / (last[0] - first[0]) for place in (3, 4)]
     text = (
         f"{table(header, rows)}\n\nBetween the ends of the two runs, memory differs by "
-        f"{growth[0]:.2f} bytes for each extra sample, and the ledger by {growth[1]:.2f}. After "
+        f"{growth[0]:.2f} bytes for each extra sample, and the ledger by {growth[1]:z.2f}. After "
         f"`kill -9` it was reading again in {restart:.1f} s, of which imports take {imports:.1f} s."
     )
     publish("daemon-memory", text, arguments.write)
