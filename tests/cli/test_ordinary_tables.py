@@ -37,6 +37,11 @@ def split(rows, ending="csv", train=300):
     getattr(rows[train:].drop("label"), f"write_{ending}")(f"pool.{ending}")
 
 
+def first_round(budget, *flags):
+    kept = "--state", "state", "--budget", budget, "--out", "o.csv"
+    confacq("select", "pool.csv", "--train", "train.csv", *flags, *QUICK, *kept)
+
+
 def scores(*flags, ending="csv", code=0):
     files = (f"pool.{ending}", "--train", f"train.{ending}", "--out", "scores.csv")
     outcome = confacq("score", *files, *QUICK, "--json", *flags, code=code)
@@ -126,19 +131,7 @@ def test_rare_categories_share_a_code_and_keep_their_names():
     rows = pl.DataFrame({"shop": shops, "label": ["big" if s == "s1" else "small" for s in shops]})
     split(rows, train=3000)
     assert scores()["predicted"].equals(rows["label"][3000:])
-    confacq(
-        "select",
-        "pool.csv",
-        "--train",
-        "train.csv",
-        *QUICK,
-        "--state",
-        "state",
-        "--budget",
-        1,
-        "--out",
-        "o.csv",
-    )
+    first_round(1)
     confacq("export", "--state", "state", "--what", "training", "--out", "all.csv")
     assert pl.read_csv("all.csv").equals(rows[:3000])
 
@@ -186,20 +179,7 @@ def test_each_annotator_may_have_a_column():
     assert (scores(*columns)["predicted"] == truth[300:]).mean() > 0.95
     assert "'anne'" in scores("--label", "cy", "--label", "anne", code=2)
 
-    confacq(
-        "select",
-        "pool.csv",
-        "--train",
-        "train.csv",
-        *columns,
-        *QUICK,
-        "--state",
-        "state",
-        "--budget",
-        3,
-        "--out",
-        "o.csv",
-    )
+    first_round(3, *columns)
     first, second, third = pl.read_csv("o.csv")["id"]
     votes = f"id,ann,bob,cy\n{first},low,low,high\n{second},low,,high\n{third},,,\n"
     Path("votes.csv").write_text(votes)
