@@ -25,7 +25,7 @@ from benchmarks.protocol import (
     shuffled_split,
     table,
 )
-from confacq_stream.stream.monitors import SkewMonitor
+from confacq_stream.stream.skew import SkewMonitor
 from tests.cli.invoke import confacq
 
 REPEATS, SIDE = 5, 50_000

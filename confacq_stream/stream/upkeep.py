@@ -9,12 +9,13 @@ from confacq_stream.policies.budget import BudgetManager
 from confacq_stream.records.block import Block
 from confacq_stream.records.snapshot import Part
 from confacq_stream.stream.clock import Clock, Jump
+from confacq_stream.stream.drift import DriftMonitor
 from confacq_stream.stream.event_time import BEGAN_AGAIN, CAME_BACK
 from confacq_stream.stream.history import History, Moment
-from confacq_stream.stream.monitors import DriftMonitor, SkewMonitor
 from confacq_stream.stream.pace import Horizon, Periods
 from confacq_stream.stream.pricing import MOST_PAIRS
 from confacq_stream.stream.screening import Screening
+from confacq_stream.stream.skew import SkewMonitor
 from confacq_stream.stream.survey import Survey
 from confacq_stream.stream.thinning import Thinning
 from confacq_stream.stream.window import Window
