@@ -22,7 +22,9 @@ def grow_tree(
     """
     np.random.seed(seed)  # numba keeps a generator of its own for each thread
     size = len(codes)
-    rows, order = np.arange(size), np.arange(points.shape[1])
+    # Unsigned, as numba would otherwise check every index for a negative one.
+    rows, order = np.arange(size).astype(np.uint32), np.arange(points.shape[1]).astype(np.uint32)
+    kind_of = codes.view(np.uint32)
     splits = np.zeros((size + 1, 4), np.int32)  # The last one only holds the link to the root.
     labels, shares = np.empty(size, np.int32), np.empty(size)
     cells, present = np.empty(size, np.float32), np.empty(classes, np.int32)
@@ -31,12 +33,12 @@ def grow_tree(
     waiting, inner, votes = [(0, size, size, 2)], 0, 0
     while waiting:
         start, stop, parent, side = waiting.pop()
-        kinds, total = 0, 0.0
-        for row in rows[start:stop]:
-            if totals[codes[row]] == 0:
-                present[kinds] = codes[row]
+        own, kinds, total = rows[start:stop], 0, 0.0
+        for row in own:
+            if totals[kind_of[row]] == 0:
+                present[kinds] = kind_of[row]
                 kinds += 1
-            totals[codes[row]] += weights[row]
+            totals[kind_of[row]] += weights[row]
             total += weights[row]
 
         # Columns are drawn without replacement, until enough of them vary among these rows.
@@ -46,17 +48,17 @@ def grow_tree(
             column, order[pick] = order[pick], order[drawn]
             order[drawn] = column
             drawn += 1
-            low = high = points[rows[start], column]
-            for at in range(start, stop):
-                cells[at] = cell = points[rows[at], column]
+            low = high = points[own[0], column]
+            for at in range(len(own)):
+                cells[at] = cell = points[own[at], column]
                 low, high = min(low, cell), max(high, cell)
             if low == high:
                 continue
             varied += 1
             cut = np.float32(low + np.random.random() * (np.float64(high) - low))
             cut = cut if cut < high else low
-            for at in range(start, stop):
-                lefts[codes[rows[at]]] += weights[rows[at]] * (cells[at] <= cut)
+            for at in range(len(own)):
+                lefts[kind_of[own[at]]] += weights[own[at]] * (cells[at] <= cut)
             left = left_squares = right_squares = 0.0
             for code in present[:kinds]:
                 left += lefts[code]
@@ -77,11 +79,12 @@ def grow_tree(
             importances[best_column] += best
             for code in present[:kinds]:
                 importances[best_column] -= totals[code] ** 2 / total
-            middle = start
-            for at in range(start, stop):
-                row = rows[at]
-                rows[at], rows[middle] = rows[middle], row
-                middle += points[row, best_column] <= best_cut
+            below = np.uint64(0)
+            for at in range(len(own)):
+                row = own[at]
+                own[at], own[below] = own[below], row
+                below += np.uint64(points[row, np.uint32(best_column)] <= best_cut)
+            middle = start + int(below)
             splits[parent, side], splits[inner, 0] = inner, best_column
             splits.view(np.float32)[inner, 1] = best_cut
             waiting.append((middle, stop, inner, 3))

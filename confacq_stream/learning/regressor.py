@@ -4,12 +4,14 @@ The trees are complete and stored level by level, so prediction needs no pointer
 any arrays of the right shape are a valid forest.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from confacq_stream import _threads as threads
 from confacq_stream._arrays import Arrays, Floats, Points
 from confacq_stream._compiled import inlined_kernel, kernel
 from confacq_stream.geometry.projection import principal_axes, project
@@ -20,6 +22,7 @@ _TREES = 24
 _MAX_DEPTH = 10
 _PRIOR_ROWS = 1.0  # how strongly a node's value leans on its parent's
 _BLOCK_ROWS = 256
+_ROWS_A_THREAD = 20_000  # summed over its trees; less is not worth handing over
 _NO_SPLIT = 3e38  # a threshold that no coordinate is above
 
 Features = NDArray[np.uint8]
@@ -42,7 +45,12 @@ class Regressor:
         shape = (_TREES, 2 ** min(_MAX_DEPTH, max(1, len(points).bit_length() - 1)))
         features, thresholds = np.zeros(shape, np.uint8), np.zeros(shape, np.float32)
         coordinates = project(points, axes)
-        _grow(np.ascontiguousarray(coordinates.T), targets, seed, features, thresholds)
+        columns = np.ascontiguousarray(coordinates.T)
+
+        def some(trees: slice) -> None:
+            _grow(columns, targets, seed, trees.start, features[trees], thresholds[trees])
+
+        _by_trees(some, len(points))
         return cls(axes, features, thresholds, thresholds)._with_leaves(coordinates, targets)
 
     def refit(self, points: Points, targets: Floats) -> Self:
@@ -83,8 +91,17 @@ class Regressor:
 
     def _with_leaves(self, coordinates: Points, targets: Floats) -> Self:
         leaves = np.empty_like(self.thresholds)
-        _fit_leaves(_reach(coordinates, self.features, self.thresholds), targets, leaves)
+
+        def some(trees: slice) -> None:
+            reached = _reach(coordinates, self.features[trees], self.thresholds[trees])
+            _fit_leaves(reached, targets, leaves[trees])
+
+        _by_trees(some, len(coordinates), len(leaves))
         return replace(self, leaves=leaves)
+
+
+def _by_trees(work: Callable[[slice], None], rows: int, trees: int = _TREES) -> None:
+    threads.each(work, threads.spans(trees, 1 + _ROWS_A_THREAD // (rows + 1)))
 
 
 @kernel
@@ -155,16 +172,17 @@ def _fit_leaves(reached: NDArray[np.uint32], targets: Floats, leaves: Points) ->
 
 @kernel
 def _grow(
-    columns: Points, targets: Floats, seed: int, features: Features, thresholds: Points
+    columns: Points, targets: Floats, seed: int, first: int, features: Features, thresholds: Points
 ) -> None:
     """Split each node at the best of three random cuts, each between two of its rows."""
     trees, leaves = features.shape
     order = np.empty(len(targets), np.uint32)
     starts, stops = np.empty(2 * leaves, np.int64), np.empty(2 * leaves, np.int64)
-    drawn = 0
-    for row in range(len(order)):
-        order[row] = row
     for tree in range(trees):
+        # A tree owes nothing to the one before, so they can be shared out among threads.
+        drawn = (first + tree) * 9 * leaves
+        for row in range(len(order)):
+            order[row] = row
         starts[1], stops[1] = 0, len(order)
         for node in range(1, leaves):
             rows = order[starts[node] : stops[node]]

@@ -16,6 +16,7 @@ from confacq_stream.stream.training import TrainingSet
 
 _MOST_MOMENTS = 512
 _MOST_SAMPLES = 1024
+_SAMPLES_A_DRAW = 12  # They are kept or dropped together, as scoring one costs as much as a dozen.
 
 Moment = tuple[int, int, float, float | None]  # sample, spent, planned, confidence
 
@@ -53,7 +54,8 @@ class History(Part):
         self.offered += 1
 
     def add_samples(self, fair: Thinned, pricing: Pricing, regressor: Regressor | None) -> None:
-        values, drawn, self.share = fair.values, fair.draws, min(self.share, fair.share)
+        values, self.share = fair.values, min(self.share, fair.share)
+        drawn = fair.draws[::_SAMPLES_A_DRAW].repeat(_SAMPLES_A_DRAW)[: len(values)]
         kept = drawn < self.share
         if kept.any():
             points = self._classifier.space.points(values[kept])
