@@ -11,10 +11,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """Searching the libraries' objects for cycles, as they load and at exit, is wasted time.
-
-    It took a tenth of a short run.
-    """
+    """Searching the libraries for cycles, as they load and at exit, costs a short run a tenth."""
     atexit.register(_skip_last_collection)
     before = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

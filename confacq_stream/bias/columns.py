@@ -12,12 +12,12 @@ from statistics import NormalDist
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._text import shown
 from confacq_stream.features.columns import Column
 from confacq_stream.features.dates import as_iso
+from confacq_stream.features.stored_space import StoredSpace
 
 _FALSE_ALARMS = 0.02
 _FEWEST_A_SIDE = 25
@@ -42,12 +42,13 @@ class Layout(NamedTuple):
     @classmethod
     def of(cls, space: Mapping[str, Any]) -> Self:
         """From a feature space in its plain form."""
-        columns, vectors = TypeAdapter(list[Column]).validate_python(space["columns"]), {}
-        start = len(plain(columns))
-        for column in (column for column in columns if column.kind == "embedded"):
-            width = space["image_embedder" if column.is_image else "embedder"]["width"]
-            vectors[column.name], start = slice(start, start + width), start + width
-        return cls(columns, vectors)
+        stored, vectors = StoredSpace.model_validate(space), {}
+        start = len(plain(stored.columns))
+        for column in stored.columns:
+            own = stored.image_embedder if column.is_image else stored.embedder
+            if own and column.kind == "embedded":
+                vectors[column.name], start = slice(start, start + own.width), start + own.width
+        return cls(stored.columns, vectors)
 
 
 class _Score(NamedTuple):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from confacq_stream._arrays import Floats, Mask, Points, Values
 from confacq_stream._errors import InputError
@@ -29,6 +28,7 @@ from confacq_stream.features.encoding import Encoding, for_kernel
 from confacq_stream.features.inference import Hints, fit_columns, read_cells
 from confacq_stream.features.pictures.cells import picture_in
 from confacq_stream.features.probabilities import Probabilities, probability_columns
+from confacq_stream.features.stored_space import StoredSpace
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, np.float32, np.int64})
 
@@ -289,30 +289,19 @@ class FeatureSpace:
         return np.column_stack([*read[: len(self.plain)], vectors, *read[len(self.plain) :]])
 
     def to_plain(self) -> dict[str, Any]:
-        columns = _COLUMNS.dump_python(list(self.fitted), mode="json", exclude_defaults=True)
-        plain = {"format": 1, "named": self.named, "columns": columns}
-        if self.is_plain and not self.offered:
-            return plain
-        embedder = _EMBEDDER.dump_python(self.embedder, exclude_defaults=True)
-        plain |= {"format": 2, "embedder": embedder, "offered": list(self.offered)}
-        if all(own.reads == "start" for own in self.embedders.values()):
-            return plain
-        for_images = _EMBEDDER.dump_python(self.image_embedder)
-        return plain | {"format": 3, "image_embedder": for_images, "image_root": self.image_root}
+        return StoredSpace(
+            named=self.named,
+            columns=list(self.fitted),
+            embedder=self.embedder,
+            offered=list(self.offered),
+            image_embedder=self.image_embedder,
+            image_root=self.image_root,
+        ).to_plain()
 
     @classmethod
     def from_plain(cls, plain: Any) -> Self:
-        if not isinstance(plain, dict) or plain.get("format") not in (1, 2, 3):
-            raise InputError("the feature space is not in format 1, 2 or 3")
-        with suppress(ValidationError):
-            fitted = _COLUMNS.validate_python(plain.get("columns"))
-            embedder = _EMBEDDER.validate_python(plain.get("embedder"))
-            offered = _NAMES.validate_python(plain.get("offered", []))
-            for_images = _EMBEDDER.validate_python(plain.get("image_embedder"))
-            root = _ROOT.validate_python(plain.get("image_root"))
-            if _are_sound(fitted, embedder, for_images) and isinstance(plain.get("named"), bool):
-                return cls(fitted, plain["named"], (), embedder, offered, for_images, root)
-        raise InputError("the feature space is damaged")
+        stored = dict(StoredSpace.from_plain(plain))
+        return cls(stored.pop("columns"), **stored)
 
     def _with(self, named: bool, root: str | None) -> Self:
         kept = self.notes, self.embedder, self.offered, self.image_embedder
@@ -441,29 +430,3 @@ class FeatureSpace:
         if self.remote_classes:
             faults |= self._remote.faults(values[:, -self._remote.width :])
         return faults
-
-
-_COLUMNS = TypeAdapter(list[Column])
-_EMBEDDER: TypeAdapter[Recorded | None] = TypeAdapter(Recorded | None)
-_NAMES = TypeAdapter(list[str])
-_ROOT: TypeAdapter[str | None] = TypeAdapter(str | None)
-
-
-def _are_sound(
-    fitted: list[Column], for_texts: Recorded | None, for_images: Recorded | None
-) -> bool:
-    embedded = {column.is_image for column in fitted if column.kind == "embedded"}
-    embedders = {False: for_texts, True: for_images}
-    remote = [column.kind == "probability" for column in fitted]
-    return (
-        len({column.name for column in fitted}) == len(fitted)
-        and all(column.is_sound for column in fitted)
-        and remote == sorted(remote)
-        and all(column.kind == "embedded" for column in fitted if column.is_image)
-        and embedded == {is_image for is_image, own in embedders.items() if own}
-        and all(
-            own.width > 0 and (own.reads == "images") == is_image
-            for is_image, own in embedders.items()
-            if own
-        )
-    )
