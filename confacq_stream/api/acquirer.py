@@ -1,53 +1,28 @@
 """The engine as users drive it from Python."""
 
-import logging
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from confacq_stream._arrays import Floats, Values
 from confacq_stream._errors import InputError
-from confacq_stream.api.arguments import (
-    IdsOrPlaces,
-    column_names,
-    first_rows,
-    is_only_embedded,
-    kept_cell,
-    one_each,
-    row_count,
-    row_of,
-    seconds,
-    segment_column,
-    single_rows,
-)
-from confacq_stream.api.status import status_of
+from confacq_stream.api.arguments import IdsOrPlaces, one_each, row_count, seconds, single_rows
+from confacq_stream.api.run import Run
+from confacq_stream.api.start import Start
 from confacq_stream.api.turns import MOST_DEFERRED, Turns
 from confacq_stream.books.settings import Settings
-from confacq_stream.estimates.segments import By
 from confacq_stream.features.frames import as_embedded_column
-from confacq_stream.features.inference import FIRST_ROWS
 from confacq_stream.features.labels import as_text, checked_labels, is_missing
-from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.tables.sameness import bought_among
 from confacq_stream.learning import catalogue
-from confacq_stream.learning.classifier import Classifier
-from confacq_stream.learning.start import started
 from confacq_stream.records.block import Samples
 from confacq_stream.records.predictions import Predicted, Prediction
 from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.engine import Engine
-
-if TYPE_CHECKING:
-    from confacq_stream.api.kept import Kept
-    from confacq_stream.store.ledger.records import Given
-
-_log = logging.getLogger("confacq_stream")
-
-_FEWEST_FIRST_ROWS = 50  # with no rows given, the columns and scaling come from at least so many
-_WARNINGS = ("refit_failed", "label_refused", "new_class", "accuracy_fell", "wrong_time")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,35 +77,26 @@ class Acquirer:
         probabilities: str | None = None,
         **settings: Any,
     ) -> None:
-        self._folder = None if state is None else Path(state)
-        self._turns = None if labeller is None else Turns(labeller, self._answer)
+        folder = None if state is None else Path(state)
         settings |= {} if budget is None else {"budget": budget}
-        if self._folder is not None:
-            from confacq_stream.api.kept import stored_settings
+        if folder is not None:
+            from confacq_stream.api.kept import stored_settings  # slow to import
 
-            settings, model = stored_settings(self._folder, settings, model), catalogue.DEFAULT
-        self._settings = Settings.checked(**{"predict": labeller is not None} | settings)
-        self._model, self._test = model, test
-        self._columns: dict[str, Any] = {"ignore": ignore, "text": text, "missing": missing}
-        self._columns |= {"keep": keep, "embed": embed, "embedder": embedder}
-        self._columns |= {
-            "image": image,
-            "image_embedder": image_embedder,
-            "image_root": image_root,
-        }
-        self._embedded = column_names(embed, image)
-        self._columns |= {"probabilities": probabilities, "feature": feature}
-        self._engine: Engine | None = None
-        self._early: list[Any] = []  # samples that came before there were enough to start on
+            settings, model = stored_settings(folder, settings, model), catalogue.DEFAULT
+        checked = Settings.checked(**{"predict": labeller is not None} | settings)
+        columns: dict[str, Any] = {"ignore": ignore, "text": text, "missing": missing, "keep": keep}
+        columns |= {"feature": feature, "probabilities": probabilities}
+        columns |= {"embed": embed, "embedder": embedder, "image": image}
+        columns |= {"image_embedder": image_embedder, "image_root": image_root}
+        self._start = start = Start(checked, model, test, columns, folder)
+        self._embedded = start.embedded
+        self._turns = None if labeller is None else Turns(labeller, self._answer)
         self._deferred: list[Values] = []  # single samples that the engine has yet to be told of
-        self._kept: Kept | None = None
-        self._by: By | None = None
-        self._segments: dict[int, Any] = {}  # a kept `by` column's cells, by purchase number
-        self._is_closed = False
-        if X is not None or evaluation is not None:
-            self._start(self._as_rows(X), y, self._as_rows(evaluation))
-        elif self._folder is not None:
-            self._resume(self._folder)
+        self._run: Run | None = None
+        if X is None and evaluation is None:
+            self._begin(start.resumed())
+        else:
+            self._begin(start.on_rows(self._as_rows(X), y, self._as_rows(evaluation)))
 
     @classmethod
     def open(cls, state: str | PathLike[str], **changes: Any) -> Self:
@@ -143,15 +109,16 @@ class Acquirer:
 
     def close(self) -> None:
         """Store what is left and let go of the state folder, so that `confacq label` can write."""
-        if self._kept is not None and not self._is_closed:
+        if self._run and not self._run.is_closed:
             self._catch_up()
-            self._is_closed = True
-            self._kept.close()
+            self._run.close(is_at_rest=True)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if self._run and failure and not issubclass(failure, Exception):  # such as Ctrl-C
+            self._run.close(is_at_rest=False)
         self.close()
 
     def offer(
@@ -179,8 +146,9 @@ class Acquirer:
         def oracle(row: int) -> Any:
             return None if answers is None or is_missing(answers[row]) else answers[row]
 
-        bought = self._running().offer(samples, oracle, label_delay)
-        self._record(bought, X)
+        run = self._running()
+        bought = run.engine.offer(samples, oracle, label_delay)
+        run.record(bought, X)
         return [self._public(purchase) for _, purchase in bought]
 
     def classify(
@@ -190,17 +158,18 @@ class Acquirer:
 
         The model's is made as the row arrives, so it is None until there is a model.
         """
-        seen = len(self._early)
+        seen = len(self._start.early)
         if (samples := self._samples(X, ids, times)) is None:
             named = IdsOrPlaces(one_each("ids", ids, row_count(X)), seen)
             return [Prediction(named[row], None, "model", None) for row in range(row_count(X))]
-        engine, predicted = self._running(), Predicted(len(samples.values))
+        engine, predicted = self._running().engine, Predicted(len(samples.values))
         self._decide(X, samples, predicted)
         found, classifier = [], engine.classifier
+        bought = bought_among(engine.find, samples.ids, samples.values)
         for row, code in enumerate(predicted.codes.tolist()):
-            bought = engine.find(id := samples.ids[row])
-            if bought and bought.label and same_values(bought.values, samples.values[row]):
-                found.append(Prediction(id, classifier.original(bought.label), "labeller", 1.0))
+            id, answer = samples.ids[row], row in bought and bought[row].label
+            if answer:
+                found.append(Prediction(id, classifier.original(answer), "labeller", 1.0))
             elif code < 0:
                 found.append(Prediction(id, None, "model", None))
             else:
@@ -211,30 +180,30 @@ class Acquirer:
     def teach(self, X: Any, y: Iterable[Any]) -> None:
         """Learn labels from elsewhere, which cost nothing. Teaching a row again corrects it."""
         labels = checked_labels(y, row_count(X))
-        if self._engine is None:
-            self._start(self._early + single_rows(self._as_rows(X)), None, None)
-        engine = self._running()
+        if self._run is None:
+            self._begin(self._start.on_rows(self._start.early + single_rows(self._as_rows(X))))
+        engine = (run := self._running()).engine
         values = engine.classifier.space.values(self._as_rows(X))
         for label in labels:
             engine.classifier.resolve(label)  # so that a refused label changes nothing
         with engine.one_refit():
             taught = [(row, engine.teach(values[row], label)) for row, label in enumerate(labels)]
-        self._record([(row, each) for row, each in taught if each is not None], X)
+        run.record([(row, each) for row, each in taught if each is not None], X)
 
     def offer_one(self, x: Any, *, id: Any = None, time: Any = None) -> Purchase | None:
         """Decide on one sample: a dict, as in river, or whatever a row of `offer`'s input is."""
         times, rows = None if time is None else seconds([time]), x if _is_a_batch(x) else [x]
-        engine = self._engine or self._start_on(self._as_rows(rows), times)
-        if engine is None:
+        if (run := self._run or self._begin_on(rows, times)) is None:
             return None
+        engine = run.engine
         sample = self._as_rows(rows)[0] if self._embedded and rows is not x else x
         values, ahead = engine.classifier.space.row_values(sample)[None], len(self._deferred)
         # Most samples are plainly not worth buying, and those are far cheaper in a batch.
-        may_wait = times is None and ahead < MOST_DEFERRED and not self._is_closed
+        may_wait = times is None and ahead < MOST_DEFERRED and not run.is_closed
         if may_wait and engine.may_defer(values, ahead):
             self._deferred.append(values)
             return None
-        named = IdsOrPlaces(None if id is None else [id], self._running().seen)
+        named = IdsOrPlaces(None if id is None else [id], self._running().engine.seen)
         bought = self._decide(rows, Samples(values, named, times), None)
         return self._public(bought[0]) if bought else None
 
@@ -250,18 +219,17 @@ class Acquirer:
 
     def release_labels(self) -> None:
         """At the end of the data, deliver the labels that `label_delay` still holds back."""
-        if self._engine:
-            self._running().release_labels()
-            self._record()
+        if self._run:
+            self._running().engine.release_labels()
+            self._run.record()
 
     def probability_correct(self, X: Any) -> Floats:
         """The chance that the present model's prediction for each row is right."""
         if self._engine is None:
             raise InputError("there is no model yet: offer some samples, and label the purchases")
         self._catch_up()
-        return self._engine.assessment.chances(
-            self._engine.classifier.space.values(self._as_rows(X))
-        )[1]
+        values = self._engine.classifier.space.values(self._as_rows(X))
+        return self._engine.assessment.chances(values)[1]
 
     @property
     def purchases(self) -> list[Purchase]:
@@ -274,138 +242,71 @@ class Acquirer:
 
     def status(self) -> dict[str, Any]:
         """Counts of samples, spend and labels, with estimates, what has changed, and skew."""
-        if self._engine is None:
-            counts = {"seen": len(self._early), "spent": 0, "pending": 0, "labelled": 0}
-            budget = self._settings.budget
+        if self._run is None:
+            counts = {"seen": len(self._start.early), "spent": 0, "pending": 0, "labelled": 0}
+            budget = self._start.settings.budget
             return {"state": "waiting", "budget": budget, "left": budget, **counts}
         self._catch_up()
-        return status_of(self._engine, self._by, self._segments)
+        return self._run.status()
 
-    def _start(self, X: Any, y: Any, evaluation: Any) -> Engine:
-        classifier, train, labels = started(
-            X, y, self._model, self._settings, evaluation=evaluation, **self._columns
-        )
-        space, test = classifier.space, None
-        self._by = segment_column(
-            self._settings.by, space.fitted, self._columns["keep"], self._columns["ignore"]
-        )
-        if evaluation is not None:
-            evaluation = np.array(space.values(evaluation))
-        if self._test is not None:
-            rows = np.array(space.values(self._test[0]))
-            test = rows, [*map(as_text, checked_labels(self._test[1], len(rows)))]
-        if self._folder is None:
-            self._engine = Engine(self._settings, classifier, train, labels, evaluation, test=test)
-        else:
-            from confacq_stream.api.kept import with_texts
-            from confacq_stream.store.ledger.records import Given
+    @property
+    def _engine(self) -> Engine | None:
+        return self._run.engine if self._run else None
 
-            given = Given(space, train, [*map(as_text, labels)], evaluation, space.notes, test=test)
-            self._keep(self._folder, with_texts(given, X), classifier)
-        assert self._engine is not None
-        if self._early:
-            self._engine.pass_over(len(self._early))
-        return self._engine
+    def _begin(self, run: Run | None) -> Run | None:
+        if run is not None:
+            self._run, self._embedded = run, list(run.engine.classifier.space.embedded)
+            if self._turns is not None:
+                self._turns.unanswered = run.unanswered()
+        return run
 
-    def _resume(self, folder: Path) -> None:
-        from confacq_stream.api.kept import stored_given
-
-        if (given := stored_given(folder)) is not None:
-            self._embedded = list(given.space.embedded)
-            self._by = segment_column(by := self._settings.by, given.space.fitted, by or ())
-            self._keep(folder, given, None)
-
-    def _keep(self, folder: Path, given: "Given", classifier: Classifier | None) -> None:
-        from confacq_stream.api.kept import Kept  # the ledger's libraries are slow to import
-
-        self._kept = Kept(folder, given, self._settings, classifier)
-        self._engine = self._kept.engine
-        if self._by and not self._by.feature:
-            self._segments = self._kept.cells(self._by.name)
-        if self._turns is not None:
-            self._turns.unanswered = self._kept.unanswered()
-        self._record()
-
-    def _start_on(self, X: Any, times: Any) -> Engine | None:
-        """Start once there are enough samples. Those before that are counted, but not bought."""
-        if times is None and self._settings.per is not None:
-            raise InputError("a budget with `per` needs the `time` of each sample")
-        early, first = self._early, first_rows(X, FIRST_ROWS)
-        fewest = min(_FEWEST_FIRST_ROWS, (self._settings.horizon or 1e9) / 4)
-        if len(early) + row_count(X) < fewest and not is_only_embedded(first, self._embedded):
-            early += single_rows(X)
-            return None
-        return self._start(early + single_rows(first) if early else first, None, None)
+    def _begin_on(self, X: Any, times: Any) -> Run | None:
+        return self._begin(self._start.on_samples(self._as_rows(X), times))
 
     def _as_rows(self, X: Any) -> Any:
         return as_embedded_column(X, self._embedded) if self._embedded else X
 
     def _samples(self, X: Any, ids: Any, times: Any) -> Samples | None:
         """The checked batch, or None while there are too few samples to start on."""
-        if (engine := self._engine or self._start_on(self._as_rows(X), times)) is None:
+        if (run := self._run or self._begin_on(X, times)) is None:
             return None
-        values = engine.classifier.space.values(self._as_rows(X))
-        named = IdsOrPlaces(one_each("ids", ids, len(values)), self._running().seen)
+        values = run.engine.classifier.space.values(self._as_rows(X))
+        named = IdsOrPlaces(one_each("ids", ids, len(values)), self._running().engine.seen)
         moments = one_each("times", times, len(values))
         return Samples(values, named, None if moments is None else seconds(moments))
 
     def _decide(self, X: Any, samples: Samples, predicted: Predicted | None) -> list[Bought]:
         """Decide on the samples and store the purchases, which any labeller then answers."""
-        engine, bought = self._running(), []
+        run, bought = self._running(), []
         turns: Iterable[list[tuple[int, Bought]]]
         if self._turns is None:
-            turns = [engine.offer(samples, predicted=predicted)]
+            turns = [run.engine.offer(samples, predicted=predicted)]
         else:
-            turns = self._turns.purchases(engine, X, samples, predicted)
+            turns = self._turns.purchases(run.engine, X, samples, predicted)
         for found in turns:
-            self._record(found, X)
+            run.record(found, X)
             bought += [purchase for _, purchase in found]
         return bought
 
     def _answer(self, id: Any, label: Any) -> None:
         if self._engine is None or self._engine.find(as_text(id)) is None:
             raise InputError(f"no sample with the id {id!r} was bought")
-        engine = self._running()
-        if self._kept is not None:  # where it has a vote beside those of `confacq label`
-            self._kept.answer(as_text(id), label)
-        elif label is None:
-            engine.skip(as_text(id))
-        else:
-            engine.label(as_text(id), label)
-        self._record(urgent=True)
+        run = self._running()
+        run.answer(as_text(id), label)
+        run.record(urgent=True)
 
-    def _running(self) -> Engine:
-        """The engine, once it has heard of every sample so far."""
-        if self._is_closed:
+    def _running(self) -> Run:
+        """The run, once its engine has heard of every sample so far."""
+        assert self._run is not None
+        if self._run.is_closed:
             raise InputError("this Acquirer is closed: `Acquirer.open` goes on with its state")
-        assert self._engine is not None
         self._catch_up()
-        return self._engine
+        return self._run
 
     def _catch_up(self) -> None:
         if self._deferred and self._engine:
             values, self._deferred = np.concatenate(self._deferred), []
             self._engine.offer(Samples(values, IdsOrPlaces(None, self._engine.seen)))
-
-    def _record(
-        self, rows: Sequence[tuple[int, Bought]] = (), X: Any = None, urgent: bool = False
-    ) -> None:
-        """Log what has happened, and store it with these rows, which are at those places in X."""
-        assert self._engine is not None
-        events: Sequence[Any]
-        kept = self._by.name if self._by and not self._by.feature else None
-        if kept:
-            self._segments |= {each.number: kept_cell(row_of(X, row), kept) for row, each in rows}
-        if self._kept is None:
-            events = self._engine.changes().events
-        else:
-            for row, each in rows:
-                cells = {kept: self._segments[each.number]} if kept else {}
-                self._kept.note(each, self._as_rows([row_of(X, row)])[0], cells)
-            events = self._kept.commit(urgent or bool(rows) or self._engine.spend.has_changed)
-        for event in events:
-            level = logging.WARNING if event.kind in _WARNINGS else logging.INFO
-            _log.log(level, "%s at sample %d: %s", event.kind, event.sample, event.message)
 
     def _public(self, purchase: Bought) -> Purchase:
         assert self._engine is not None

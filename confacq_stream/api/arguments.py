@@ -10,8 +10,10 @@ import numpy as np
 from confacq_stream._arrays import Floats
 from confacq_stream._errors import InputError
 from confacq_stream.estimates.segments import By
-from confacq_stream.features.columns import Column
+from confacq_stream.features.columns import Column, locate
+from confacq_stream.features.frames import as_embedded_column, dotted, one_row, several
 from confacq_stream.features.labels import as_text, is_missing
+from confacq_stream.features.space import FeatureSpace
 
 
 @dataclass(slots=True)
@@ -68,22 +70,28 @@ def single_rows(X: Any) -> list[Any]:
     return list(X.toarray() if hasattr(X, "toarray") else X)
 
 
-def is_only_embedded(X: Any, embedded: Sequence[str]) -> bool:
-    """Texts and images need no scaling, so one such sample is enough to start on."""
-    rows = single_rows(first_rows(X, 1))
-    return bool(rows) and isinstance(rows[0], dict) and rows[0].keys() - {"id"} == {*embedded}
-
-
-def column_names(*given: Any) -> list[str]:
-    return [name for each in given for name in ([each] if isinstance(each, str) else each)]
-
-
 def segment_column(by: str | None, columns: Sequence[Column], *spare: Any) -> By | None:
     """The column that `by` names, among the features and those that are kept or ignored."""
-    return None if by is None else By.find(by, columns, column_names(*spare))
+    names = [name for each in spare for name in several(each)]
+    return None if by is None else By.find(by, columns, names)
 
 
-def kept_cell(row: Any, name: str) -> Any:
-    """As text, which a ledger can store."""
-    cell = row.get(name) if isinstance(row, dict) else None
-    return None if is_missing(cell) else as_text(cell)
+def cells_in(sample: Any, space: FeatureSpace, names: Sequence[str]) -> dict[str, Any]:
+    """Those of these columns that a sample of any kind has, as plain values with None for a gap."""
+    [sample] = as_embedded_column([sample], space.embedded)
+    row = one_row(sample, space.columns)
+    if isinstance(row, dict) and list(row) == list(range(len(row))):  # a frame with no names
+        row = list(row.values())
+    if isinstance(row, list):
+        in_order = space.offered if len(row) == len(space.offered) else space.columns
+        row = dict(zip(in_order, row, strict=False))
+    row = dotted(row, {*names}, any_list=True)
+    cells, places = list(row.values()), zip(names, locate(names, list(row)), strict=True)
+    return {name: _plain(cells[place]) for name, place in places if place is not None}
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, np.number | np.bool_):
+        cell = cell.item()
+    is_large = isinstance(cell, bytes | dict | np.ndarray)  # as an image is
+    return None if not is_large and is_missing(cell) else cell

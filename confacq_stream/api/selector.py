@@ -14,7 +14,7 @@ from confacq_stream._arrays import Floats, Indices, Values
 from confacq_stream._errors import InputError
 from confacq_stream._stopwatch import Stopwatch
 from confacq_stream._threads import using
-from confacq_stream.api.arguments import kept_cell, segment_column, single_rows
+from confacq_stream.api.arguments import cells_in, segment_column, single_rows
 from confacq_stream.estimates.scarcity import Scarcity
 from confacq_stream.estimates.segments import By
 from confacq_stream.features.labels import is_missing
@@ -190,9 +190,10 @@ class Selector(BaseEstimator):  # type: ignore[misc]
         return found | scorer.estimates(fitted, found["current_accuracy"], values, grouped)
 
     def _cells(self, by: By, X: Any) -> list[Any]:
+        space = self._classifier.space
         if by.feature:
-            return by.cells(self._classifier.space.values(X))
-        return [kept_cell(row, by.name) for row in single_rows(X)]
+            return by.cells(space.values(X))
+        return [cells_in(row, space, [by.name]).get(by.name) for row in single_rows(X)]
 
     def _judged(self, X: Any, X_labelled: Any, y_labelled: Any) -> tuple[Values, Floats | None]:
         check_is_fitted(self)

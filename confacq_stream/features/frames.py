@@ -30,6 +30,11 @@ class NamedCells(NamedTuple):
     declared: bool = False  # it lists the categories too, so none of them marks a gap
 
 
+def several(given: Any) -> list[Any]:
+    """A keyword that takes several names or marks may be given one."""
+    return [given] if isinstance(given, str | int | float) else list(given or ())
+
+
 def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "to_numpy")
 

@@ -48,7 +48,7 @@ def started(
 
     With no `y`, `X` gives only the columns and their scale; with no `X`, `evaluation` does.
     """
-    embed, image = _several(embed), _several(image)
+    embed, image = frames.several(embed), frames.several(image)
     X, evaluation = (frames.as_embedded_column(rows, embed + image) for rows in (X, evaluation))
     if X is None or frames.count_rows(X) == 0:
         if y is not None and len(y):
@@ -60,7 +60,7 @@ def started(
         X, y = evaluation, None
     labels = [] if y is None else checked_labels(y, frames.count_rows(X))
     classes = tuple(getattr(settings, "classes", ()) or ())
-    marks = list(map(as_text, _several(missing)))
+    marks = list(map(as_text, frames.several(missing)))
     X, labels, notes = _labelled_rows(X, labels, marks)
     known = [*classes, *map(as_text, getattr(model, "classes_", ()))]
     labels, label_notes = settled_labels(labels, known, "`classes` with every class")
@@ -125,14 +125,10 @@ def _labelled_rows(X: Any, labels: list[Any], marks: list[str]) -> tuple[Any, li
     return frames.rows_of(X, rows) if rows else X, [labels[row] for row in rows], [note]
 
 
-def _several(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | int | float) else list(given or ())
-
-
 def _named(wanted: Any, names: list[str]) -> list[str]:
     """The columns of these names, or those that were made from their lists and dicts."""
     found = []
-    for name in map(str, _several(wanted)):
+    for name in map(str, frames.several(wanted)):
         parts = [part for part in names if part.startswith(f"{name}.") and name not in names]
         found += parts or [names[require([name], names)[0]]]
     return found

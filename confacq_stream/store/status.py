@@ -8,14 +8,13 @@ from confacq_stream._errors import InputError
 from confacq_stream.books.answers import LLM, agreement
 from confacq_stream.books.status import Spend, Streamed
 from confacq_stream.estimates import wording
-from confacq_stream.estimates.change import Surveyed, what_changed
+from confacq_stream.estimates.change import Surveyed
 from confacq_stream.estimates.segments import By, reported
-from confacq_stream.estimates.summary import COLUMNS, summarise
 from confacq_stream.learning.costs import unknown_class
 from confacq_stream.store.ledger.lock import is_locked
 from confacq_stream.store.ledger.view import LedgerView
 from confacq_stream.store.rounds import about_rounds, checked_verdict
-from confacq_stream.store.segments import read_segments
+from confacq_stream.store.segments import read_segments, standing
 
 _EXCERPT = 160  # characters of a typical sample's text, or of its image's path
 _EVENTS_SHOWN = 5  # of each kind
@@ -78,31 +77,24 @@ def read_status(ledger: LedgerView, by: str | None = None) -> RunStatus:
     settings, rounds, logs = ledger.settings(), about_rounds(ledger), facts.get("logs", {})
     answers = ledger.answers()
     by_llm = any(answer.annotator.startswith(LLM) for answer in answers)
-    explores = settings.explores and not rounds
     if checked := checked_verdict(ledger):  # The books' curve rests on the hardest rows alone.
         books["assessment"] = books.get("assessment", {}) | checked | {"losses": []}
-    bought = ledger.purchase_columns(*COLUMNS)
     round_size = (
         facts.get("flags", {}).get("budget") or rounds["rounds"][-1]["bought"] if rounds else 0
     )
-    estimates = summarise(books, bought, explores, round_size) | {
-        "by": _segments(ledger, by, settings.by)
-    }
-    assessed = books.pop("assessment", {})  # raw sums, whose meaning is in the estimates
+    segments = _segments(ledger, by, settings.by)
+    found = standing(ledger, books).with_estimates(
+        surveyed(ledger), ledger.purchases, segments, round_size
+    )
     # Where probabilities come with each row, the default model was never used.
-    unused = {"model": None} if assessed.get("remote_model") else {}
+    unused = {"model": None} if books.get("assessment", {}).get("remote_model") else {}
     # Earlier releases did not record these.
     lacking = {"barred": 0, "wrong_times": 0, "column_weights": None, "members": None}
-    is_fair = explores and not assessed.get("unpaired")
-    change = what_changed(
-        surveyed(ledger), assessed.get("fell_at"), bought if is_fair else None, ledger.purchases
-    )
-    for sample in (change["what_changed"] or {}).get("typical", ()):
-        payload = (found := ledger.find(sample["id"])) and found[1].payload
+    for sample in (found["what_changed"] or {}).get("typical", ()):
+        payload = (bought := ledger.find(sample["id"])) and bought[1].payload
         cell = payload.get(sample["column"]) if isinstance(payload, dict) else None
         sample["text"] = " ".join(cell.split())[:_EXCERPT] if isinstance(cell, str) else None
-    stored = lacking | books | rounds | change
-    status: RunStatus = cast(RunStatus, stored) | {
+    status: RunStatus = cast(RunStatus, lacking | found | rounds) | {
         "lag": facts.get("lag"),
         "outage": facts.get("outage"),
         "group": facts.get("group"),
@@ -127,7 +119,6 @@ def read_status(ledger: LedgerView, by: str | None = None) -> RunStatus:
         "agreement": agreement(answers),
         "llm": llm_usage(counts) if by_llm else None,
         "measure": "agreement" if by_llm else "accuracy",
-        "estimates": estimates,
         "settings": settings.model_dump() | unused,
     }
     status["warnings"] = list(_warnings(status, ledger))

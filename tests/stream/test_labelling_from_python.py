@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn.naive_bayes import GaussianNB
@@ -203,3 +204,100 @@ def test_a_state_keeps_texts_as_they_came(tmp_path):
     confacq("export", "--state", tmp_path, "--what", "training", "--out", tmp_path / "all.csv")
     texts = ["card lost", "wrong bill", "stolen card", "bill too high", "=lost my card"]
     assert pl.read_csv(tmp_path / "all.csv")["text"].to_list() == texts
+
+
+TICKETS = [
+    {"id": 100 + n, "text": text, "hours": float(n % 7), "shop": {"town": town}, "card": "4111"}
+    for n, (text, town) in enumerate([("card lost", "Leeds"), ("wrong bill", "York")] * 40)
+]
+ABOUT_TICKETS = {"embedder": "hashing", "budget": 10, "horizon": 60, "model": "naive-bayes"}
+BY_NAME = {"embed": "text", "keep": "shop.town", "ignore": "card"}
+TOPICS = ["card", "bill"] * 40
+
+
+def test_kept_columns_reach_the_sheet_and_ignored_ones_are_not_stored(tmp_path):
+    given = TICKETS[:20], TOPICS[:20]
+    Acquirer(*given, state=tmp_path / "s", **ABOUT_TICKETS, **BY_NAME).close()
+    with Acquirer.open(tmp_path / "s") as buyer:
+        # A row of a pandas frame is a series.
+        bought = [buyer.offer_one(pd.Series(ticket)) for ticket in TICKETS[20:]]
+    out = tmp_path / "sheet.csv"
+    confacq("export", "--state", tmp_path / "s", "--what", "pending", "--out", out)
+    expected = [TICKETS[20 + each.row] for each in bought if each]
+    found = sorted(pl.read_csv(out).select("text", "shop.town").rows())
+    assert found == sorted((each["text"], each["shop"]["town"]) for each in expected) != []
+    assert b'"4111"' not in (tmp_path / "s" / "ledger.sqlite").read_bytes()
+
+
+def test_estimates_go_by_a_kept_column_that_is_nested():
+    settings = ABOUT_TICKETS | BY_NAME | {"by": "shop.town", "objective": "audit"}
+    buyer = Acquirer(TICKETS[:20], TOPICS[:20], **settings)
+    buyer.offer(TICKETS[20:], labels=TOPICS[20:])
+    segments = buyer.status()["estimates"]["by"]["segments"]
+    assert {each["value"] for each in segments} == {"Leeds", "York"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "topic"),
+    [
+        ([each["text"] for each in TICKETS], {"embed": "text"}, lambda text: text[:4]),
+        (TICKETS, BY_NAME, lambda row: TICKETS[row["id"] - 100]["text"][:4]),
+        (
+            np.array([[each["hours"], each["text"]] for each in TICKETS], object),
+            {"embed": "x1"},
+            lambda row: row[1][:4],
+        ),
+    ],
+    ids=["texts", "dicts", "array"],
+)
+def test_a_labeller_is_asked_in_the_same_form_after_a_restart(tmp_path, rows, columns, topic):
+    def down(sample):
+        raise ConnectionError
+
+    given = rows[:20], ["card", "wron"] * 10
+    with (
+        Acquirer(*given, labeller=down, state=tmp_path, **ABOUT_TICKETS, **columns) as buyer,
+        pytest.raises(ConnectionError),
+    ):
+        buyer.offer(rows[20:])
+    with Acquirer.open(tmp_path, labeller=topic) as buyer:
+        buyer.offer(rows[:1])
+        first = buyer.purchases[0]
+    assert first.label == topic(rows[20 + first.row])
+
+
+def test_a_state_keeps_the_texts_beside_rows_that_have_no_label(tmp_path):
+    given = ["card lost", "hello", "wrong bill"], ["card", "?", "bill"]
+    Acquirer(*given, missing="?", embed="text", state=tmp_path, **ABOUT_TICKETS).close()
+    confacq("export", "--state", tmp_path, "--what", "training", "--out", tmp_path / "all.csv")
+    assert pl.read_csv(tmp_path / "all.csv")["text"].to_list() == ["card lost", "wrong bill"]
+
+
+def test_a_state_takes_labels_that_json_cannot_hold(tmp_path):
+    names = np.array([b"oak", b"elm", b"ash"])[Y]  # as scipy reads them from an ARFF file
+    with Acquirer(ROWS[:40], names[:40], state=tmp_path, **USUAL) as buyer:
+        buyer.offer(ROWS[40:], labels=names[40:])
+    assert confacq("status", "--state", tmp_path, "--json").json["labelled"] == 30
+
+
+def test_a_mistyped_label_is_warned_of_with_a_state_too(tmp_path, caplog):
+    names = np.array(["walnut", "willow", "spruce"])[Y]
+    with Acquirer(ROWS[:40], names[:40], state=tmp_path, **USUAL) as buyer:
+        buyer.label(buyer.offer(ROWS[40:])[0].id, "wallnut")
+    assert "was 'walnut' meant?" in caplog.text
+
+
+def test_a_batch_that_is_interrupted_is_not_stored_half_done(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    expected = acquirer().offer(ROWS[40:])
+    buyer = acquirer(state=tmp_path)
+    found = buyer.offer(ROWS[40:300])
+    monkeypatch.setattr("confacq_stream.stream.window.Window.join", interrupt)
+    with pytest.raises(KeyboardInterrupt), buyer:
+        buyer.offer(ROWS[300:])
+    monkeypatch.undo()
+    with Acquirer.open(tmp_path) as buyer:
+        found += buyer.offer(ROWS[40 + buyer.status()["seen"] :])
+    assert found == expected

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
@@ -11,6 +11,8 @@ from unicodedata import normalize
 import numpy as np
 
 from confacq_stream._arrays import Values
+from confacq_stream.records.block import Ids
+from confacq_stream.records.purchase import Bought
 
 _NUMBER = re.compile(r"[-+]?(\d{1,400}[.,]?\d{0,400}|[.,]\d{1,400})([eE][-+]?\d{1,3})?", re.ASCII)
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
@@ -31,6 +33,12 @@ def same_values(bought: Values, now: Values) -> bool:
     """For two rows of one feature space. A row whose values are lost says nothing."""
     close = _TOLERANCE, _TOLERANCE
     return bought.shape != now.shape or np.allclose(bought, now, *close, equal_nan=True)
+
+
+def bought_among(find: Callable[[str], Bought | None], ids: Ids, rows: Values) -> dict[int, Bought]:
+    """By position, the rows that have the id and the values of a purchase."""
+    found = ((at, find(ids[at])) for at in range(len(rows)))
+    return {at: bought for at, bought in found if bought and same_values(bought.values, rows[at])}
 
 
 def may_be_saved_as(sent: Any, cell: str | None) -> bool:

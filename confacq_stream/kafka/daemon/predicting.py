@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from confacq_stream._arrays import Values
-from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.tables.sameness import bought_among
 from confacq_stream.formats.wire.predictions import by_the_model
 from confacq_stream.records.block import Samples
 from confacq_stream.records.predictions import Predicted, Prediction
@@ -38,10 +38,8 @@ def arrived(
     first = {purchase.id: position for position, purchase in new}
     bought = {
         position: purchase
-        for position, purchase in enumerate(map(engine.find, ids))
-        if purchase is not None
-        and position >= first.get(purchase.id, 0)
-        and same_values(purchase.values, values[position])
+        for position, purchase in bought_among(engine.find, ids, values).items()
+        if position >= first.get(purchase.id, 0)
     }
     classes = engine.classifier.classes
     return Arrived(by_the_model(ids, predicted.codes, predicted.chances, classes), bought)
@@ -49,12 +47,8 @@ def arrived(
 
 def labellers_answers(engine: Engine, samples: Samples) -> list[Prediction]:
     """For those of the samples that have been bought and labelled before."""
-    found = ((engine.find(samples.ids[row]), values) for row, values in enumerate(samples.values))
-    return [
-        standing_prediction(purchase)
-        for purchase, values in found
-        if purchase and purchase.label is not None and same_values(purchase.values, values)
-    ]
+    bought = bought_among(engine.find, samples.ids, samples.values).values()
+    return [standing_prediction(purchase) for purchase in bought if purchase.label is not None]
 
 
 def standing_prediction(purchase: Bought) -> Prediction:
