@@ -5,11 +5,19 @@ import ssl
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 # They log each call's URL, and some of its headers.
 for _name in ("httpx", "httpcore"):
     logging.getLogger(_name).setLevel(logging.WARNING)
+
+
+def proxy_for(url: str) -> str | None:
+    """httpx's own reading of the variables would fail on a SOCKS proxy in ALL_PROXY."""
+    parts = urlsplit(url)
+    proxy = None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
 
 
 class HttpReply(NamedTuple):
@@ -34,11 +42,9 @@ class JsonService(NamedTuple):
         """Raises `ConnectionError` if no reply comes. Its message is the cause alone."""
         import httpx  # slow to import
 
-        url = httpx.URL(self.url + path)
-        # httpx's own reading of the variables would fail on a SOCKS proxy in ALL_PROXY.
-        proxy = None if proxy_bypass(url.netloc.decode()) else getproxies().get(url.scheme)
+        url = self.url + path
         options: dict[str, Any] = {"verify": self.tls, "timeout": self.seconds, "trust_env": False}
-        options["proxy"] = proxy and (proxy if "://" in proxy else f"http://{proxy}")
+        options["proxy"] = proxy_for(self.url)
         # A compressed reply could unpack to any size.
         headers = {"Accept": "application/json", "Accept-Encoding": "identity", **self.headers}
         headers |= {"Content-Type": "application/json"} if body else {}

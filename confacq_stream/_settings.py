@@ -22,6 +22,7 @@ from pydantic import (
 
 from confacq_stream._class_file import with_files_read
 from confacq_stream._errors import InputError
+from confacq_stream._secrets import refused
 
 # The paper's tools measure its objective, so they imply it unless another is named.
 AS_IN_THE_PAPER = {"objective": "confidence"}
@@ -84,7 +85,7 @@ class BaseSettings(BaseModel):
                 close = get_close_matches(name, list(cls.model_fields), n=1)
                 hint = f"; did you mean {close[0]}?" if close else ""
                 raise InputError(f"there is no setting {name}{hint}") from None
-            raise InputError(f"{name} cannot be {fault['input']!r}: {cause}") from None
+            raise InputError(f"{name} cannot be {refused(fault['input'])}: {cause}") from None
 
     @classmethod
     def stored(cls, stored: Mapping[str, Any]) -> Self:

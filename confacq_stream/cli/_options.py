@@ -13,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from confacq_stream._errors import InputError
+from confacq_stream._secrets import refused
 from confacq_stream._settings import BaseSettings, Duration, first_fault
 from confacq_stream.cli._command import SectionOption, is_typed
 from confacq_stream.labellers.llm_settings import LlmSettings
@@ -200,7 +201,7 @@ class _Field(click.ParamType[Any]):
         except ValidationError as error:
             cause = first_fault(error)[1].replace("Input should be", "it must be")
             cause = _CAUSES.get(error.errors()[0]["type"], cause)
-            self.fail(f"{value!r}: {cause[:1].lower()}{cause[1:]}", param, ctx)
+            self.fail(f"{refused(value)}: {cause[:1].lower()}{cause[1:]}", param, ctx)
 
 
 _CAUSES = {

@@ -16,7 +16,7 @@ from confacq_stream.jobs.pool_labels import CHECK, PoolLabels
 from confacq_stream.jobs.select import as_selection
 from confacq_stream.jobs.select_rounds import OpenSelection
 from confacq_stream.labellers.llm import Llm
-from confacq_stream.labellers.queue import Question
+from confacq_stream.replay.llm_rounds import question_of
 from confacq_stream.store.ledger.records import Checkpoint
 from confacq_stream.store.status import lagging, llm_usage
 
@@ -161,7 +161,7 @@ class OwnRounds:
         # People who tie on a label reopen its request, but the LLM has been paid for it.
         llm.asked |= {p.id for p in bought if p.state != "pending" or cast[p.number].votes}
         found = filter(None, (ledger.find(p.id) for p in bought if p.id not in llm.asked))
-        questions = [Question(p.id, None, None, s.features, s.payload) for p, s in found]
+        questions = [question_of(*each) for each in found]
         llm.ask(questions)
         done = len(own) - len(questions)
         for replies in llm.replies():

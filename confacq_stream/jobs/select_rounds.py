@@ -217,7 +217,9 @@ def _same_picks(folder: Path, pool: PoolFile, given: Given, on_pool: bool) -> Se
 
 def _refuse_to_forget(folder: Path) -> None:
     with LedgerView.open(folder) as ledger:
-        if ledger.answers() or len(read_rounds(ledger)) > 1:
+        # Rounds that run by themselves are taught from the pool, which has those labels still.
+        is_taught = ledger.status().get("taught") and not ledger.facts().get("own_rounds")
+        if ledger.answers() or is_taught or len(read_rounds(ledger)) > 1:
             raise InputError(
                 f"{folder} holds earlier rounds: add `resume` for another round, "
                 "or give another `state`"

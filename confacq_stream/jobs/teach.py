@@ -16,7 +16,7 @@ from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.jobs.sheets import known_classes
 from confacq_stream.labellers.queue import SKIP
-from confacq_stream.replay.rereading import source_of
+from confacq_stream.replay.rereading import quietly, source_of
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.records import Checkpoint
 from confacq_stream.store.ledger.view import LedgerView
@@ -34,13 +34,11 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
         space, bought = ledger.space(), {each.id: each.values for each in ledger.purchases()}
         classes = known_classes(ledger)
     columns = {"embed": space.embedded, "keep": (), "probabilities": None}
-    logging.disable(logging.WARNING)  # most tables are sheets, whose other columns need no remark
     try:
-        batch = read_rows(table, space, reading.model_copy(update=columns), labelled=True)
+        with quietly():  # most tables are sheets, whose other columns need no remark
+            batch = read_rows(table, space, reading.model_copy(update=columns), labelled=True)
     except InputError:
         return set()
-    finally:
-        logging.disable(logging.NOTSET)
     ids = Spellings(bought)
     with open_table(table, Wanted(reading)) as opened:
         has_ids = find_roles(opened, Wanted(reading)).id is not None

@@ -7,13 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import openai
 from pydantic import BaseModel, ValidationError
 
 from confacq_stream._errors import InputError
+from confacq_stream._http import proxy_for
 from confacq_stream._settings import AcquisitionSettings
 from confacq_stream._text import shown
 from confacq_stream.features.columns import number
@@ -96,8 +95,6 @@ class Chat:
         # These are given up, before the first answer, if the server does not take them.
         self._options: dict[str, Any] = {"temperature": 0, "response_format": _one_of(names)}
         self.was_reached = self.has_answered = False
-        url = urlsplit(self._url)
-        proxy = None if proxy_bypass(url.netloc) else getproxies().get(url.scheme)
         self._client = _Client(
             base_url=self._url,
             api_key=self._key or "unused",  # or the client would look for OPENAI_API_KEY
@@ -105,8 +102,8 @@ class Chat:
             max_retries=0,  # it would repeat, unseen, calls that may have been charged for
             http_client=openai.DefaultHttpxClient(
                 follow_redirects=False,  # samples go only where the user said
-                trust_env=False,  # it fails on a SOCKS proxy in ALL_PROXY
-                proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+                trust_env=False,
+                proxy=proxy_for(self._url),
                 verify=ssl.create_default_context(),
             ),
         )

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from confacq_stream.records.purchase import Bought
 from confacq_stream.replay.bookmarks import Bookmarks, samples_of, with_first_row
 from confacq_stream.replay.llm_rounds import LlmRounds, use_stored_replies
 from confacq_stream.replay.predictions import KeptPredictions
-from confacq_stream.replay.rereading import reread, source_of
+from confacq_stream.replay.rereading import quietly, reread, source_of
 from confacq_stream.replay.reused_ids import refuse_reused_ids
 from confacq_stream.replay.settings import ReplayOptions
 from confacq_stream.store import differences
@@ -81,7 +81,7 @@ def replay(log: Path, job: ReplayJob) -> RunStatus:
         stored, facts, space = ledger.settings(), ledger.facts(), restart.given.space
         read_alike = all(ledger.fixed().get(name) == fixed[name] for name in ("id", "time"))
         if is_file:
-            with _quietly():
+            with quietly():
                 refuse_reused_ids(
                     log, read_batches(log, space, reading, options.time), ledger, space
                 )
@@ -139,19 +139,9 @@ def _count_unread(log: Path, batches: Iterator[Batch], marks: Bookmarks) -> int:
 
     A fault anywhere in the file thus also shows before anything is written.
     """
-    with _quietly():
+    with quietly():
         first, batches = with_first_row(log, batches)
         return sum(len(batch) - start for batch, start in marks.unread(batches, marks.find(first)))
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Silence a first reading of the log, as the last one gives the same warnings."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 class _Replay:

@@ -1,6 +1,8 @@
 """Finding a state's place in its log again, once the log is read with other columns or ids."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -49,6 +51,16 @@ def reread(
                 cells[ids[row]] = cells_of(batch.features(place), batch.payload(place))
     logs = {key: each for key, each in stored.items() if key != name}
     return Rereading({"logs": logs | {new.name(first): asdict(mark)}}, cells)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence a reading of a table whose warnings another reading gives, or nobody needs."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def source_of(batch: Batch, position: int, previews: bool = True) -> Source:

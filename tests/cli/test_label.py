@@ -247,6 +247,14 @@ def test_answered_rounds_are_not_forgotten_for_want_of_resume():
     assert status()["labelled"] == 1
 
 
+def test_labels_from_elsewhere_are_not_forgotten_for_want_of_resume():
+    select(*FIRST)
+    read("labelled.csv").drop("id").head(10).write_csv("more.csv")
+    confacq("label", "more.csv", "--state", "state")
+    assert "--resume" in select(*FIRST, code=2).err
+    assert status()["taught"] == 10
+
+
 def test_row_numbers_of_another_pool_are_other_ids():
     pool = read("pool.csv").drop("id")
     pool.write_csv("first.csv")
