@@ -46,7 +46,7 @@ LEDGERS = {
     "text": f"{_HORIZON} --model naive-bayes --label-delay 20 --max-pending 15",
     "margin": f"{_HORIZON} --policy margin --model naive-bayes",
     "da": f"{_HORIZON} --eval eval.csv --scorer da --model naive-bayes --on-shift off",
-    "accuracy": f"{_HORIZON} --objective accuracy --shift-test repeated --seed 3",
+    "accuracy": f"{_HORIZON} --objective accuracy --seed 3",
     "audit": f"{_BUYING} --budget 9 --per 1d --time at --objective audit --model naive-bayes",
 }
 # A cold start with test rows, which goes through a change of model and a carry-over.
@@ -174,7 +174,11 @@ def make_files(store):
     Path("config.toml").write_text(CONFIG)
     exported = "model.joblib", "pipeline.joblib", "regressor.json"
     for name in (*exported, "selection.json", "config.toml"):
-        (store / f"{name}.gz").write_bytes(gzip.compress(Path(name).read_bytes(), mtime=0))
+        store_file(name, store)
+
+
+def store_file(path, store):
+    (store / f"{Path(path).name}.gz").write_bytes(gzip.compress(Path(path).read_bytes(), mtime=0))
 
 
 def restore_file(name, store):
@@ -209,8 +213,8 @@ class Topics:
     def __init__(self, brokers, prefix):
         self.brokers, self.prefix = brokers, prefix
 
-    def send(self, use, values):
-        asyncio.run(topics.send(self.brokers, f"{self.prefix}.{use}", values))
+    def send(self, use, values, **options):
+        asyncio.run(topics.send(self.brokers, f"{self.prefix}.{use}", values, **options))
 
     def read(self, use):
         records = asyncio.run(topics.read(self.brokers, f"{self.prefix}.{use}"))

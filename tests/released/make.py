@@ -1,9 +1,9 @@
 """Store a release's examples, and what that release itself finds in them.
 
-    PYTHONPATH=CHECKOUT python tests/released/make.py FOLDER HOST:PORT
+    python -m tests.released.make FOLDER HOST:PORT
 
-CHECKOUT is the release, and HOST:PORT a broker. A released folder is never made again: a test
-that fails on it needs a migration.
+Run it in a checkout of the release. HOST:PORT is a broker. A released folder is never made again:
+a test that fails on it needs a migration.
 """
 
 import json
@@ -13,7 +13,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import examples
+from tests.released import examples, predicting
 
 
 def in_new_folder(step, *arguments):
@@ -43,6 +43,10 @@ def main(store, brokers):
     in_new_folder(examples.make_daemon, new_topics(), store)
     expected["daemon"] = in_new_folder(examples.open_daemon, new_topics(), store)
     expected["orders"] = in_new_folder(examples.obey_orders, new_topics(), store)
+    expected["labelled"] = in_new_folder(predicting.make_labelled, store)
+    expected["auto"] = in_new_folder(predicting.use_auto, store)
+    in_new_folder(predicting.make_classifier, new_topics(), store)
+    expected["classifier"] = in_new_folder(predicting.obey_classifier, new_topics(), store)
     lines = [f"{json.dumps(name)}: {json.dumps(result)}" for name, result in expected.items()]
     (store / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -13,13 +13,13 @@ import pytest
 from confacq_stream import InputError
 from confacq_stream.store.folder import State
 from confacq_stream.store.ledger.view import LedgerView
-from tests.released import examples
+from tests.released import examples, predicting
 from tests.released import wine_ledger as wine
 
 STORES = {path.parent.name: path.parent for path in Path(__file__).parent.glob("*/expected.json")}
 EXPECTED = {name: json.loads((at / "expected.json").read_text()) for name, at in STORES.items()}
-FIRST, SECOND = "f0906d7", "8ee628f"
-STORE = STORES[FIRST]
+LEDGER_VERSIONS = {"f0906d7": 1, "8ee628f": 2, "ledger-3": 3}
+STORE = STORES["f0906d7"]
 releases = pytest.mark.parametrize("release", sorted(STORES))
 
 
@@ -54,6 +54,11 @@ def assert_goes_on_from(before):
     return now
 
 
+def defaults_of(release):
+    """The objective and the model."""
+    return ("confidence", "extra-trees") if LEDGER_VERSIONS[release] < 3 else ("accuracy", "auto")
+
+
 def settings():
     return examples.run("status --state state")["settings"]
 
@@ -63,10 +68,9 @@ def settings():
 def test_a_replays_ledger_opens_and_resumes(release, name, repeat_the_flags):
     result, flags = examples.open_ledger(name, STORES[release]), examples.LEDGERS[name]
     assert_as_released(release, name, result)
-    before = settings()
-    assert "--objective" in flags or before["objective"] in ("confidence", "margin")
-    assert "--model" in flags or before["model"] == "extra-trees"
-    flags = flags.replace("--shift-test repeated", "")  # stored, but no longer a flag
+    before, (objective, model) = settings(), defaults_of(release)
+    assert "--objective" in flags or "--policy" in flags or before["objective"] == objective
+    assert "--model" in flags or before["model"] == model
     status = examples.run(f"replay log.csv --state state --resume {flags * repeat_the_flags}")
     assert (status["settings"], status["changes"], status["seen"]) == (before, [], 450)
     now = assert_goes_on_from(result["opened"])
@@ -82,7 +86,7 @@ def test_a_replays_ledger_opens_and_resumes(release, name, repeat_the_flags):
 def test_a_ledger_is_explained_and_reported_without_being_changed(release, name):
     examples.restore_ledger(STORES[release] / f"{name}.sqlite.gz")
     before = Path("state/ledger.sqlite").read_bytes()
-    assert int.from_bytes(before[60:64]) == {FIRST: 1, SECOND: 2}[release]
+    assert int.from_bytes(before[60:64]) == LEDGER_VERSIONS[release]
     first = examples.held()["id"][0]
     assert first in examples.run(f"explain {first} --state state")["explanation"][0]
     examples.run("report --state state --out report.html")
@@ -130,6 +134,27 @@ def test_a_worker_screens_by_a_stored_message(release, brokers, prefix):
     assert_as_released(release, "orders", result)
 
 
+@stored("classifier")
+def test_a_worker_predicts_by_a_stored_classifier(release, name, brokers, prefix):
+    result = predicting.obey_classifier(examples.Topics(brokers, prefix), STORES[release])
+    assert set(result["predicted"]["label"]) == {"benign", "malignant"}
+    assert_as_released(release, name, result)
+
+
+@stored("labelled")
+def test_an_llms_answers_taught_rows_and_predictions_are_kept(release, name):
+    result, asked = predicting.resume_labelled(STORES[release])
+    assert_as_released(release, name, result)
+    now = assert_goes_on_from(result["bought"])
+    assert sorted(asked) == sorted(now["id"][result["bought"]["spent"] :])
+    assert len(pl.read_csv("all.csv")) == 450
+
+
+@stored("auto")
+def test_an_exported_auto_model_gives_what_it_gave(release, name):
+    assert_as_released(release, name, predicting.use_auto(STORES[release]))
+
+
 @releases
 def test_a_selections_record_opens(release):
     examples.restore_file("selection.json", STORES[release])
@@ -155,7 +180,7 @@ def test_a_selections_rounds_open_and_go_on(release, name):
     examples.ROWS[examples.LOG].drop("label").write_csv("pool.csv")
     examples.run("select pool.csv --resume --budget 5 --state state --out third.csv")
     assert assert_goes_on_from(result["opened"])["spent"] == 8 + 6 + 5
-    assert (settings()["objective"], settings()["model"]) == ("confidence", "extra-trees")
+    assert (settings()["objective"], settings()["model"]) == defaults_of(release)
 
 
 @stored("stages")
