@@ -25,8 +25,7 @@ from confacq_stream.records.purchase import Bought
 from confacq_stream.store.carrying import cells_of
 from confacq_stream.store.folder import State
 from confacq_stream.store.given import start_classifier
-from confacq_stream.store.ledger.records import Checkpoint, Notice, Source
-from confacq_stream.store.ledger.records import Given as Given
+from confacq_stream.store.ledger.records import Checkpoint, Given, Notice, Source
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError
 from confacq_stream.store.remembered import left_out
 

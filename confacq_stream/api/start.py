@@ -71,7 +71,8 @@ class Start:
             by = segment_column(settings.by, space.fitted, columns["keep"], columns["ignore"])
             run = Run(Engine(settings, classifier, train, labels, evaluation, test=test), by)
         else:
-            from confacq_stream.api.kept import Given, Kept, training_texts
+            from confacq_stream.api.kept import Kept, training_texts
+            from confacq_stream.store.ledger.records import Given
 
             texts = training_texts(space, X, y, columns["missing"]) if labels else {}
             labels = [*map(as_text, labels)]
