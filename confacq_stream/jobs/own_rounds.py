@@ -14,7 +14,7 @@ from confacq_stream._arrays import Indices
 from confacq_stream.books.answers import ballots
 from confacq_stream.jobs.pool_labels import CHECK, PoolLabels
 from confacq_stream.jobs.select import as_selection
-from confacq_stream.jobs.select_rounds import OpenSelection
+from confacq_stream.jobs.selection_ledger import OpenSelection
 from confacq_stream.labellers.llm import Llm
 from confacq_stream.replay.llm_rounds import question_of
 from confacq_stream.store.ledger.records import Checkpoint
