@@ -15,6 +15,7 @@ from confacq_stream.bias.estimates import Z
 _UNSEEN_MISTAKES = 1.0  # of each predicted class, so that a confusion never seen is still possible
 _DRAWS = 2000
 _NEAR_AN_END = 0.03  # as a share of an interval's width
+_LEAST_DOUBT = 0.5  # the share of its own width that an interval keeps when it is levelled
 _TINY = 1e-12
 
 
@@ -81,13 +82,15 @@ class Tally(NamedTuple):
         # A class that is often wrong cannot become many times more so.
         wrong, missed = (1 - self.precision) * scale, self.missed * scale
         wrong = np.minimum(wrong, 1 - self.precision / max(scale, 1))
+        # A check that finds few mistakes, or none, does not show that no class is ever missed.
+        doubt = self.missed_variance * max(scale, _LEAST_DOUBT) ** 2
         return self._replace(
             precision=1 - wrong,
             precision_variance=np.maximum(
                 self.precision_variance, (reach * np.minimum(wrong, 0.5)) ** 2
             ),
             missed=missed,
-            missed_variance=np.maximum(self.missed_variance * scale**2, (reach * missed) ** 2),
+            missed_variance=np.maximum(doubt, (reach * missed) ** 2),
         )
 
     def loss(self, accuracy: Mapping[str, float], costs: Floats) -> list[float]:
