@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
-from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -23,7 +22,7 @@ from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.output import write_table
 from confacq_stream.formats.tables.reading import Batch, read_rows, report_rejected
 from confacq_stream.formats.tables.roles import find_roles
-from confacq_stream.formats.tables.sameness import same_features
+from confacq_stream.formats.tables.sameness import same_features, spellings
 from confacq_stream.formats.tables.sources import files_of, name_of, open_table
 from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.cluster_reading import read_scattered
@@ -162,9 +161,7 @@ class PoolFile:
         """
         batch, prefix, names = self.batch, f"round{round}-", defaultdict(list)
         for id in bought:
-            # An earlier release wrote a UUID from Parquet without its dashes.
-            dashed = str(UUID(id)) if re.fullmatch("[0-9a-f]{32}", id) else id
-            for bare in {id, dashed, re.sub(r"^round\d+-", "", id)}:
+            for bare in {*spellings(id), re.sub(r"^round\d+-", "", id)}:
                 names[bare].append(id)
         places, known, reused = self.places(list(names)), {}, []
         rows = batch.values[np.array(list(places.values()), np.int64)] if places else ()

@@ -15,6 +15,7 @@ from confacq_stream._arrays import Indices
 from confacq_stream._errors import InputError
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.batches import Batch
+from confacq_stream.formats.tables.sameness import spellings
 from confacq_stream.formats.tables.sources import name_of
 from confacq_stream.records.block import Ids, Samples
 
@@ -37,12 +38,10 @@ class Bookmarks:
 
     def name(self, first: Batch) -> str:
         """A log is known by its first row, so it may be moved, piped or appended to."""
-        cells, id = self._content(first, range(1), "<f4"), first.ids[0].encode(errors="replace")
-        # An earlier release read a UUID from Parquet without its dashes.
-        name, earlier = (
-            hashlib.sha256(cells + form).hexdigest()[:16] for form in (id, id.replace(b"-", b""))
-        )
-        return earlier if earlier in self._stored and name not in self._stored else name
+        cells = self._content(first, range(1), "<f4")
+        ids = [id.encode(errors="replace") for id in spellings(first.ids[0])]
+        names = [hashlib.sha256(cells + id).hexdigest()[:16] for id in ids]
+        return next((name for name in names if name in self._stored), names[0])
 
     def find(self, first: Batch) -> Bookmark:
         """Where to go on in this log. A new one continues the stream, if it safely can."""

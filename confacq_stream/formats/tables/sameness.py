@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
+from uuid import UUID
 
 import numpy as np
 
@@ -22,6 +23,12 @@ _DATE_OR_TIME = re.compile(
 _ERROR_CELL = re.compile(r"#[A-Z/0]+[!?]?|Err:\d+")
 _TOLERANCE = 1e-5  # a number may have passed through float32, which has seven digits
 _SAME_IMAGE = 0.02  # a vector's last digits depend on the processor, and more so on a GPU
+
+
+def spellings(id: str) -> list[str]:
+    """The id, and a UUID's other forms: an earlier release read Parquet's without dashes."""
+    is_uuid = re.fullmatch("[0-9a-f]{32}", bare := id.replace("-", ""))
+    return [id, bare, str(UUID(bare))] if is_uuid else [id]
 
 
 def same_features(bought: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
