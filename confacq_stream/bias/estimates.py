@@ -61,7 +61,9 @@ def stream_estimates(
         for label in sorted(set(truth)):
             result["class_shares"][label] = _share(truth == label, weights[answered], size)
     else:
-        result["notes"].append("There is no estimate yet: no request has been answered.")
+        result["notes"].append(
+            "There is no estimate for the whole stream yet: no request has been answered."
+        )
     if unanswered and answered.any():
         result["notes"].append(
             f"{unanswered:,} of {len(answers):,} requests are unanswered. They stand for "

@@ -98,10 +98,10 @@ def what_changed(found: Facts | None, measure: str) -> list[str]:
         ["typical new samples"],
         *([each["text"] or each["id"]] for each in found["typical"]),
     ]
-    return [
-        changed_columns(found["columns"]),
-        *map(shortened, (typical, wording.sides(found, measure))),
-    ]
+    tables = [typical]
+    if any(found[side] and found[side]["labelled"] for side in ("before", "after")):
+        tables.append(wording.sides(found, measure))
+    return [changed_columns(found["columns"]), *map(shortened, tables)]
 
 
 def shortened(rows: Sequence[Sequence[str]]) -> str:
@@ -114,6 +114,7 @@ def shortened(rows: Sequence[Sequence[str]]) -> str:
 def next_step(status: Facts, state: Path, pool: object = "POOL", sheet: Path | None = None) -> str:
     """The command that most users run next, ready to be copied."""
     folder, gain = f"--state {shlex.quote(str(state))}", status["estimates"]["next_round"]
+    again = f"confacq select {shlex.quote(str(pool))} {folder} --resume"
     if status["pending"] and status["command"] != "run":
         name = shlex.quote(str(sheet or "sheet.csv"))
         first = (
@@ -122,15 +123,14 @@ def next_step(status: Facts, state: Path, pool: object = "POOL", sheet: Path | N
             else f"confacq export {folder} --what pending --out {name}, fill it in"
         )
         if "rounds" in status and not sheet:
-            first, name = "fill in the sheet's label column", "SHEET"
+            first, name = "fill in the sheet that is still out", "SHEET"
         step = f"{first}, then: confacq label {name} {folder}"
-    elif "rounds" not in status:
+    elif "rounds" not in status or status["llm"]:
         step = f"confacq report {folder} --out report.html"
-    elif status["rounds"][-1]["method"] == "check" and not status["llm"]:
+    elif status["rounds"][-1]["method"] == "check":
         step = f"confacq score {shlex.quote(str(pool))} {folder} --accept 0.95 --out scores.csv"
     elif gain and not gain["worth_it"]:
-        step = f"confacq export {folder} --what model --out model.joblib"
+        step = f"{again} --predictions labels.csv"
     else:
-        sheet = Path(f"round{len(status['rounds']) + 1}.csv")
-        step = f"confacq select {shlex.quote(str(pool))} {folder} --resume --out {sheet}"
+        step = f"{again} --out round{len(status['rounds']) + 1}.xlsx"
     return cell(f"Next: {step}")

@@ -103,9 +103,13 @@ def fill_from_state(
                 group.values[name] = value
 
 
-def require_budget(settings: Flags[Any]) -> None:
+def require_budget(settings: Flags[Any], resumable: Path | None = None) -> None:
+    from confacq_stream.store.ledger.view import made_by
+
     if "budget" not in settings.values:
-        raise InputError("`budget` is required")
+        has_run = resumable is not None and made_by(resumable) is not None
+        hint = f", or `resume` to go on with the run in {resumable}" * has_run
+        raise InputError(f"`budget` is required{hint}")
 
 
 def settings_options(

@@ -95,6 +95,8 @@ def export(
         )
     if what in _MODELS and out.suffix.lower() in EXTENSIONS:
         raise InputError(f"{out} is named like a table, and the {what} is not one")
+    if what in _TABLES and out.suffix.lower() in (".joblib", ".pkl"):
+        raise InputError(f"{out} is named like a model: for that, add `what` model")
     check_target(
         out, state, what in _TABLES, inputs=[Path(model) if model else None, *(train or ())]
     )

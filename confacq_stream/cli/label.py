@@ -131,5 +131,6 @@ def label(
         with LedgerView.open(state) as ledger:
             status = read_status(ledger)
         lines |= quality(status["estimates"], status["measure"])
-        step = f"\n\n{next_step(status, state, sheet=file if file.exists() else None)}"
+        is_unfinished = file.exists() and (result.get("empty") or result["rejected"])
+        step = f"\n\n{next_step(status, state, sheet=file if is_unfinished else None)}"
     emit(result, facts(lines) + step)

@@ -124,7 +124,7 @@ def replay(
         unset = require_llm(state, llm, unset)
         fill_from_state(state, "replay", unset, settings, reading, replaying)
     if recorded is None:
-        require_budget(settings)
+        require_budget(settings, state)
         keep_segments(settings, reading, train, log, state)
     options = replaying.build(carry_over=carry_over)
     if log is None and (options.resume or options.time):

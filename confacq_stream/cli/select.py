@@ -140,7 +140,7 @@ def select(
         fill_from_state(state, "select", unset, settings, reading, *promises)
     elif is_anothers and not (candidates or is_typed("state")):
         state = None
-    require_budget(settings)
+    require_budget(settings, state)
     keep_segments(settings, reading, train, pool, state if resume else None)
     earlier = settings_without_ledger(state) if state and resume else {}
     chosen = settings.build(**AS_IN_THE_PAPER if candidates else earlier)
@@ -149,6 +149,7 @@ def select(
         check_target(out, state, inputs=inputs)
     if predictions:
         check_predictions(predictions, (*inputs, out))
+    status, tables, step = None, [], ""
     with ExitStack() as stack:
         labeller = stack.enter_context(Llm(server, chosen)) if server.llm else None
         cluster = stack.enter_context(connect(dask)) if dask else None
@@ -168,18 +169,19 @@ def select(
             keeping = Keeping(state or stack.enter_context(passing_state(job)), resume, carry_over)
             result = (select_round if job.is_one_round else select_labelled)(job, keeping)
             lines = _lines(result, chosen) if job.is_one_round else _labelled_lines(result, buys)
+            with LedgerView.open(keeping.folder) as ledger:
+                status = read_status(ledger)
     if "answered_locally" in result:
         lines |= _prediction_lines(result) | {"predictions in": predictions}
-    lines, tables, step = lines | {"written to": out}, [], ""
-    if state and not candidates:
-        with LedgerView.open(state) as ledger:
-            status = read_status(ledger)
+    lines["written to"] = out
+    if status:
         result["estimates"] = estimates = status["estimates"]
-        if "answered_locally" not in result:
+        if not (result.get("accuracy") or result.get("agreement")):  # no random check gave one
             lines |= quality(estimates, status["measure"])
+        if state and "answered_locally" not in result:
             step = next_step(status, state, pool, out)
         tables = breakdowns(estimates, status["measure"])
-    elif out and not candidates and not predictions:
+    elif not candidates and result["labelled"] < result["spent"]:
         step = "Next: fill in its label column. With --state, confacq label then takes it in."
     shown = facts({name: value for name, value in lines.items() if value is not None})
     text = with_notes("\n\n".join([shown, *tables]), result)
@@ -204,8 +206,6 @@ def _prediction_lines(result: Mapping[str, Any]) -> dict[str, object]:
     if local:
         lines[f"{word}, all rows"] = wording.in_full(overall)
         lines[f"{word}, local rows"] = wording.in_full(local)
-    elif not overall:
-        lines[word] = "cannot tell: no rows were checked at random"
     if promised:
         sure = f"at least {100 * promised['agreement']:g}%, {1 - promised['risk']:.0%} surely"
         lines["promised"] = sure if promised["kept"] else "nothing"

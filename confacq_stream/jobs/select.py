@@ -260,7 +260,8 @@ def select_once(job: SelectJob) -> dict[str, Any]:
     pool, problem = _posed(job)
     selection = pool.select(problem)
     pool.write(selection, sorted(problem.classifier.classes))
-    return pool.summary(selection)
+    labels = pool.purchases(selection)["label"]
+    return pool.summary(selection) | {"labelled": len(labels) - labels.count(None)}
 
 
 def write_candidates(job: SelectJob) -> dict[str, Any]:

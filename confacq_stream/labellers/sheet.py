@@ -18,6 +18,7 @@ from confacq_stream.labellers.queue import SKIP, Question, Queue, Receipt, Reply
 log = logging.getLogger(__name__)
 
 _OUTCOMES = ("taken", "corrected", "tied", "noted", "withdrawn", "sent", "repeated", "stale")
+_UNASKED_SHOWN = 10
 
 
 class FilledSheet:
@@ -83,8 +84,12 @@ class FilledSheet:
                 "answers are kept. Is it a correction? Then hand in the right sheet with "
                 "`correct`. Is it a second person's? Then hand it in with their name as `annotator`"
             )
-        for line, cause in sorted(causes):
+        # A whole pool that is handed in would bury the rows that need mending.
+        unlisted = sorted(each for each in causes if each[1].endswith(UNASKED))[_UNASKED_SHOWN:]
+        for line, cause in sorted({*causes} - {*unlisted}):
             log.warning("%s: set aside line %d: %s", self._name, line, cause)
+        if unlisted:
+            log.warning("%s: set aside %d more that were not asked for", self._name, len(unlisted))
         lines = {row.line for row in self._rows}
         labelled = {row.line for row in self._rows if row.label is not None}
         self.result = {

@@ -50,7 +50,7 @@ def plain_pipeline(model: Any) -> Any:
         raise InputError("a river model cannot be a step of a scikit-learn pipeline")
     space = FeatureSpace.from_plain(model.space)
     if any(embedder.name != HASHING for embedder in space.embedders.values()):
-        raise InputError("scikit-learn alone cannot run this embedder, so the model needs confacq")
+        raise InputError("scikit-learn alone cannot run this embedder; export the model")
     if dated := [column.name for column in space.plain if column.kind == "date"]:
         raise InputError(
             f"scikit-learn alone cannot read the dates in {dated[0]!r}; export the model"

@@ -264,7 +264,7 @@ class _Buyer:
         if self._part is not None:
             turn = replace(turn, pool=turn.pool.subset(self._part))
         if not classifier.ready and self.method not in BY_LOT:
-            self.notes.append("With fewer than two classes known, rows are bought for coverage.")
+            self.notes.append("Until two classes have labels, rows are picked for their variety.")
         while turn.budget:
             spent = len(self.picks)
             for pick in islice(picks_by(self.method, turn), self.settings.refit_every or None):

@@ -360,9 +360,13 @@ def _remote_columns(files: Sequence[Path | None], request: Wanted) -> list[str]:
 
 
 def _refuse_lost_label(table: Table, roles: Roles, options: TableOptions, may_lack: bool) -> None:
-    """A file may lack the label column, unless it has one whose name is nearly the same."""
+    """A file may lack the label column, unless it has one of nearly that name, or the usual."""
     names = [folded(table.names[place]) for place in roles.others]
-    if not may_lack or get_close_matches(folded(options.label), names, cutoff=0.7):
+    if (
+        not may_lack
+        or "label" in names
+        or get_close_matches(folded(options.label), names, cutoff=0.7)
+    ):
         insist(table, options.label, "label")
 
 
