@@ -46,8 +46,8 @@ def checkout(commit, folder):
     return place
 
 
-def timed(arguments, folder, package=ROOT):
-    command = [sys.executable, "-c", MEASURED_COMMAND, *arguments.split(), "--json"]
+def timed(arguments, folder, package=ROOT, prelude=""):
+    command = [sys.executable, "-c", prelude + MEASURED_COMMAND, *arguments.split(), "--json"]
     settings = {name: value for name, value in os.environ.items() if name not in UNSET}
     settings["PYTHONPATH"] = str(package)
     began = time.perf_counter()

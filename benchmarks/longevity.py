@@ -5,8 +5,8 @@
 One state buys 100 labels a day for 1,000 simulated days, at default settings and with a commit
 each day. Costs are processor time, so other work on the machine moves them little.
 
-That takes about 25 minutes of processor time. `--leap` lives only the `--compared` days and then
-the last month, in a new state that is given as many training rows as would have been bought.
+`--leap` lives only the `--compared` days and then the last month, in a new state that is given
+as many training rows as would have been bought.
 """
 
 import resource
@@ -34,7 +34,7 @@ def live(rows, days, judged_days=0, train_rows=TRAIN_ROWS, **settings):
     held_out, rows = rows[:HELD_OUT_ROWS], rows[HELD_OUT_ROWS:]
     train, stream = rows[:train_rows], rows[train_rows:]
     given = Given(FeatureSpace.fit(train.x), train.x, train.y.astype(str).tolist())
-    chosen = Settings(budget=LABELS_A_DAY, per=DAY, **protocol.CONFIDENCE | settings)
+    chosen = Settings(budget=LABELS_A_DAY, per=DAY, **settings)
     seconds, bought, accuracies = np.zeros(days), np.zeros(days), []
     with TemporaryDirectory() as folder:
         with State(Path(folder), given, chosen, {"command": "replay"}) as state:

@@ -14,11 +14,11 @@ import polars as pl
 from benchmarks.protocol import publish, table
 
 CASES = [
-    (5000, 16, 1000, "extra-trees"),
-    (22_000, 16, 11_000, "extra-trees"),
+    (5000, 16, 1000, "auto"),
+    (22_000, 16, 11_000, "auto"),
     (22_000, 16, 11_000, "knn"),
-    (100_000, 6, 12, "extra-trees"),
-    (100_000, 768, 10, "extra-trees"),
+    (100_000, 6, 12, "auto"),
+    (100_000, 768, 10, "auto"),
 ]
 STREAM, BUDGET = 5000, 50
 
@@ -36,7 +36,7 @@ def write_blobs(folder, rows, width, classes):
 def peak(folder, model):
     command = [sys.executable, "-m", "confacq_stream", "replay", folder / "log.parquet"]
     command += ["--train", folder / "train.parquet", "--model", model, "--budget", str(BUDGET)]
-    command += ["--state", folder / "state", "--objective", "confidence"]
+    command += ["--state", folder / "state"]
     _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
     outcomes = {0: f"{usage.ru_maxrss / 1e6:.1f} GB", 2: "refused"}
     return outcomes.get(os.waitstatus_to_exitcode(status), "failed")

@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks import scale_runs as runs
-from benchmarks.judge import fitted
-from benchmarks.protocol import Rows, Split, mlp, parser, publish, table
+from benchmarks.judge import fitted, with_bought
+from benchmarks.protocol import Rows, Split, mlp, parser, publish, table, trees
 from benchmarks.scale_runs import OverLimitError, alone, held_out_gain, select, timed
 from confacq_stream._threads import using
 
@@ -86,13 +86,16 @@ def wide(cases):
 def accuracy(cases):
     rows, held_out = cases.rows("hapt")
     pool, lines = rows[max(ACCURACY_TRAINS) :], []
-    for size in ACCURACY_TRAINS:
+    ways = [(0, ", all offered", runs.from_every_row)]
+    for size, remark, way in ways + [(size, "", runs.for_accuracy) for size in ACCURACY_TRAINS]:
         split = Split(rows[:size], None, pool, held_out, ACCURACY_BUDGET)
         warm_up = replace(split, pool=pool[:NARROW_POOL], budget=10)
-        outcome = alone(runs.for_accuracy, (warm_up,), (split,))
-        measured = f"{outcome.seconds:.1f}", f"{outcome.gigabytes:.2f}"
-        lines.append([f"{size:,}", f"{len(pool):,}", *measured])
-    return table(["Rows in T", "Rows in D", "Seconds", "Peak GB"], lines)
+        outcome = alone(way, (warm_up,), (split,))
+        known = with_bought(split, outcome.rows)
+        right = [fitted(trees, seed, known).score(held_out.x, held_out.y) for seed in range(10)]
+        measured = f"{outcome.seconds:.1f}", f"{outcome.gigabytes:.2f}", f"{np.mean(right):.1%}"
+        lines.append([f"{size:,}", f"{len(pool):,}{remark}", *measured])
+    return table(["Rows in T", "Rows in D", "Seconds", "Peak GB", "Accuracy"], lines)
 
 
 def allocated_megabytes(*given):

@@ -5,6 +5,7 @@ import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ from benchmarks.judge import confidences, with_bought
 from benchmarks.protocol import Rows, Split, load, shuffled
 from confacq_stream import Selector
 from confacq_stream.geometry.evaluation import EvaluationSet, radius_cap
+from confacq_stream.pool import problem
 
 SEED = 0
 HELD_OUT = 5000
@@ -72,6 +74,12 @@ def for_accuracy(split):
     selector = Selector(split.budget, threads=1)
     known = (split.train.x, split.train.y) if len(split.train) else (split.pool.x,)
     return selector.fit(*known).select(split.pool.x).rows
+
+
+def from_every_row(split):
+    """A cold start that offers the whole pool, where the default offers a random part."""
+    with patch.object(problem, "_FEWEST_OFFERED_COLD", len(split.pool)):
+        return for_accuracy(split)
 
 
 def bare_product(split):

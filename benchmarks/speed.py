@@ -21,6 +21,12 @@ TRAIN, EVALUATION = 1000, 4000
 PEER_BATCH = 100
 ACCURACY = "--objective accuracy"  # the default, but not in every earlier commit
 FROZEN = "--objective confidence --model model.joblib --eval evaluation.parquet --scale none"
+# Not a setting: it shows what the chances and the estimates cost.
+NO_ESTIMATES = """
+from confacq_stream.estimates.assessment import Assessment
+for hook in "start on_purchase on_label before_refit after_refit on_step finish".split():
+    setattr(Assessment, hook, lambda *_, **__: None)
+"""
 
 
 class Files:
@@ -40,14 +46,14 @@ class Files:
         self.model = judge.fitted(protocol.mlp, 0, self.split.train)
         joblib.dump(self.model, self.folder / "model.joblib")
 
-    def replay(self, flags):
+    def replay(self, flags, prelude=""):
         usual = f"replay stream.parquet --train train.parquet --budget {self.split.budget} {flags}"
 
         def once(package):
             state = Path(tempfile.mkdtemp(dir=self.folder)).name
-            return timed(f"{usual} --state {state}", self.folder, package)
+            return timed(f"{usual} --state {state}", self.folder, package, prelude)
 
-        return side_by_side(once, self.packages, REPEATS)
+        return side_by_side(once, [ROOT] if prelude else self.packages, REPEATS)
 
     def split_strategy(self, model):
         def fit(rows):
@@ -92,7 +98,11 @@ def hapt(data, folder, packages):
 def frozen(data, folder, packages):
     files = Files(protocol.shuffled(data, "hapt", 0), 1000, folder, packages)
     files.freeze()
-    return {"`confacq replay`": files.replay(FROZEN), "`offer_one`": files.one_at_a_time()}
+    return {
+        "`confacq replay`": files.replay(FROZEN),
+        "The same, with the estimates cut out": files.replay(FROZEN, NO_ESTIMATES),
+        "`offer_one`": files.one_at_a_time(),
+    }
 
 
 def embeddings(data, folder, packages):

@@ -47,7 +47,7 @@ def replay_seconds(folder, rows, cache):
     rows[LABELLED:].write_parquet(folder / "log.parquet")
     command = [sys.executable, "-m", "confacq_stream", "replay", folder / "log.parquet"]
     command += ["--train", folder / "train.parquet", "--embed", "text", "--budget", "200"]
-    command += ["--model", "logistic", "--state", tempfile.mkdtemp(dir=folder)]
+    command += ["--state", tempfile.mkdtemp(dir=folder)]
     start = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True, env=with_cache(folder / cache))
     return time.perf_counter() - start

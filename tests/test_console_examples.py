@@ -1,6 +1,8 @@
-"""The guide's `console` blocks run in order, on small made-up files, a real broker and a mock LLM.
+"""The guide's `console` blocks, and the examples in `--help` and the reference, run in order.
 
-Budgets are cut to suit the files, and the built-in embedders stand in for downloaded ones.
+They get small made-up files, a real broker and a mock LLM. Budgets are cut to suit the files, and
+the built-in embedders stand in for downloaded ones. Those that need a schema registry or Label
+Studio run in tests/services.
 """
 
 import os
@@ -11,12 +13,14 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import click
 import numpy as np
 import openpyxl
 import polars as pl
 import pytest
 from PIL import Image
 
+from confacq_stream.cli import COMMANDS, main
 from tests.cli.invoke import confacq
 from tests.mock_llm import MockLlm
 from tests.test_docs import ROOT, blocks, name_of
@@ -28,6 +32,7 @@ GUIDES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LEFT_OUT = (GUIDE.name, "reference.md", "benchmarks.md")
 PAGES = [page for page in GUIDES if page.name not in LEFT_OUT and blocks(page, "console")]
 MOST_BOUGHT = 50
+SHEET = ("--out", "buy.xlsx")
 
 
 def write_files():
@@ -84,23 +89,55 @@ def start(words, running):
         assert any(re.search("reading |waiting ", line) for line in process.stderr), words
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_console_examples_run(page, tmp_path, monkeypatch, request):
-    monkeypatch.chdir(tmp_path)
-    answers = write_files()
-    code = "\n".join(code for _, code in blocks(page, "console")).replace("\\\n", " ")
+def run_lines(lines, answers, request):
+    code = "\n".join(lines)
     with MockLlm(answers.get) as llm, ExitStack() as running:
         code = code.replace("http://localhost:8080/v1", llm.url)
-        for address in set(re.findall(r"localhost:9092|127.0.0.1:19092", code)):
+        for address in set(re.findall(r"(?:localhost|127.0.0.1):1?9092", code)):
             code = code.replace(address, request.getfixturevalue("brokers"))
-        for line in re.findall(r"^\$ (.*?)(?: &)?$", code, re.MULTILINE):
+        for line in code.splitlines():
             words = suited(shlex.split(line, comments=True))
             if words[0] == "export":
                 for setting in words[1:]:
-                    monkeypatch.setenv(*setting.split("="))
-            elif words[0] == "python" or words[:2] in (["confacq", "run"], ["confacq", "screen"]):
+                    request.getfixturevalue("monkeypatch").setenv(*setting.split("="))
+            elif words[0] == "python" or (words[1] in ("run", "screen") and "--brokers" in words):
                 start(words, running)
             elif words[0] not in SET_UP_ELSEWHERE:
                 if words[1] == "label":
                     fill_in(words[2])
                 confacq(*words[1:])
+
+
+def lines_of(page):
+    code = "\n".join(code for _, code in blocks(page, "console")).replace("\\\n", " ")
+    return re.findall(r"^\$ (.*?)(?: &)?$", code, re.MULTILINE)
+
+
+def help_lines(name):
+    example = main.get_command(click.Context(main), name).example
+    return example.replace("\\\n", " ").splitlines()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_console_examples_run(page, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    run_lines(lines_of(page), write_files(), request)
+
+
+# `demo` takes long, and has a test of its own.
+@pytest.mark.parametrize("name", sorted({*COMMANDS} - {"label-studio", "demo"}))
+def test_the_examples_in_a_commands_help_run(name, tmp_path, monkeypatch, request, prefix):
+    monkeypatch.chdir(tmp_path)
+    answers, lines = write_files(), help_lines(name)
+    for path in "train.csv", "eval.csv", "log.csv":
+        rows = pl.read_csv(path)[:400].with_columns(region=pl.int_range(pl.len()) % 2)
+        rows.write_csv(path)
+    if name in ("label", "status", "report", "shift", "explain", "export", "coreset"):
+        made = "select" if name == "label" else "replay"
+        confacq(*f"{made} log.csv --train train.csv --budget 50 --state state".split(), *SHEET)
+        first = pl.read_excel("buy.xlsx", engine="openpyxl")["id"][0]
+        lines = [line.replace("digit-0123", first) for line in lines]
+    if name == "screen":
+        confacq(*shlex.split(help_lines("export")[-1])[1:])
+    lines = [line.replace("--prefix demo", f"--prefix {prefix}") for line in lines]
+    run_lines(lines, answers, request)

@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 from confacq_stream import Client
+from tests import test_console_examples as examples
 from tests import topics
 from tests.cli.invoke import confacq
 from tests.kafka.daemons import PATIENCE
@@ -335,3 +336,15 @@ def test_images_are_shown_in_their_tasks(studio, tmp_path, monkeypatch):
             annotate(studio, task, "ann", colour_in(content))
     once(studio, "--state", "state")
     assert labels() == truth | {"gap": None}
+
+
+def test_the_example_in_the_help_makes_a_project(studio, select, request):
+    asked, before = select(3), projects(studio)
+    token, command = examples.help_lines("label-studio")
+    command = command.replace("http://localhost:8080", studio.url)
+    assert studio.url in command
+    examples.run_lines(
+        [token.replace("...", studio.tokens["bridge"]), f"{command} --once"], {}, request
+    )
+    (project,) = projects(studio) - before
+    assert len(tasks(studio, project)) == len(asked)

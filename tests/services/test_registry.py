@@ -20,6 +20,7 @@ from confacq_stream.kafka.registry.settings import RegistrySettings
 from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.kafka.worker import Tools, run_worker
 from confacq_stream.store.ledger.view import LedgerView
+from tests import test_console_examples as examples
 from tests.cli.invoke import confacq
 from tests.formats.wire.framed import avro_record, framed, proto_class, proto_schema
 from tests.services.apicurio import Apicurio
@@ -178,3 +179,11 @@ async def test_workers_read_a_schema_in_text_with_ids_in_keys_and_refuse_a_flood
     causes = [dict(letter.headers)["cause"].decode() for letter in await daemon.read("dead")]
     assert sum(cause.startswith("unknown schema id") for cause in causes) == 500
     assert "does not fit" in causes[-1]
+
+
+def test_the_manuals_example_starts(registry, tmp_path, monkeypatch, request):
+    monkeypatch.chdir(tmp_path)
+    lines = examples.lines_of(examples.ROOT / "docs/reference/messages.md")
+    lines = [line.replace("http://localhost:8081", registry.url) for line in lines]
+    assert registry.url in lines[0]
+    examples.run_lines(lines, examples.write_files(), request)
