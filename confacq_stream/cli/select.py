@@ -35,9 +35,9 @@ from confacq_stream.pool.settings import PromiseSettings, SelectSettings
 
 @command(
     example="""
-    confacq select log.csv --train train.csv --budget 50 --out buy.csv
+    confacq select log.csv --train train.csv --budget 50 --state state --out buy.csv
     confacq select log.csv --state state --resume --budget 50 --out round2.xlsx
-    confacq select tickets.csv --embed text --classes classes.txt --budget 1000 --state state \\
+    confacq select tickets.csv --embed text --classes classes.txt --budget 1000 --state tickets \\
         --llm http://localhost:8080/v1 --llm-model NAME --predictions labels.csv
     """
 )
