@@ -35,8 +35,7 @@ def test_every_form_of_the_model_predicts_the_cheapest_class(weights, model, tmp
     assert (exported.predict(X[300:]) == predicted).all()
     again = Acquirer(X[:300], y[:300], **start | {"model": tmp_path / "model.joblib"})
     assert [each.label for each in again.classify(X[300:])] == predicted.tolist()
-    if isinstance(model, str):
-        assert (plain_pipeline(exported).predict(X[300:]) == predicted).mean() > 0.998
+    assert (plain_pipeline(exported).predict(X[300:]) == predicted).mean() > 0.998
 
 
 def test_workers_predict_as_the_engine_does():
