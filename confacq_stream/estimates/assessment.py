@@ -164,7 +164,8 @@ class Assessment(Part):
             self._note_change(_DRIFTED)
         if len(stream.recent) == RECENT_ROWS and not self._auditing:
             share *= _SHARE_DRAWN
-        stream.add(values[draws < share], 1 / share, summed=was_open)
+        drawn = values[draws < share]
+        stream.add(drawn, 1 / share, self.evidence.untaught(drawn, stream.recent) & was_open)
         if self._new_labels >= max(_LABELS_PER_REFRESH, self.evidence.labelled / 100):
             stream.settle(self._sums())
             self.evidence.take_labels(refitted=False)
@@ -328,7 +329,7 @@ class Assessment(Part):
         if has_changed and len(latest) < _FEWEST_AFTER_A_CHANGE:
             return _cannot_tell(f"{self._cause}, and hardly any of its samples have labels")
         if len(recent) < (_FEWEST_ROWS_AFTER_A_CHANGE if has_changed else _FEWEST_ROWS):
-            return _cannot_tell("too few samples have been seen")
+            return _cannot_tell("too few samples have been seen that are new to the model")
         found = None
         if not reason:
             found = current.current_accuracy(fitted, recent, evidence.scarcity, self._sample())

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Values
+from confacq_stream._arrays import Codes, Floats, Mask, Values
 from confacq_stream.estimates import cases
 from confacq_stream.estimates.cases import FIRST_GIVEN, LEARNT, NUMBER, PREDICTED, TRUTH, Fitted
 from confacq_stream.estimates.chance import NEAREST, RIGHT, Chance
@@ -19,7 +19,7 @@ from confacq_stream.estimates.scarcity import Scarcity, too_scarce
 from confacq_stream.estimates.signals import PLAIN, Labelled, signals, strangeness
 from confacq_stream.features.metric import Metric
 from confacq_stream.learning.classifier import Classifier
-from confacq_stream.records.purchase import Bought, Examples, learnable
+from confacq_stream.records.purchase import Bought, Examples, learnable, row_key
 from confacq_stream.records.snapshot import Part, Stored
 
 # These bound the cost of a purchase, however many labels there are.
@@ -63,6 +63,7 @@ class Evidence(Part):
         self.chance, self.makes_folds = Chance(), True
         self.metric, self.scales = Metric(classifier.space), PLAIN  # the scales as last taken up
         self._fresh: Floats | None = None  # a thorough fit's folds of the present rows
+        self._taught_keys: set[bytes] = set()
 
     @property
     def taught(self) -> int:
@@ -172,6 +173,20 @@ class Evidence(Part):
         arrivals = arrivals[~np.isin(arrivals[:, NUMBER], without)]
         return cases.fit(folds, arrivals, self.learnt, self.changed_at)
 
+    def untaught(self, values: Values, earlier: Values) -> Mask:
+        """The rows that have not been taught since they came, which would make them look easy.
+
+        A taught row is taken to be the first of its copies, here or `earlier`. Others are repeats.
+        """
+        keys, taught = self._taught_keys, self._bought.taught
+        if not taught or not self.taught:
+            return np.ones(len(values), np.bool_)
+        keys.update(row_key(row.values) for row in taught[len(keys) :])
+        own, kept = list(map(row_key, values)), np.ones(len(values), np.bool_)
+        if found := keys.intersection(own):
+            kept[[own.index(key) for key in found.difference(map(row_key, earlier))]] = False
+        return kept
+
     def as_if_unbought(self, values: Values) -> Rows:
         """Recent rows' signals, where those that have since been labelled have their first ones.
 
@@ -180,10 +195,9 @@ class Evidence(Part):
         if not len(values):
             return Rows(np.empty(0, np.int32), np.empty((0, RIGHT)), np.empty(0, np.int64))
         codes, found = self.signals(values)
-        kept = np.ones(len(values), np.bool_)
-        known = np.flatnonzero(found[:, NEAREST] == 0)
+        kept, known = self.untaught(values, values[:0]), np.flatnonzero(found[:, NEAREST] == 0)
         if not len(known):
-            return Rows(codes, found, np.flatnonzero(kept))
+            return Rows(codes, found, np.arange(len(values))).part(kept)
         first = {self._bought[int(case[NUMBER])].values.tobytes(): case for case in self.arrivals()}
         own = {row: first.pop(key) for row in known if (key := values[row].tobytes()) in first}
         again = np.reshape(list(own.values()), (-1, cases.COLUMNS))
@@ -193,7 +207,7 @@ class Evidence(Part):
         if self.taught:
             shares = _STILL_HARD * ((again[:, LEARNT] + 1) / (self.learnt + 1)) ** 2
             kept[rows] = np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0
-        return Rows(codes[kept], found[kept], np.flatnonzero(kept))
+        return Rows(codes, found, np.arange(len(values))).part(kept)
 
     def fair_among(self, values: Values, recent: Values) -> FairRows:
         """Which of these rows are a fair test of the classifier on a stream like `recent`."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Values
+from confacq_stream._arrays import Codes, Floats, Mask, Values
 from confacq_stream.estimates.estimates import Totals
 from confacq_stream.records.snapshot import Part, Stored
 
@@ -62,10 +62,9 @@ class StreamSample(Part):
         super().restore(stored)
         self.sums = Sums(Totals(*stored["totals"].tolist()), stored["by_class"], stored["rows"])
 
-    def add(self, values: Values, weight: float, summed: bool) -> None:
-        if summed:
-            self.waiting = np.concatenate([self.waiting, values])
-            self.weights = np.concatenate([self.weights, np.full(len(values), weight)])
+    def add(self, values: Values, weight: float, summed: Mask) -> None:
+        self.waiting = np.concatenate([self.waiting, values[summed]])
+        self.weights = np.concatenate([self.weights, np.full(summed.sum(), weight)])
         values = values[-RECENT_ROWS:]
         if room := RECENT_ROWS - len(self.recent):
             self.recent = np.concatenate([self.recent, values[:room]])
