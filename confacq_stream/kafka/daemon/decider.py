@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from confacq_stream._arrays import Values
 from confacq_stream._errors import InputError
+from confacq_stream.features.pictures.previews import with_previews
 from confacq_stream.formats.change_events import DELETION
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.sameness import same_values
@@ -208,7 +209,9 @@ class Decider:
         )
         if purchase is not None:
             self.progress.checkpoint.counts["adopted"] += 1
-            source = Source(features=request.features, payload=request.payload)
+            space = self.intake.decoder.space  # whoever wrote it, a path must keep to the root
+            payload = with_previews(request.payload, space.images, space.image_root)
+            source = Source(features=request.features, payload=payload)
             self.progress.checkpoint.sources[purchase.number] = source
 
     def _answer(self, record: KafkaRecord) -> None:
