@@ -14,6 +14,7 @@ from confacq_stream.formats.wire.messages import Label
 from confacq_stream.kafka.client import Client
 from confacq_stream.kafka.daemon.outbox import unsent_requests
 from confacq_stream.kafka.daemon.pacing import Room
+from confacq_stream.kafka.loops import Every
 from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.labellers.llm import IN_FLIGHT, Llm
 from confacq_stream.labellers.queue import Reply
@@ -21,7 +22,7 @@ from confacq_stream.replay.llm_rounds import question_of
 from confacq_stream.store.folder import State
 
 _MOST_OWED = 2 * IN_FLIGHT  # enough to keep the calls going while more is bought
-_LOOK_SECONDS, _RETRY_SECONDS, _DRAIN_SECONDS = 0.05, 5.0, 2.0
+_LOOK_SECONDS, _RETRY_SECONDS, _DRAIN_SECONDS, _TIDY_SECONDS = 0.05, 5.0, 2.0, 2.0
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class DaemonLlm:
     def __init__(self, llm: Llm, kafka: KafkaSettings, stop: threading.Event) -> None:
         self._llm, self._kafka, self._stop = llm, kafka, stop
         self._settled: set[str] = set()  # ids that it has answered, or is not to answer
+        self._tidy_turn = Every(_TIDY_SECONDS)
         self._failure: Exception | None = None
 
     @contextmanager
@@ -75,6 +77,10 @@ class DaemonLlm:
 
     def _ask(self, client: Client) -> None:
         ledger, llm = self._state.ledger, self._llm
+        # Going through the requests frees those that are closed, and repeats any answer that
+        # came before its purchase, which the daemon had no use for then.
+        if self._tidy_turn.due():
+            list(client.requests())
         committed = [
             each for id in self._owed() if id not in llm.asked and (each := ledger.find(id))
         ]
@@ -92,6 +98,5 @@ class DaemonLlm:
     def _store(self, client: Client, replies: Sequence[Reply]) -> None:
         fields = [reply._asdict() | {"skip": reply.label is None} for reply in replies]
         fields[0]["usage"] = self._llm.take_tally()
-        labels = [Label(**each) for each in fields]
-        client.send_answers(labels)
+        client.send_answers([Label(**each) for each in fields])
         self._settled.update(reply.id for reply in replies)

@@ -87,6 +87,13 @@ async def test_it_waits_for_its_llm_and_pays_once_through_an_outage_and_a_kill(a
     assert sum(row["source"] == "labeller" for row in rows) == outcome.json["labelled"] > 0
 
 
+async def test_an_answer_from_before_its_purchase_closes_it_with_no_call(asker):
+    await asker.send("labels", map(asker.stream.label, map(str, range(1500))), timestamp_ms=1000)
+    with MockLlm(str) as llm, asker.fork(llm=llm.url, budget=20):
+        status = await asker.reaches(seen=1500, pending=0)
+    assert (status["labelled"], llm.calls) == (status["spent"], [])
+
+
 async def test_a_missing_key_stops_the_daemon_with_the_cause(asker):
     with MockLlm(str, key="secret") as llm, asker.fork(llm=llm.url) as process:
         assert (await process.ends())[0] == 2
