@@ -24,6 +24,7 @@ from confacq_stream.formats.wire.messages import (
     Message,
     Request,
     binary_sample_message,
+    label_message,
     read_label,
     sample_message,
     validated,
@@ -196,10 +197,7 @@ class Client:
 
     def _send_labels(self, answers: list[Label]) -> None:
         topic = self._topics.labels
-        messages = [
-            Message(topic, each.id.encode(), each.model_dump_json(exclude_defaults=True).encode())
-            for each in answers
-        ]
+        messages = [label_message(topic, each) for each in answers]
 
         async def deliver() -> None:
             await self._size(topic)

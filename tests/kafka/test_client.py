@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import numpy as np
 import pytest
 from aiokafka.admin import NewPartitions
 from aiokafka.errors import KafkaConnectionError
@@ -51,6 +52,21 @@ async def test_large_samples_are_spread_in_order_and_an_oversized_one_is_left_ou
         numbers = [json.loads(r.value)["features"][0] for r in records if r.partition == partition]
         assert len(numbers) == 6
         assert numbers == sorted(set(numbers))
+
+
+async def test_numpy_rows_and_labels_are_sent_as_plain_ones(brokers, prefix):
+    row = np.array([1, 2])
+    with Client(brokers, prefix) as client:
+        client.send([("a", row), ("b", {"x": np.float32("nan")})])
+        client.answer("a", row[0])
+        client.teach("c", row, np.True_)
+    samples = await topics.read_json(brokers, f"{prefix}.samples")
+    assert [each["features"] for each in samples] == [[1, 2], {"x": None}]
+    taught = {"id": "c", "label": "True", "features": [1, 2]}
+    assert await topics.read_json(brokers, f"{prefix}.labels") == [
+        {"id": "a", "label": "1"},
+        taught,
+    ]
 
 
 def test_bad_settings_and_an_absent_broker_are_told_apart():

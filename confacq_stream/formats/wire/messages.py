@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from numbers import Real
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     FiniteFloat,
+    OnErrorOmit,
     StrictBool,
     ValidationError,
     model_validator,
@@ -62,13 +64,19 @@ class Message(NamedTuple):
     headers: Headers = ()
 
 
+def _of_numpy(value: object) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+    return value.tolist()
+
+
 def _text(value: object) -> object:
-    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    is_number = isinstance(value, Real) and type(value) is not bool and abs(value) < math.inf
     return as_text(value) if is_number else value
 
 
 def _class_name(value: object) -> object:
-    return as_text(value) if type(value) is bool else _text(value)
+    return as_text(value) if isinstance(value, bool | np.bool_) else _text(value)
 
 
 def _annotator(value: object) -> object:
@@ -90,7 +98,8 @@ ClassName = Annotated[
 ]
 
 Annotator = Annotated[str, BeforeValidator(_annotator, json_schema_input_type=str | int | None)]
-Usage = Literal["llm.calls", "llm.input_tokens", "llm.output_tokens"]
+# Other labellers have a `usage` of their own, which must not cost them their label.
+Usage = OnErrorOmit[Literal["llm.calls", "llm.input_tokens", "llm.output_tokens"]]
 
 
 class Sample(BaseModel):
@@ -202,7 +211,12 @@ def read_label(value: bytes | None) -> Label:
 
 def sample_message(topic: str, id: str, features: Features, payload: Any = None) -> Message:
     fields = {"id": id, "features": features} | ({} if payload is None else {"payload": payload})
-    return Message(topic, id.encode(), to_json(fields, inf_nan_mode="null"))
+    return Message(topic, id.encode(), to_json(fields, inf_nan_mode="null", fallback=_of_numpy))
+
+
+def label_message(topic: str, label: Label) -> Message:
+    text = label.model_dump_json(exclude_defaults=True, fallback=_of_numpy)
+    return Message(topic, label.id.encode(), text.encode())
 
 
 def binary_sample_message(topic: str, id: str, features: Sequence[float]) -> Message:

@@ -25,6 +25,7 @@ PURCHASE = SimpleNamespace(
         (b'{"id": "007", "label": "3", "by": "anyone"}', ("007", "3")),
         (b'{"id": 7.0, "label": 3.0, "skip": false}', ("7", "3")),
         (b'{"id": "a", "label": 0}', ("a", "0")),
+        (b'{"id": "a", "label": "b", "usage": {"prompt_tokens": 9, "details": {}}}', ("a", "b")),
         (b'{"id": "a", "skip": true}', ("a", None)),
     ],
 )
