@@ -101,7 +101,9 @@ def fit_columns(
             )
             continue
         if name in embed or name in image:
-            fitted.append(Column(name, "embedded", is_image=name in image))
+            # A stream's first rows are not kept, so nothing else tells that it may be empty.
+            gaps = hints.stream and any(isinstance(c, str | None) and not c for c in cells)
+            fitted.append(Column(name, "embedded", has_gaps=gaps, is_image=name in image))
             continue
         blank = Column(name, "text" if categorical or name in text else "number", missing=marks)
         blank = replace(blank, order=hints.date_order)

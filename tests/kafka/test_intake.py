@@ -11,6 +11,7 @@ from confacq_stream import InputError
 from confacq_stream.books.settings import Settings
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.formats.tables.options import TableOptions
+from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.kafka.daemon.decider import Decider
 from confacq_stream.kafka.daemon.intake import MessageFormat, given_from_messages
 from confacq_stream.kafka.settings import KafkaSettings
@@ -154,3 +155,37 @@ def test_a_cold_start_takes_lists_texts_and_probabilities():
     assert cold(texts, embed=["body"], embedder="hashing").space.embedded == ("body",)
     with pytest.raises(InputError, match=r"first samples.*embed"):
         cold(texts)
+
+
+def test_a_cold_start_takes_an_object_that_may_be_null():
+    messages = [{"id": n, "a": n % 7, "geo": {"lat": n % 5} if n % 3 else None} for n in range(60)]
+    space = cold(messages).space
+    assert space.columns == ("a", "geo.lat")
+    assert SampleDecoder(space).decode(list(map(record, messages))).refused == []
+
+
+@pytest.mark.parametrize("stray", [{"colour": ["red"]}, {"day": "soon"}])
+def test_one_odd_cell_does_not_stop_a_cold_start(stray):
+    sound = [{"id": n, "colour": "rgb"[n % 3], "day": f"2024-01-{n + 1:02}"} for n in range(30)]
+    assert cold([*sound, sound[0] | stray]).space.to_plain() == cold(sound).space.to_plain()
+    with pytest.raises(InputError, match="first samples"):
+        cold([*sound, *[sound[0] | stray] * 5])
+
+
+@pytest.mark.parametrize("is_cold", [False, True])
+def test_a_text_that_was_always_optional_bars_nothing(is_cold, tmp_path):
+    messages = [{"id": n, "body": f"my card {n} is lost", "title": None} for n in range(300)]
+    for row in messages[::3]:
+        row["title"] = f"card {row['id']}"
+    texts = {"embed": ["title", "body"], "embedder": "hashing"}
+    if is_cold:
+        given = cold(messages, **texts)
+    else:
+        space = FeatureSpace.fit(messages, ignore=["id"], **texts)
+        given = Given(space, space.values(messages[:30]), ["a", "b"] * 15)
+    fixed = {"command": "run", "id": "id", "label": "label"}
+    with State(tmp_path / "state", given, Settings(**SETTINGS), fixed) as state:
+        one = Decider(state, TOPICS)
+        assert offer(one, messages)[0]["barred"] == 0
+        status, _ = offer(one, [renamed(row, ["body"]) for row in messages])
+    assert list(status["empty_columns"]) == ["body"]

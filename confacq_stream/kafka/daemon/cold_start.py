@@ -10,7 +10,7 @@ import numpy as np
 from confacq_stream._errors import InputError
 from confacq_stream._text import folded
 from confacq_stream.books.settings import Settings
-from confacq_stream.features.columns import LARGEST, is_missing, made_up_names, number
+from confacq_stream.features.columns import LARGEST, RowError, is_missing, made_up_names, number
 from confacq_stream.features.frames import PROBABILITIES, dotted
 from confacq_stream.features.inference import STRAY_SHARE, Hints
 from confacq_stream.features.space import FeatureSpace
@@ -49,24 +49,26 @@ def given_from_messages(
     if len(rows) < _FEWEST_ROWS:
         return None
     try:
-        space = FeatureSpace.fit(
-            rows,
-            settings.scale,
-            reading.text,
-            reading.missing,
-            embed=reading.embed,
-            embedder=reading.embedder,
-            image=reading.image,
-            image_embedder=reading.image_embedder,
-            probabilities=reading.probabilities,
-            labels=settings.classes,
-            hints=Hints(reading.feature, (), reading.date_order, stream=True),
-        )
+        space = _fit(rows, reading, settings, spare=int(max(1, STRAY_SHARE * len(rows))))
     except InputError as error:
         raise InputError(f"in the first samples of {records[0].topic}: {error}") from None
     notes = [f"columns and scaling are from the topic's first {len(rows):,} samples", *space.notes]
     train = np.empty((0, space.value_width))
     return Given(space.renamed(width is None), train, [], None, notes, reading.label)
+
+
+def _fit(rows: list[Cells], reading: TableOptions, settings: Settings, spare: int) -> FeatureSpace:
+    """As many as `spare` rows are taken out, if each has a cell that its column cannot read."""
+    roles = reading.model_dump(include={"embed", "embedder", "image", "image_embedder", "text"})
+    roles |= {"missing": reading.missing, "probabilities": reading.probabilities}
+    hints = Hints(reading.feature, (), reading.date_order, stream=True)
+    try:
+        return FeatureSpace.fit(rows, settings.scale, **roles, labels=settings.classes, hints=hints)
+    except RowError as error:
+        if not spare:
+            raise
+        del rows[error.row]
+    return _fit(rows, reading, settings, spare - 1)
 
 
 def _cells(features: Any, probabilities: Any, reading: TableOptions, id_at: str | None) -> Cells:
@@ -92,6 +94,9 @@ def _without_strays(rows: list[Cells], reading: TableOptions) -> list[Cells]:
     fewest = max(1, STRAY_SHARE * len(rows))
     # A field that hardly any row names makes no column.
     columns = {name for name, count in named.items() if count > fewest}
+    # Nor does a null in place of an object, whose own fields are the columns.
+    parents = {name[:at] for name in named for at, letter in enumerate(name) if letter == "."}
+    columns -= {name for name in parents if present[name] <= fewest}
     # A field that is nearly always null is a column whose kind the later samples must show.
     blank = {name: None for name in columns if present[name] <= fewest}
     numbers = {

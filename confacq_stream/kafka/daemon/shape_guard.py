@@ -5,11 +5,14 @@ is barred if it lacks most of the columns that training rows have, or a column t
 That is judged by Page's CUSUM, a sample at a time, so batches and restarts change nothing.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from confacq_stream._arrays import Floats, Mask
+from confacq_stream._arrays import Floats, Mask, Values
 from confacq_stream._compiled import kernel
 from confacq_stream._text import listed
+from confacq_stream.features.space import FeatureSpace
 from confacq_stream.kafka.daemon.progress import Uncommitted
 from confacq_stream.store.ledger.records import Given
 
@@ -17,13 +20,14 @@ _ALARM = 6.0  # twelve gaps in a row, in a column that had none
 _USUALLY_THERE = 0.1  # the share of gaps in training, at most
 _WATCHED = 0.7  # a column that was emptier cannot be told from a broken one
 _HOLLOW_WEIGHT = 4.0  # of a gap in a sample that lacks most columns
+_ROWS_COMPARED = 2000
 _EVIDENCE, _BROKEN, _EMPTY, _SEEN = range(4)  # the last two count since the evidence left zero
 
 
 class ShapeGuard:
     def __init__(self, progress: Uncommitted) -> None:
         self._progress, given = progress, progress.state.given
-        self._names = np.array([*(each.name for each in given.space.plain), *given.space.embedded])
+        self._names = np.array(given.space.measured)
         self._usual = _usual_gaps(given)
         stored = progress.fact("shape_guard", {})
         self._state = np.array([stored.get(name, [0.0] * 4) for name in self._names])
@@ -63,13 +67,21 @@ class ShapeGuard:
 
 def _usual_gaps(given: Given) -> Floats:
     """Each column's share of gaps in the given rows."""
-    plain = given.space.plain
+    space = given.space
+    columns = [*space.plain, *(each for each in space.fitted if each.kind == "embedded")]
     known = [rows for rows in (given.train, given.evaluation) if rows is not None and len(rows)]
-    shares = [np.isnan(rows[:, : len(plain)]).mean(axis=0) for rows in known]
+    shares = [list(_gap_shares(space, rows)) for rows in known]
     # After a cold start, the rows are gone and the columns remember only whether they had gaps.
-    usual = np.max(shares, axis=0) if shares else [float(each.has_gaps) for each in plain]
-    usual = np.where([each.unused for each in plain], 1.0, usual)  # nothing is lost with these
-    return np.concatenate([usual, np.zeros(len(given.space.embedded))])
+    usual = np.max(shares, axis=0) if shares else [float(each.has_gaps) for each in columns]
+    return np.where([each.unused for each in columns], 1.0, usual)  # nothing is lost with these
+
+
+def _gap_shares(space: FeatureSpace, rows: Values) -> Iterator[float]:
+    yield from np.isnan(rows[:, : len(space.plain)]).mean(axis=0)
+    vectors = rows[:: len(rows) // _ROWS_COMPARED + 1, space.vectors]
+    for own in space.embedders.values():  # an empty text or image is known by its vector
+        its_own, vectors = np.hsplit(vectors, [own.width])
+        yield np.isclose(its_own, own.embed([None]), atol=1e-4).all(axis=1).mean()
 
 
 @kernel
