@@ -28,9 +28,7 @@ def is_deletion(event: dict[str, Any], features_at: str | None) -> bool:
 
 def plain_event(event: dict[str, Any], features_at: str | None) -> dict[str, Any]:
     """With decimals as numbers, and with a row that came as JSON text parsed, as MongoDB's does."""
-    if (
-        features_at is None or features_at == FLAT
-    ):  # the row may have been taken out of its envelope upstream
+    if not features_at or features_at == FLAT:  # the envelope may have been taken off upstream
         nested = [name for name, cell in event.items() if type(cell) is dict]
         return event | {n: _plain(event[n], None) for n in nested if n not in _OURS}
     schema = {"fields": [event["schema"] | {"field": "payload"}]} if _has_schema(event) else None

@@ -24,9 +24,7 @@ class Archive:
         self, client: Any, wait: Callable[[Any], Any], held: Mapping[Partition, range]
     ) -> None:
         self.held, self._client, self._wait = held, client, wait
-        self._ahead: dict[Partition, deque[KafkaRecord]] = {
-            partition: deque() for partition in held
-        }
+        self._ahead = {partition: deque[KafkaRecord]() for partition in held}
         self._fetched_to = dict.fromkeys(held, -1)
         self._read_to = dict.fromkeys(held, -1)
 

@@ -209,12 +209,9 @@ class Client:
 
     def _standing(self, id: str) -> list[Label]:
         """The answers that still count: each annotator's last label, or else the skip."""
-        last = {
-            said.annotator: said for said in self._ballots[id].answers if said.label is not None
-        }
-        return [Label(id=id, **said._asdict()) for said in last.values()] or [
-            Label(id=id, skip=True)
-        ]
+        given = (said for said in self._ballots[id].answers if said.label is not None)
+        last = {said.annotator: Label(id=id, **said._asdict()) for said in given}
+        return [*last.values()] or [Label(id=id, skip=True)]
 
     def _chunks(self, messages: Iterable[Message], most: float) -> Iterator[list[Message]]:
         chunk, size = [], 0

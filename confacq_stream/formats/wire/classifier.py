@@ -20,6 +20,7 @@ from confacq_stream.records.predictions import Predicted, Prediction
 
 PART_BYTES = 1_000_000
 _DIGEST = "sha256"  # a part's header
+_DAMAGE = ValueError, KeyError, TypeError, AttributeError, EOFError, BadZipFile, MemoryError
 
 
 class Parts(BaseModel):
@@ -78,13 +79,5 @@ def read_classifier(archive: bytes, space: FeatureSpace, classes: int) -> Predic
         if sum(member.file_size for member in stored.zip.infolist()) > len(archive):
             raise ValueError("it is compressed")
         return Predictor.of(dict(stored), space, classes)
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        BadZipFile,
-        MemoryError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"the classifier is damaged: {error}") from None

@@ -107,10 +107,8 @@ class Candidates:
         """Queue the regressor if it has changed, or if the workers would soon have to wait."""
         engine = self._state.engine
         screen = screen_for_workers(engine, fills_window=self._state.given.evaluation is None)
-        if not any(
-            name == self._topic for name, _ in self._progress.positions
-        ):  # they have no start yet
-            return
+        if not any(name == self._topic for name, _ in self._progress.positions):
+            return  # the workers have nowhere to start yet
         self._send_classifier()
         config = self._config(screen)
         if self._published:

@@ -1,15 +1,19 @@
 """What is said of each sample: the model's prediction, until a labeller has answered."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from confacq_stream._arrays import Values
+from confacq_stream.estimates.signals import signals
 from confacq_stream.formats.tables.sameness import bought_among
 from confacq_stream.formats.wire.predictions import by_the_model
 from confacq_stream.records.block import Samples
 from confacq_stream.records.predictions import Predicted, Prediction
 from confacq_stream.records.purchase import Bought
 from confacq_stream.stream.engine import Engine
+
+StandIn = Callable[[Samples], list[Prediction]]
 
 
 class Arrived(NamedTuple):
@@ -43,6 +47,20 @@ def arrived(
     }
     classes = engine.classifier.classes
     return Arrived(by_the_model(ids, predicted.codes, predicted.chances, classes), bought)
+
+
+def stand_in(engine: Engine) -> StandIn:
+    """Predicts as the engine now would, in any thread, while that is busy with a refit."""
+    # Learning replaces these parts and never changes them in place, so nothing is copied.
+    classifier, evidence = copy.copy(engine.classifier), engine.assessment.evidence
+    labelled, chance, classes = evidence.labelled_rows, evidence.chance, [*classifier.classes]
+
+    def predictions(samples: Samples) -> list[Prediction]:
+        codes, found = signals(classifier, samples.values, labelled)
+        ids = (samples.ids[position] for position in range(len(codes)))
+        return by_the_model(ids, codes, chance.of(found), classes)
+
+    return predictions
 
 
 def labellers_answers(engine: Engine, samples: Samples) -> list[Prediction]:

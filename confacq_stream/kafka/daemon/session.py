@@ -26,9 +26,9 @@ from confacq_stream.kafka.daemon import offsets
 from confacq_stream.kafka.daemon.decider import Read
 from confacq_stream.kafka.daemon.outbox import Unsent, next_page
 from confacq_stream.kafka.daemon.pacing import Room, samples_allowed
+from confacq_stream.kafka.daemon.predicting import StandIn, stand_in
 from confacq_stream.kafka.daemon.requests import Requests
 from confacq_stream.kafka.daemon.settings import DaemonSettings
-from confacq_stream.kafka.daemon.stand_in import StandIn
 from confacq_stream.kafka.daemon.threads import Threads
 from confacq_stream.kafka.loops import Every, together
 from confacq_stream.kafka.reader import BATCH_RECORDS, Fetched, Reader, holdings
@@ -177,9 +177,9 @@ class Session:
         return reads
 
     async def _predicted(self, read: Read) -> Read:
-        if self._stand_in is None or not isinstance(read.decoded, Decoded):
+        if not (self._stand_in and isinstance(read.decoded, Decoded) and read.decoded.records):
             return read
-        found = await asyncio.to_thread(self._stand_in.predictions, read.decoded.samples)
+        found = await asyncio.to_thread(self._stand_in, read.decoded.samples)
         await send(self._writer, prediction_messages(self._kafka.topics.predictions, found))
         return read._replace(is_predicted=True)
 
@@ -238,7 +238,7 @@ class Session:
             self._measure(batch.held)
         engine = self._decider.state.engine
         stands_in = self._decider.on_predictions and not self._settings.workers
-        self._stand_in = StandIn(engine) if stands_in and engine.classifier.ready else None
+        self._stand_in = stand_in(engine) if stands_in and engine.classifier.ready else None
 
     def _measure(self, held: offsets.Holdings) -> None:
         lag = {topic: 0 for topic, _ in held}

@@ -16,15 +16,7 @@ from confacq_stream.store.ledger.writing import Prepared
 _REPORT_EVERY = 60.0  # seconds
 # A thread gives up the GIL at each statement or kernel, and by default waits 5 ms to get it back.
 _SWITCH_SECONDS = 0.0005
-_ROUTINE_EVENTS = {
-    "columns_back",
-    "connected",
-    "drift",
-    "exhausted",
-    "period",
-    "refit",
-    "reweighed",
-}
+_ROUTINE = ("columns_back", "connected", "drift", "exhausted", "period", "refit", "reweighed")
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -90,7 +82,7 @@ class Threads:
 
     def _write(self, prepared: Prepared, last: bool) -> None:
         for event in self.decider.state.write(prepared):
-            level = logging.INFO if event.kind in _ROUTINE_EVENTS else logging.WARNING
+            level = logging.INFO if event.kind in _ROUTINE else logging.WARNING
             log.log(level, "%s", event.message, extra={"event": event.kind})
         self.metrics.committed(self._ledger)
         if self._report_turn.due() or last:

@@ -17,15 +17,9 @@ class MessageFormat(NamedTuple):
     @classmethod
     def of(cls, reading: TableOptions, settings: MessageSettings) -> Self:
         """Checks the extra and the credentials, and calls nobody."""
-        layout = Layout(
-            id_column=reading.id or "id",
-            label_column=reading.label,
-            features_at=reading.features_at,
-            id_at=reading.id_at,
-            id_from_key=settings.id_from_key,
-            keep=reading.keep,
-            image_root=reading.image_root,
-        )
+        named = reading.model_dump(include={"features_at", "id_at", "keep", "image_root"})
+        named |= {"id_column": reading.id or "id", "label_column": reading.label}
+        layout = Layout(**named, id_from_key=settings.id_from_key)
         return cls(layout, Registry.at(settings), settings.shape_guard)
 
     @classmethod

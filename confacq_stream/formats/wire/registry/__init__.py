@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from confacq_stream._errors import PeerError
 from confacq_stream._text import shown
@@ -28,7 +28,5 @@ def reader_for(schema: Schema, numbers: Container[str] = ()) -> SchemaReader:
     """A time in one of the fields named in `numbers` stays the number that it is stored as."""
     if schema.kind not in READERS:
         raise PeerError(f"schemas of the kind {shown(schema.kind)} are not supported")
-    reader: SchemaReader = import_module(f"{__name__}.{READERS[schema.kind]}").reader(
-        schema, numbers
-    )
-    return reader
+    module = import_module(f"{__name__}.{READERS[schema.kind]}")
+    return cast(SchemaReader, module.reader(schema, numbers))
