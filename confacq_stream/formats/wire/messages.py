@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from numbers import Real
 from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -71,7 +70,8 @@ def _of_numpy(value: object) -> Any:
 
 
 def _text(value: object) -> object:
-    is_number = isinstance(value, Real) and type(value) is not bool and abs(value) < math.inf
+    value = value.item() if isinstance(value, np.number) else value
+    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
     return as_text(value) if is_number else value
 
 
