@@ -131,9 +131,7 @@ def ballots(answers: Iterable[Answer]) -> defaultdict[int, Ballot]:
     """A ledger's answers, by the purchase's number."""
     found: defaultdict[int, Ballot] = defaultdict(Ballot)
     for answer in answers:
-        found[answer.purchase].answers.append(
-            Said(answer.annotator, answer.label, answer.answered_at)
-        )
+        found[answer.purchase].answers.append(Said(*answer[1:]))
     return found
 
 
@@ -184,8 +182,7 @@ class Answers:
 
     def _settle(self, purchase: Bought, ballot: Ballot, annotator: str) -> Outcome:
         if ballot.tied:
-            if purchase.label is not None:
-                self._books.reopen(purchase.id)
+            self._books.reopen(purchase.id)
             return "tied"
         if ballot.answers[-1].label == WITHDRAW and ballot.label in (None, purchase.label):
             if ballot.label is None:

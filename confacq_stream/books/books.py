@@ -81,9 +81,8 @@ class Books:
         self.settings, self.classifier = settings, classifier
         self.train, self.train_labels, self.evaluation = train, train_labels, evaluation
         self.events, self.metric = Events(), Metric(classifier.space)
-        self.policy = (policy or policy_for(settings.objective, settings.policy, settings.predict))(
-            classifier, self.metric
-        )
+        policy = policy or policy_for(settings.objective, settings.policy, settings.predict)
+        self.policy = policy(classifier, self.metric)
         earlier = resume.purchases if resume else []
         self.spend = Purchases(settings, [each for each in earlier if each.number >= 0])
         self.purchases = self.spend.all
@@ -92,16 +91,8 @@ class Books:
         self._newly_taught: list[Bought] = []
         self.refits = Refits(settings, self.policy, train, train_labels, self.examples)
         self.refits.unlabelled = lambda: evaluation
-        self.assessment = Assessment(
-            classifier,
-            train,
-            train_labels,
-            evaluation,
-            test,
-            self.examples,
-            self.events,
-            settings.seed,
-        )
+        given = train, train_labels, evaluation, test
+        self.assessment = Assessment(classifier, *given, self.examples, self.events, settings.seed)
         # Training a model that came fitted may take hours, and its copies would be other models.
         came_fitted = self.refits.frozen and classifier.prefitted
         self.assessment.evidence.makes_folds = folds and not came_fitted
@@ -301,9 +292,8 @@ class Books:
         if self._holding_refits:
             return
         last_label = closed_a_request and not self.spend.left and not self.spend.pending
-        if self.refits.is_due(
-            last_label=last_label, steady=self.assessment.evidence.changed_at is None
-        ):
+        steady = self.assessment.evidence.changed_at is None
+        if self.refits.is_due(last_label=last_label, steady=steady):
             self._refit()
         if last_label and self.settings.per is None:
             self.assessment.finish()

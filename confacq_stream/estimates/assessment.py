@@ -166,15 +166,14 @@ class Assessment(Part):
             share *= _SHARE_DRAWN
         drawn = values[draws < share]
         stream.add(drawn, 1 / share, self.evidence.untaught(drawn, stream.recent) & was_open)
-        if self._new_labels >= max(_LABELS_PER_REFRESH, self.evidence.labelled / 100):
+        by_labels = self._new_labels >= max(_LABELS_PER_REFRESH, self.evidence.labelled / 100)
+        by_rows = stream.entered - self._judged_at >= np.clip(self._judged_at, 100, 2 * RECENT_ROWS)
+        if by_labels or by_rows or stream.is_crowded:
             stream.settle(self._sums())
+        if by_labels:
             self.evidence.take_labels(refitted=False)
+        if by_labels or by_rows:
             self._refresh()
-        elif stream.entered - self._judged_at >= np.clip(self._judged_at, 100, 2 * RECENT_ROWS):
-            stream.settle(self._sums())
-            self._refresh()
-        elif stream.is_crowded:
-            stream.settle(self._sums())
 
     def on_period(self, start: float) -> None:
         if self._auditing:
@@ -224,11 +223,8 @@ class Assessment(Part):
         cells = by.cells(self._recent_rows()) if in_pool is None else in_pool[:: self._stride]
         known = Known(by.cells(self._train) if by.feature else (), bought)
         judged = self.evidence.fit(thorough=True), self._recent(), cells, known
-        return reported(
-            by,
-            "now",
-            as_they_are(*judged, self._classifier.classes, self._classifier.named_costs, overall),
-        )
+        about = self._classifier.classes, self._classifier.named_costs
+        return reported(by, "now", as_they_are(*judged, *about, overall))
 
     def history(self) -> dict[str, Any]:
         columns = zip(
@@ -257,12 +253,12 @@ class Assessment(Part):
             np.sqrt(chances * (1 - chances)), self._least_spreads.take(codes, mode="clip")
         )
 
-    def _plan_audit(self, rows: Rows) -> None:
+    def _plan_audit(self, codes: Codes, signals: Floats) -> None:
         """Measure spreads against these rows', and raise those of rarely predicted classes."""
         self._least_spreads = np.zeros(1)
-        usual = float(self._spread(rows.codes, rows.signals).mean())
-        self._least_spreads = usual * for_rare_classes(rows.codes, len(self._classifier.classes))
-        self._mean_spread = float(self._spread(rows.codes, rows.signals).mean())
+        usual = float(self._spread(codes, signals).mean())
+        self._least_spreads = usual * for_rare_classes(codes, len(self._classifier.classes))
+        self._mean_spread = float(self._spread(codes, signals).mean())
 
     def _refresh(self) -> None:
         evidence, recent = self.evidence, self._recent()
@@ -275,14 +271,10 @@ class Assessment(Part):
             self._note_change(_SURPRISING)
             fitted = evidence.fit()
         evidence.chance, self._cases = fitted.chance, fitted.cases
-        folds = evidence.folds
-        like = (
-            recent
-            if len(recent.codes)
-            else Rows(folds[:, PREDICTED].astype(np.int32), folds, recent.places)
-        )
-        if self._auditing and len(like.codes):
-            self._plan_audit(like)
+        if self._auditing and len(recent.codes):
+            self._plan_audit(recent.codes, recent.signals)
+        elif self._auditing and len(folds := evidence.folds):
+            self._plan_audit(folds[:, PREDICTED].astype(np.int32), folds)
         self._new_labels, self._judged_at = 0, self._stream.entered
         self._judge(fitted, recent)
 

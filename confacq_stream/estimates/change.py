@@ -63,11 +63,10 @@ def what_changed(
     first, changed = surveyed.changed()
     if not changed and not fell_at:
         return {"changed_columns": [], "what_changed": None}
-    place = (
-        surveyed.place(first)
-        if first or not fell_at
-        else dict(zip(("sample", "time"), fell_at, strict=True))
-    )
+    if first or not fell_at:
+        place = surveyed.place(first)
+    else:
+        place = {"sample": fell_at[0], "time": fell_at[1]}
     found = place | {
         "columns": [described(each) | surveyed.place(each.first) for each in changed],
         "typical": surveyed.typical(changed, purchases) if changed else [],
@@ -76,10 +75,8 @@ def what_changed(
     }
     if bought and place["sample"]:
         is_after = np.array(bought["sample"]) >= place["sample"]
-        for name, side in (
-            ("before", part_of(bought, ~is_after)),
-            ("after", part_of(bought, is_after)),
-        ):
+        for name, kept in ("before", ~is_after), ("after", is_after):
+            side = part_of(bought, kept)
             found[name] = by_weights_alone(side) | {"confusions": confusions(side)}
     return {"changed_columns": [each.name for each in changed], "what_changed": found}
 

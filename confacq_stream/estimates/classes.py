@@ -98,10 +98,8 @@ class Tally(NamedTuple):
         if (costs == 1).all():
             return [1 - accuracy[key] for key in ("estimate", "high", "low")]
         tally = self.levelled(accuracy)
-        cost, reach = (
-            float(costs @ tally.missed),
-            Z * float(costs**2 @ tally.missed_variance) ** 0.5,
-        )
+        cost = float(costs @ tally.missed)
+        reach = Z * float(costs**2 @ tally.missed_variance) ** 0.5
         return [cost, cost - reach, cost + reach]
 
 
@@ -164,9 +162,7 @@ def _spanned(estimates: Floats, draws: Floats) -> list[dict[str, float]]:
     lows, highs = np.quantile(draws, [0.025, 0.975], axis=0)
     # Draws never quite reach 0 or 1, though a class may well be always missed, or never.
     near = _NEAR_AN_END * (highs - lows)
-    lows, highs = (
-        np.where(lows < near, 0, lows),
-        np.where(abs(1 - highs) < near, np.maximum(highs, 1), highs),
-    )
+    lows = np.where(lows < near, 0, lows)
+    highs = np.where(abs(1 - highs) < near, np.maximum(highs, 1), highs)
     ends = zip(estimates, np.minimum(lows, estimates), np.maximum(highs, estimates), strict=True)
     return [dict(zip(("estimate", "low", "high"), map(float, row), strict=True)) for row in ends]

@@ -57,7 +57,7 @@ class Evidence(Part):
         self._train, self._labels = train, labels
         self._numbers, self._codes = np.empty(0, np.int64), np.empty(0, np.int32)  # of purchases
         self.learnt = self._folded_at = len(train)
-        self.folds = self._arrivals = np.empty((0, cases.COLUMNS))
+        self.folds = self._arrivals = cases.NO_CASES
         self.changed_at: int | None = None  # the first purchase since the stream last changed
         self.strangeness = np.empty(0)  # of the latest labels since then, as they came
         self.chance, self.makes_folds = Chance(), True
@@ -235,16 +235,12 @@ class Evidence(Part):
         return found
 
     def _gather(self) -> None:
-        step = (len(self._train) + len(self._numbers) - 1) // _MOST_LABELLED + 1 or 1
+        step = (self.labelled - 1) // _MOST_LABELLED + 1 or 1
         train, bought = self._train[::step], self._numbers[::step].tolist()
         self._values = np.vstack([train, *(self._bought[number].values for number in bought)])
         codes = np.concatenate([coded(self._classifier, self._labels[::step]), self._codes[::step]])
         given = FIRST_GIVEN - np.arange(0, len(self._train), step)
-        self._origins = np.concatenate(
-            [given, self._numbers[::step].clip(-1)]
-        )  # as cases have them
-        self._given = len(train)
-        self._fresh = None
-        self.labelled_rows = Labelled(
-            self._classifier.space.points(self._values), codes, self.scales
-        )
+        self._origins = np.append(given, self._numbers[::step].clip(-1))  # as cases have them
+        self._given, self._fresh = len(train), None
+        points = self._classifier.space.points(self._values)
+        self.labelled_rows = Labelled(points, codes, self.scales)

@@ -42,10 +42,8 @@ def fair_cases(
             copy = _fitted(classifier, values[~held], codes[~held])
         except Exception:  # The user's model may raise anything, as on a class of one row.
             continue
-        labelled, rows = (
-            Labelled(points[~held], codes[~held], scales),
-            np.flatnonzero(held & is_original),
-        )
+        labelled = Labelled(points[~held], codes[~held], scales)
+        rows = np.flatnonzero(held & is_original)
         rows = rows[:: len(rows) // _MOST_CASES + 1]
         models = (copy, classifier) if classifier.prefitted else (copy,)
         tried = [_cases(model, values, codes, rows, labelled) for model in models]

@@ -45,10 +45,8 @@ def next_round(
         return None
     size, loss, _, high = losses[-1]
     # With one label a class, the model would have done about as well as that answer.
-    fallen, grown = (
-        np.log(max(constant / (loss + (high - loss) / 4 + 1e-9), 1)),
-        np.log(max(size / classes, 1)),
-    )
+    fallen = np.log(max(constant / (loss + (high - loss) / 4 + 1e-9), 1))
+    grown = np.log(max(size / classes, 1))
     so_far = float((fallen + _USUAL_POWER) / (grown + 1))
     enough = _gain(losses, max(labels, _SMALLEST_ROUND), so_far)["estimate"] >= _WORTH_BUYING * unit
     return {"labels": labels, **_gain(losses, labels, so_far), "worth_it": enough}

@@ -38,13 +38,7 @@ class StreamSample(Part):
     _codes: Codes  # of the first waiting rows
     _chances: Floats
 
-    STORED = {
-        "recent": "recent",
-        "entered": "entered",
-        "waiting": "waiting",
-        "weights": "weights",
-        "whole": "whole",
-    }
+    STORED = {name: name for name in ("recent", "entered", "waiting", "weights", "whole")}
 
     def __init__(self, no_rows: Values, whole: bool) -> None:
         self.sums = Sums(Totals(), np.zeros(0), np.zeros(0))

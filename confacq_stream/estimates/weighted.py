@@ -82,10 +82,8 @@ def by_class(
     sample, chances, predicted, labels = _answered(bought)
     rows, sums, size = {}, {}, effective_sample_size(sample.weights)
     # A run that an earlier release began has no counts of rows for its first part.
-    if (
-        stream
-        and sum(stream["rows"].values()) > 0.999 * (totals := Totals(*stream["totals"])).weight
-    ):
+    totals = Totals(*stream["totals"]) if stream else Totals()
+    if stream and sum(stream["rows"].values()) > 0.999 * totals.weight:
         rows, sums = stream["rows"], stream["by_class"]
         size = totals.weight**2 / (totals.spread + totals.weight)
     names = sorted({*predicted, *labels, *rows} - {""})

@@ -1,9 +1,7 @@
 """The classifier M, as the rest of the package sees it: values in, class codes out."""
 
 import copy
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any, Self
 
@@ -16,10 +14,9 @@ from confacq_stream._text import listed, shown
 from confacq_stream.features.labels import Classes, RefusedLabel, as_text, is_marked, single
 from confacq_stream.features.space import FeatureSpace
 from confacq_stream.learning import catalogue
+from confacq_stream.learning.choosing import chosen
 from confacq_stream.learning.costs import by_class, cheapest, unknown_class
-from confacq_stream.learning.models import wrap
-from confacq_stream.learning.models.base import Guidance, Model, Votes
-from confacq_stream.learning.models.remote import RemoteModel
+from confacq_stream.learning.models.base import Guidance, Model, Votes, blaming
 
 _BLOCK_ROWS = 16_384
 _BLOCK_VOTES = 2_000_000
@@ -37,13 +34,15 @@ class Classifier:
         costs: Mapping[str, float] | None = None,
     ) -> None:
         model = fspath(model) if isinstance(model, PathLike) else model
-        self.space, self.costs = space, dict(costs or {})
+        is_named = isinstance(model, str) and not catalogue.is_file(model)
+        self.space, self._name = space, model if is_named and not space.remote_classes else None
         self._class_costs = np.empty(0)
         self.prefitted = False
         self.ready = False  # it has learnt two classes or more
-        self._name = model if isinstance(model, str) and not catalogue.is_file(model) else None
         self._classes = Classes(allowed=classes)
-        self._model = self._origin = self._chosen(model, seed, descriptions or {})
+        meanings = {name: (descriptions or {}).get(name) for name in self.allowed}
+        self._origin, its_costs = chosen(model, self._name, space, seed, meanings)
+        self._model, self.costs = self._origin, dict(costs or its_costs)
         self.can_refit, self.uses_unlabelled = self._model.can_refit, self._model.uses_unlabelled
         self.refit_growth = self._model.refit_growth
         self._missing = missing  # the user's own marks for no label
@@ -85,7 +84,7 @@ class Classifier:
         example = values[:1] if len(values) else self._typical()
         vectors = self.space.embedded and self._name is None
         hint = " (with `embed`, it is given vectors rather than text)" if vectors else ""
-        with _blaming(f"the model cannot use the training rows{hint}"):
+        with blaming(f"the model cannot use the training rows{hint}"):
             self.prefitted = self.ready = self._name is None and self._model.is_fitted(example)
             if self.prefitted and self._would_be_misfed():
                 raise InputError(
@@ -209,8 +208,7 @@ class Classifier:
         return self._predict(values, odds=False)[0]
 
     def predict_with_gap(self, values: Values) -> tuple[Codes, Floats]:
-        predicted, _, gap = self._predict(values, odds=True)
-        return predicted, gap
+        return self._predict(values, odds=True)[::2]
 
     def predict_with_odds(self, values: Values) -> tuple[Codes, Floats, Floats]:
         """Predictions, their probabilities, and the gaps between the two likeliest classes.
@@ -240,60 +238,30 @@ class Classifier:
 
     def portable(self) -> Any:
         """The fitted model, taking features as the user gives them. None if there is none."""
-        from confacq_stream.learning.portable import LeastCost, PortableModel
-
-        model = self._portable()
-        if model is None or not self.costs or not self.ready:
-            return model
-        if not isinstance(model, PortableModel) and not hasattr(model, "classes_"):
-            raise InputError("a river model of your own cannot be exported with its `cost`")
-        codes = [self.code(self._came_with.get(label, label)) for label in model.classes_.tolist()]
-        costs = zip(model.classes_.tolist(), self.class_costs[codes].tolist(), strict=True)
-        return LeastCost(model, dict(costs))
-
-    def _portable(self) -> Any:
         from sklearn.dummy import DummyClassifier
 
-        from confacq_stream.learning.portable import PortableModel
+        from confacq_stream.learning.portable import LeastCost, PortableModel
 
         if not self.ready and self._only is not None:
             constant = DummyClassifier().fit(np.zeros((1, 1)), [self.original(self._only)])
             return PortableModel(constant, self.space.to_plain())
-        if not self.ready or self.estimator is None:
+        if not self.ready or (model := self.estimator) is None:
             return None
-        if self._model.as_given:
-            return self.estimator
-        return PortableModel(self.estimator, self.space.to_plain())
+        if not self._model.as_given:
+            model = PortableModel(model, self.space.to_plain())
+        if not self.costs:
+            return model
+        if not isinstance(model, PortableModel) and not hasattr(model, "classes_"):
+            raise InputError("a river model of your own cannot be exported with its `cost`")
+        labels = model.classes_.tolist()
+        costs = self.class_costs[[self.code(self._came_with.get(each, each)) for each in labels]]
+        return LeastCost(model, dict(zip(labels, costs.tolist(), strict=True)))
 
     def plain_pipeline(self) -> Any:
         """`portable`, made of scikit-learn's parts alone."""
         from confacq_stream.learning.pipeline import plain_pipeline
 
         return plain_pipeline(self.portable())
-
-    def _chosen(self, model: Any, seed: int, descriptions: Mapping[str, str]) -> Model:
-        if self.space.remote_classes:
-            self._name = None
-            return RemoteModel(self.space)
-        if self._name == catalogue.AUTO:
-            from confacq_stream.learning.auto.model import AutoModel
-
-            return AutoModel(self.space, seed, _meanings(self.allowed, descriptions))
-        if self._name in catalogue.FORESTS:
-            from confacq_stream.learning.models.forest import ForestModel
-
-            return ForestModel(self._name, self.space, seed)
-        if self._name is not None:
-            model = catalogue.build(self._name, seed, text=bool(self.space.embedded))
-        elif isinstance(model, str):
-            model = catalogue.load(model)
-        if (
-            type(model).__name__ == "LeastCost"
-        ):  # an export, whose costs hold unless others are given
-            self.costs = self.costs or {as_text(name): cost for name, cost in model.cost.items()}
-            model = model.estimator
-        with _blaming("the model cannot be used"):
-            return wrap(model, self.space, self._name is None, seed)
 
     def _would_be_misfed(self) -> bool:
         """Columns beside embedded text are scaled in a way that a fitted model cannot know."""
@@ -349,14 +317,14 @@ class Classifier:
         for start in range(0, rows, step):
             block = slice(start, start + step)
             votes = self._votes(self._model, values[block], odds or bool(self.costs))
-            codes, chosen, table = self._codes(votes), votes.predicted, votes.probabilities
+            codes, picked, table = self._codes(votes), votes.predicted, votes.probabilities
             if self.costs:
                 if table is None:
                     raise InputError("`cost` needs a model that gives probabilities or scores")
-                chosen, top[block], gap[block] = cheapest(table, self.class_costs[codes], stakes)
+                picked, top[block], gap[block] = cheapest(table, self.class_costs[codes], stakes)
             elif odds and table is not None:
-                _rank(np.require(table, np.float64, ["C", "W"]), chosen, top[block], gap[block])
-            predicted[block] = codes[chosen]
+                _rank(np.require(table, np.float64, ["C", "W"]), picked, top[block], gap[block])
+            predicted[block] = codes[picked]
         return predicted, top, gap
 
     def _votes(self, model: Model, values: Values, odds: bool) -> Votes:
@@ -366,7 +334,7 @@ class Classifier:
             if not model.as_given or isinstance(error, InputError):
                 raise
         # A gap or a new category that the user's model refuses must not stop the stream.
-        with _blaming("the model fails on a row"):
+        with blaming("the model fails on a row"):
             return model.votes(self._acceptable(model, values), odds)
 
     def _codes(self, votes: Votes) -> Codes:
@@ -384,26 +352,6 @@ class Classifier:
             except Exception:
                 acceptable[row] = filled[row]
         return acceptable
-
-
-def _meanings(classes: Sequence[str], descriptions: Mapping[str, str]) -> dict[str, str]:
-    """Each class in words. If any is only a number or a letter, the others would take its rows."""
-    texts = {}
-    for name in classes:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name)
-        parts = [words] if re.search(r"[^\W\d_]{2}", words) else []
-        texts[name] = ": ".join(filter(None, [*parts, descriptions.get(name)]))
-    return texts if all(texts.values()) else {}
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:  # The user's model may raise anything.
-        raise InputError(f"{what}: {error}") from error
 
 
 @kernel

@@ -5,7 +5,7 @@ any arrays of the right shape are a valid forest.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -78,12 +78,7 @@ class Regressor:
         return replace(self, thresholds=thresholds.clip(-_NO_SPLIT, _NO_SPLIT).astype(np.float32))
 
     def arrays(self) -> Arrays:
-        return {
-            "axes": self.axes,
-            "features": self.features,
-            "thresholds": self.thresholds,
-            "leaves": self.leaves,
-        }
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:

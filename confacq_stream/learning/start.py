@@ -96,11 +96,8 @@ def started(
         space.notes.append(f"training columns left out for having no name: {len(unnamed)}")
     for note in space.notes:
         _log.warning("%s", note)
-    model, descriptions = (
-        catalogue.model_for(settings, space, model),
-        getattr(settings, "descriptions", {}),
-    )
-    costs = getattr(settings, "costs", {})
+    model = catalogue.model_for(settings, space, model)
+    descriptions, costs = getattr(settings, "descriptions", {}), getattr(settings, "costs", {})
     classifier = Classifier(model, space, settings.seed, classes, marks, descriptions, costs)
     train: Values = np.empty((0, space.value_width))
     if labels:

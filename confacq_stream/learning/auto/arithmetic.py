@@ -62,12 +62,7 @@ class Panels:
 
     def _meet(self, rows: Points, differences: bool) -> Points:
         results = np.empty((len(rows), len(self._blocks) * LANES), np.float32)
-        _meet(
-            np.array(rows, np.float32, copy=None if rows.flags.writeable else True, order="C"),
-            self._blocks,
-            differences,
-            results,
-        )
+        _meet(np.require(rows, np.float32, ["C", "W"]), self._blocks, differences, results)
         return results
 
 

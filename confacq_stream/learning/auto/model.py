@@ -1,6 +1,7 @@
 """The `auto` model behind the protocol that every model shares."""
 
 import copy
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -16,13 +17,13 @@ from confacq_stream.learning.models.base import Guidance, Model, Votes
 
 
 class AutoModel(Model):
-    """`meanings` has a text for each class whose name or description says something."""
-
+    _stack: stack.Stack
+    _classes: list[Any]
     can_refit = uses_unlabelled = True
     refit_growth = 0.05  # Its fits cost more, and so few more labels hardly change it.
 
-    def __init__(self, space: FeatureSpace, seed: int, meanings: Mapping[str, str]) -> None:
-        self._space, self._seed = space, seed
+    def __init__(self, space: FeatureSpace, seed: int, named: Mapping[str, str | None]) -> None:
+        self._space, self._seed, meanings = space, seed, _meanings(named)
         self.described = tuple(meanings) if space.embedder else ()
         gaps = np.full((len(self.described), len(space.plain)), np.nan)
         texts = {column: [meanings[name] for name in self.described] for column in space.embedded}
@@ -52,7 +53,10 @@ class AutoModel(Model):
         lesson = stack.Lesson(rows, unlabelled, self._space.encoding.width, names, self._seed)
         recipe = stack.Recipe.from_array(kept) if len(kept) else None
         fitted = copy.copy(self)
-        fitted._take(*stack.fit(lesson, recipe), classes.tolist())
+        (fitted._stack, recipe), fitted._classes = stack.fit(lesson, recipe), classes.tolist()
+        fitted.guidance = self.guidance._replace(recipe=recipe.to_array())
+        shares = sorted(zip(MEMBERS, recipe.shares.tolist(), strict=True), key=lambda s: -s[1])
+        fitted.members = {name: round(share, 3) for name, share in shares if share}
         return fitted
 
     def votes(self, values: Values, odds: bool) -> Votes:
@@ -66,8 +70,12 @@ class AutoModel(Model):
         unfitted = AutoClassifier(width - self._space.encoding.width, self._seed)
         return unfitted.holding(self._stack, np.array(self._classes), width)
 
-    def _take(self, fitted: stack.Stack, recipe: stack.Recipe, classes: list[Any]) -> None:
-        self._stack, self._classes = fitted, classes
-        self.guidance = self.guidance._replace(recipe=recipe.to_array())
-        shares = sorted(zip(MEMBERS, recipe.shares.tolist(), strict=True), key=lambda s: -s[1])
-        self.members = {name: round(share, 3) for name, share in shares if share}
+
+def _meanings(descriptions: Mapping[str, str | None]) -> dict[str, str]:
+    """Each class in words. If any is only a number or a letter, the others would take its rows."""
+    texts = {}
+    for name, description in descriptions.items():
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name)
+        parts = [words] if re.search(r"[^\W\d_]{2}", words) else []
+        texts[name] = ": ".join(filter(None, [*parts, description]))
+    return texts if all(texts.values()) else {}

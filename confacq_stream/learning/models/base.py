@@ -1,7 +1,8 @@
 """What the classifier asks of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,16 @@ class Model(ABC):
 
     @abstractmethod
     def votes(self, values: Values, odds: bool) -> Votes: ...
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # The user's model may raise anything.
+        raise InputError(f"{what}: {error}") from error
 
 
 def resample(weights: Floats, seed: int) -> list[int]:
