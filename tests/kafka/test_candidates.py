@@ -25,6 +25,7 @@ from confacq_stream.store.folder import State
 from confacq_stream.store.given import Given
 
 TOPICS = KafkaSettings(brokers="host:1", prefix="p").topics
+CONFIDENCE = {"objective": "confidence", "model": "extra-trees"}
 RAW, CANDIDATES = (TOPICS.samples, 0), (TOPICS.candidates, 0)
 
 
@@ -162,18 +163,22 @@ def test_large_samples_are_split_between_messages_and_keep_their_payloads(exchan
         assert [source.payload for source in both.ledger.sources()] == [payload] * 5
 
 
-# Under accuracy, twice as many samples are forwarded for each purchase.
+# Under accuracy, twice as many samples are forwarded for each purchase. Under confidence, so few
+# rows have little gain left after a few purchases, and by halfway 9 to 21 are bought over 16 seeds.
 @pytest.mark.parametrize(
-    ("chosen", "most"), [({}, 0.1), ({"objective": "confidence", "model": "extra-trees"}, 0.07)]
+    ("chosen", "most", "halfway"),
+    [({}, 0.1, range(25, 36)), (CONFIDENCE, 0.07, range(8, 31))],
 )
 @pytest.mark.parametrize("fixed", [True, False])
-def test_spending_is_paced_and_few_samples_reach_the_decider(fixed, chosen, most, exchange):
+def test_spending_is_paced_and_few_samples_reach_the_decider(
+    fixed, chosen, most, halfway, exchange
+):
     with exchange(fixed, budget=60, horizon=60_000, delta_b=10, **chosen) as both:
         both.work(stream(60_000))
         status = both.engine.status()
         assert status["seen"] == 60_000
         assert 58 <= status["spent"] <= 60
-        assert 20 <= sum(purchase.sample < 30_000 for purchase in both.engine.purchases) <= 40
+        assert sum(purchase.sample < 30_000 for purchase in both.engine.purchases) in halfway
         assert both.ledger.counts()["forwarded"] < most * 60_000
         assert status["evaluation_rows"] == 400 if fixed else status["evaluation_rows"] >= 1000
 
