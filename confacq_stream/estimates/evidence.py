@@ -207,6 +207,13 @@ class Evidence(Part):
         if self.taught:
             shares = _STILL_HARD * ((again[:, LEARNT] + 1) / (self.learnt + 1)) ** 2
             kept[rows] = np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0
+            # Those bought before there was a model, or too long ago, have no first signals.
+            cased = set(self.arrivals()[:, NUMBER].tolist())
+            bought = learnable(self._bought.purchases)
+            caseless = {each.values.tobytes() for each in bought if each.number not in cased}
+            for row in np.setdiff1d(known, rows):
+                kept[row] &= (key := values[row].tobytes()) not in caseless
+                caseless.discard(key)  # its other copies are repeats, as new rows may be
         return Rows(codes, found, np.arange(len(values))).part(kept)
 
     def fair_among(self, values: Values, recent: Values) -> FairRows:

@@ -1,10 +1,13 @@
-"""Samples whose labels were taught after they came say nothing of how good the model is."""
+"""Samples whose labels the model has since learnt say nothing of how good it is."""
 
 import numpy as np
+import polars as pl
 import pytest
 from sklearn.datasets import make_classification
+from sklearn.ensemble import ExtraTreesClassifier
 
 from confacq_stream import Acquirer
+from tests.cli.invoke import confacq
 
 X, y = make_classification(3000, 8, n_informative=5, class_sep=0.7, flip_y=0.25, random_state=1)
 START = {"budget": 20, "horizon": 1000, "model": "extra-trees"}
@@ -38,3 +41,30 @@ def test_rows_that_repeat_by_nature_still_count():
     acquirer.teach(coarse[:100], y[:100])
     acquirer.offer(coarse[100:1100], labels=y[100:1100])
     assert acquirer._engine.assessment.status()["stream"]["totals"][0] > 900
+
+
+def test_rows_bought_before_there_was_a_model_do_not_flatter_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = pl.DataFrame(X).with_columns(label=y).with_row_index("id")
+    rows[:1500].drop("label").write_csv("pool.csv")
+    confacq(
+        *[
+            "select",
+            "pool.csv",
+            "--model",
+            "extra-trees",
+            "--budget",
+            "1000",
+            "--state",
+            "s",
+            "--out",
+            "o.csv",
+        ]
+    )
+    bought = rows.join(pl.read_csv("o.csv"), "id", "semi")
+    bought.select("id", "label").write_csv("answers.csv")
+    confacq("label", "answers.csv", "--state", "s")
+    found = confacq("status", "--state", "s", "--json").json["estimates"]["current_accuracy"]
+    known = bought["id"].to_numpy()
+    truth = ExtraTreesClassifier(random_state=0).fit(X[known], y[known]).score(X[1500:], y[1500:])
+    assert found["low"] < truth < found["high"]
