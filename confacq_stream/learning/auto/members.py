@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from confacq_stream import _threads as threads
 from confacq_stream._arrays import Arrays, Indices, Points
 from confacq_stream.learning.auto import gaussians
 from confacq_stream.learning.auto.gaussians import Gaussians
@@ -84,28 +83,21 @@ class Groundwork:
         self, rows: Rows, names: Collection[str], smoothness: Mapping[str, Smoothness], trees: int
     ) -> Fitted:
         """`rows` are all the rows or a fold's. A fold learns a metric of its own, to stay fair."""
-        views: dict[str, View] = {}
+        needed = dict.fromkeys(MEMBERS[name].view for name in names)
+        views = {name: self.view(name, rows) for name in needed}
+        seen = {name: rows.at(view(rows.points)) for name, view in views.items()}
         learners: dict[str, Learner] = {}
-
-        def fit_in(place: str) -> None:
-            own = [name for name in names if MEMBERS[name].view == place]
-            view = views[place] = self.view(place, rows)
-            seen = rows.at(view(rows.points))
-            if "extra_trees" in own:
-                learners["extra_trees"] = Forest.fit(seen, trees, self.seed)
-            for name in smoothness.keys() & own:
-                learners[name] = Ridge.fit(seen, smoothness[name])
-            if "label_spreading" in own or "gaussians" in own:
-                graph = Spreading.fit(seen, view(self.unlabelled), self._edges)
-                learners["label_spreading"] = graph
-                if "gaussians" in own:
-                    learners["gaussians"] = Gaussians.fit(**graph.arrays)
-
-        needed = list(dict.fromkeys(MEMBERS[name].view for name in names))
-        threads.each(fit_in, needed[::-1])  # the slowest first
-        return Fitted(
-            {name: views[name] for name in needed}, {name: learners[name] for name in names}
-        )
+        if "extra_trees" in names:
+            learners["extra_trees"] = Forest.fit(seen["table"], trees, self.seed)
+        for name in smoothness:
+            if name in names:
+                learners[name] = Ridge.fit(seen[MEMBERS[name].view], smoothness[name])
+        if "label_spreading" in names or "gaussians" in names:
+            graph = Spreading.fit(seen["learnt"], views["learnt"](self.unlabelled), self._edges)
+            learners["label_spreading"] = graph
+            if "gaussians" in names:
+                learners["gaussians"] = Gaussians.fit(**graph.arrays)
+        return Fitted(views, {name: learners[name] for name in names})
 
     @cached_property
     def _sample(self) -> Points:

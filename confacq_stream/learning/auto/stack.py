@@ -189,11 +189,14 @@ def _fair_scores(
     ground: Groundwork, names: list[str], smoothness: Floats, folds: list[Indices]
 ) -> tuple[Floats, Codes]:
     """By member, held-out row and class; and those rows' labels."""
-    rows, scores = ground.rows, []
-    for held in folds:
+    rows = ground.rows
+
+    def scores_of(held: Indices) -> list[Points]:
         rest = rows.part(np.delete(np.arange(len(rows.codes)), held))
         fitted = ground.fit(rest, names, _by_ridge(smoothness), _FEWER_TREES)
-        scores.append(fitted.scores(rows.points[held]))
+        return fitted.scores(rows.points[held])
+
+    scores = threads.each(scores_of, folds)
     return np.concatenate(scores, axis=1, dtype=np.float64), rows.codes[np.concatenate(folds)]
 
 
