@@ -14,9 +14,11 @@ import numpy as np
 import psutil
 
 from benchmarks import judge
-from benchmarks.daemon import fresh_name
+from benchmarks.daemon import bare, fresh_name, plain_decode
 from benchmarks.daemon_load import BUDGET, PARTITIONS, at_once, bench, encoded, produce
 from benchmarks.protocol import CONFIDENCE, Rows, Split, mlp, parser, publish, table
+from confacq_stream._collector import rare_collections
+from confacq_stream.store.ledger.view import LedgerView
 from tests.kafka.daemons import Setup, Stream, until
 
 SEEDS = range(5)
@@ -51,6 +53,7 @@ class Outcome(NamedTuple):
     forwarded: int
     decider_seconds: float
     worker_seconds: float
+    rate: float
 
 
 class Trial:
@@ -88,12 +91,21 @@ class Trial:
                 await until(lambda: setup.status() or task.done())
                 began = other_threads_seconds()
                 starts = await asyncio.gather(*(each.seconds_at("screening") for each in crew))
-                status = await setup.reaches(seen=len(self.split.pool))
+                count, early, started = len(self.split.pool), seen(setup), time.perf_counter()
+                await until(lambda: seen(setup) == count or task.done())
+                rate = (count - early) / (time.perf_counter() - started)
+                status = await setup.reaches(seen=count)
                 seconds = other_threads_seconds() - began
                 ends = [await worker.seconds_at("screening") for worker in crew]
         forwarded = status["counts"].get("forwarded", 0)
         costs = seconds, sum(ends) - sum(starts)
-        return Outcome(self.gain(setup), forwarded, *costs)
+        return Outcome(self.gain(setup), forwarded, *costs, rate)
+
+
+def seen(setup):
+    """The whole status would take the daemon's time."""
+    with LedgerView.open(setup.state) as ledger:
+        return ledger.status()["seen"]
 
 
 def other_threads_seconds():
@@ -120,6 +132,18 @@ def cpu_text(pairs, count):
     medians = {role: np.median(seconds) for role, seconds in roles.items()}
     rows = [[role, f"{each:.1f}", f"{1e6 * each / count:.2f}"] for role, each in medians.items()]
     return table(["Role", "CPU seconds", "µs a raw sample"], rows)
+
+
+async def rate_text(trials, topic, count):
+    """Each seed has one turn of each. Rates are timed to the last commit."""
+    turns = []
+    for trial in trials:
+        plain = await bare(trial.brokers, topic, count, plain_decode)
+        turns.append([plain, *[(await trial.run(topic, crew)).rate for crew in (0, 1)]])
+    rates = np.median(turns, axis=0)
+    ways = zip(("A plain loop", "One process", "A decider and one worker"), rates, strict=True)
+    rows = [[way, f"{rate:,.0f}", f"{rate / rates[0]:.0%}"] for way, rate in ways]
+    return table(["", "Samples a second", "Share"], rows)
 
 
 async def kills_text(trial, messages):
@@ -157,7 +181,7 @@ async def kills_text(trial, messages):
 async def main():
     arguments = parser(__doc__).parse_args()
     logging.disable(logging.WARNING)  # every run would say that its purchases are skewed
-    with bench(arguments.data) as (folder, brokers, stream):
+    with bench(arguments.data) as (folder, brokers, stream), rare_collections():
         rows, spare = Rows(stream.x, stream.y), HELD_OUT + len(SEEDS) * (TRAIN + EVALUATION)
         trials = [Trial(folder, brokers, rows[:spare], rows[spare:], seed) for seed in SEEDS]
         stream.x = stream.x[spare:]
@@ -166,6 +190,7 @@ async def main():
         topic = first.topic("samples")
         await produce(brokers, topic, at_once(messages))
         pairs = [(await each.run(topic, 0), await each.run(topic, WORKERS)) for each in trials]
+        publish("workers-rate", await rate_text(trials, topic, len(messages)), arguments.write)
         publish("workers-gain", gain_text(pairs, len(messages)), arguments.write)
         publish("workers-cpu", cpu_text(pairs, len(messages)), arguments.write)
         publish("workers-kills", await kills_text(trials[0], messages), arguments.write)

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# More than the daemon holds for the records in flight, as searching those took a sixth of its time.
+_OBJECTS_BETWEEN_COLLECTIONS = 400_000
 
 
 @contextmanager
