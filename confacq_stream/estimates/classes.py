@@ -13,7 +13,7 @@ from confacq_stream._arrays import Codes, Floats
 from confacq_stream.bias.estimates import Z
 
 _UNSEEN_MISTAKES = 1.0  # of each predicted class, so that a confusion never seen is still possible
-_DRAWS = 2000
+_DRAWS, _MOST_CELLS = 2000, 4_000_000  # With thousands of classes there are fewer draws.
 _NEAR_AN_END = 0.03  # as a share of an interval's width
 _LEAST_DOUBT = 0.5  # the share of its own width that an interval keeps when it is levelled
 _TINY = 1e-12
@@ -47,26 +47,31 @@ class Tally(NamedTuple):
         unlike: float = 0.0,
     ) -> Self:
         """`predicted` was counted on so many `rows`. `mistakes` may be `unlike` the true ones."""
-        size, pairs = len(predicted), (mistakes.predicted, mistakes.truth)
+        size = len(predicted)
         sums, squares, counts = (
             np.bincount(mistakes.predicted, each, size)
             for each in (mistakes.weights, mistakes.weights**2 / mistakes.counts, mistakes.counts)
         )
         worth = np.minimum(sums**2 / (squares + _TINY), counts)[:, None]  # in fair mistakes
-        seen = np.zeros((size, size))
-        np.add.at(seen, pairs, mistakes.weights / sums[mistakes.predicted])
-        unseen = (predicted + 1 / size) * (1 - np.eye(size))
-        unseen /= unseen.sum(axis=1, keepdims=True) + _TINY
-        # What the wrong predictions of a class really were has a Dirichlet distribution.
-        really = (worth * seen + _UNSEEN_MISTAKES * unseen) / (worth + _UNSEEN_MISTAKES)
-        doubt = really * (1 - really) / (worth + _UNSEEN_MISTAKES + 1)
-        doubt += (unlike * really * (1 - really)) ** 2
         spread = predicted * (1 - predicted) / rows
         wrong = predicted * (1 - precision)
         wrong_variance = predicted**2 * variance + (1 - precision) ** 2 * spread
-        missed_variance = wrong**2 @ doubt + wrong_variance @ (really**2 + doubt)
+        given, (missed, missed_variance) = np.flatnonzero(predicted), np.zeros((2, size))
+        # A few predicted classes at a time, as a table of every pair can take gigabytes.
+        for some in np.array_split(given, len(given) * size // _MOST_CELLS + 1):
+            own, seen = np.isin(mistakes.predicted, some), np.zeros((len(some), size))
+            said, truth = mistakes.predicted[own], mistakes.truth[own]
+            np.add.at(seen, (some.searchsorted(said), truth), mistakes.weights[own] / sums[said])
+            unseen = (predicted + 1 / size) * (some[:, None] != np.arange(size))
+            unseen /= unseen.sum(axis=1, keepdims=True) + _TINY
+            # What the wrong predictions of a class really were has a Dirichlet distribution.
+            known = worth[some] + _UNSEEN_MISTAKES
+            really = (worth[some] * seen + _UNSEEN_MISTAKES * unseen) / known
+            doubt = really * (1 - really) / (known + 1) + (unlike * really * (1 - really)) ** 2
+            missed += wrong[some] @ really
+            missed_variance += wrong[some] ** 2 @ doubt + wrong_variance[some] @ (really**2 + doubt)
         spread += rows**-2  # A class that was never predicted on these rows may be on others.
-        return cls(predicted, spread, precision, variance, wrong @ really, missed_variance)
+        return cls(predicted, spread, precision, variance, missed, missed_variance)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Sequence[float]]) -> Self:
@@ -149,13 +154,17 @@ def findings(tally: Tally, names: Sequence[str], costs: Mapping[str, float]) -> 
 def _shares(rng: np.random.Generator, means: Floats, variances: Floats) -> Floats:
     """Draws from Jeffreys' distribution, for as many fair labels as would give these variances."""
     labels = np.maximum(means * (1 - means), np.sqrt(variances)) / (variances + _TINY)
-    return rng.beta(labels * means + 0.5, labels * (1 - means) + 0.5, (_DRAWS, len(means)))
+    return rng.beta(labels * means + 0.5, labels * (1 - means) + 0.5, _shape(means))
 
 
 def _amounts(rng: np.random.Generator, means: Floats, variances: Floats) -> Floats:
     """The same for an amount that may be near 0: it is counted in units of one label's worth."""
     unit = variances / (np.maximum(means, np.sqrt(variances)) + _TINY) + _TINY
-    return rng.gamma(means / unit + 0.5, unit, (_DRAWS, len(means)))
+    return rng.gamma(means / unit + 0.5, unit, _shape(means))
+
+
+def _shape(means: Floats) -> tuple[int, int]:
+    return min(_DRAWS, _MOST_CELLS // len(means)), len(means)
 
 
 def _spanned(estimates: Floats, draws: Floats) -> list[dict[str, float]]:
