@@ -100,7 +100,7 @@ def run_lines(lines, answers, request):
             if words[0] == "export":
                 for setting in words[1:]:
                     request.getfixturevalue("monkeypatch").setenv(*setting.split("="))
-            elif words[0] == "python" or (words[1] in ("run", "screen") and "--brokers" in words):
+            elif words[0] == "python" or (words[1] in ("run", "screen") and "--out" not in words):
                 start(words, running)
             elif words[0] not in SET_UP_ELSEWHERE:
                 if words[1] == "label":
