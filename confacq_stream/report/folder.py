@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from confacq_stream._errors import InputError
+from confacq_stream._text import counted
 from confacq_stream.jobs.selection_record import FILE_NAME, SelectionRecord
 from confacq_stream.report import answers
 from confacq_stream.report.galleries import galleries
@@ -28,6 +29,9 @@ def page_for(folder: Path, by: str | None = None) -> Page:
         if status["command"] == "select" and has_record:
             page = selection_page(SelectionRecord.read(folder), status["pending"])
             page.settings = {**page.settings, "model": status["settings"]["model"]}
+        elif "timeline" not in ledger.history():  # a selection's ledger, restored by itself
+            headline = f"{counted(status['spent'], 'label')} bought"
+            page = Page("A selection from a pool", headline, [], [], status["settings"], [])
         else:
             page = stream_page(ledger, status)
         page.warnings = list(map(sentence, status["warnings"]))
