@@ -126,7 +126,11 @@ class Assessment(Part):
         codes, found = self.evidence.signals(values)
         if not self._classifier.ready:
             return codes, np.ones(len(codes))
-        return codes, self._spread(codes, found) / self._mean_spread
+        spreads = self._spread(codes, found)
+        if self._auditing:
+            is_short = self._auditing.is_short(self._classifier.classes).take(codes, mode="clip")
+            spreads = np.where(is_short, spreads, self._spread(codes, found, for_rare=False))
+        return codes, spreads / self._mean_spread
 
     def on_purchase(self, number: int, values: Values) -> float | None:
         return self.evidence.on_purchase(number, values) if self._classifier.ready else None
@@ -247,11 +251,12 @@ class Assessment(Part):
         codes, found = self.evidence.signals(values)
         return codes, self.evidence.chance.of(found) * self._classifier.ready
 
-    def _spread(self, codes: Codes, signals: Floats) -> Floats:
-        chances = self.evidence.chance.of(signals)
-        return np.maximum(
-            np.sqrt(chances * (1 - chances)), self._least_spreads.take(codes, mode="clip")
+    def _spread(self, codes: Codes, signals: Floats, for_rare: bool = True) -> Floats:
+        chances, least = (
+            self.evidence.chance.of(signals),
+            self._least_spreads.take(codes, mode="clip"),
         )
+        return np.maximum(np.sqrt(chances * (1 - chances)), least * for_rare)
 
     def _plan_audit(self, codes: Codes, signals: Floats) -> None:
         """Measure spreads against these rows', and raise those of rarely predicted classes."""

@@ -1,10 +1,11 @@
 """What an audit adds to the assessment: a report on each period, and an alarm for a fall."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats
+from confacq_stream._arrays import Codes, Floats, Mask
 from confacq_stream.estimates.alarm import LEAST_MULTIPLIER, FallAlarm, locate_fall
 from confacq_stream.estimates.estimates import Totals
 from confacq_stream.estimates.weighted import COLUMNS, accuracy_of
@@ -15,6 +16,7 @@ from confacq_stream.records.snapshot import Part, Stored
 
 _MOST_PERIODS = 90
 _MOST_FOR_RARITY = 15.0  # The audit's highest score allows no more.
+_LATEST_PURCHASES, _HEAD_START = 200, 2
 
 
 def for_rare_classes(predicted: Codes, classes: int) -> Floats:
@@ -38,6 +40,16 @@ class Auditing(Part):
         if stored:  # else the objective was another until now
             self._periods, self.fell_at = stored["periods"], stored["fell_at"]
             self._alarm.restore(stored)
+
+    def is_short(self, classes: Sequence[str]) -> Mask:
+        """For each class, and then any later one, whether it lacks its part of the latest labels.
+
+        A class that was rare may come in a burst. Favoured all through it, it would take the
+        budget, and the samples after it would have too small a chance to be estimated from.
+        """
+        latest = Counter(each.predicted for each in self._bought[-_LATEST_PURCHASES:])
+        part = _HEAD_START + latest.total() / (2 * len(classes))
+        return np.array([*(latest[name] < part for name in classes), True])
 
     def has_fallen(self, purchase: Bought) -> bool:
         """Take a purchase's first label. After an alarm, a new watch starts from the new level."""

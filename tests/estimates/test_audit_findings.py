@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.datasets import make_blobs
 
+from confacq_stream import Acquirer
 from tests.cli.invoke import confacq
 
 
@@ -55,3 +57,14 @@ def test_no_unused_model_is_named(command):
         confacq("status", "--state", "s", "--json"),
     )
     assert "extra-trees" not in said + status + page + as_json.out
+
+
+def test_classes_that_come_in_bursts_leave_labels_for_the_end_of_the_stream():
+    X, y = make_blobs(4400, 4, centers=8, cluster_std=3, random_state=0)
+    order = 400 + np.argsort(y[400:], kind="stable")
+    settings = {"budget": 240, "horizon": 4000, "objective": "audit", "model": "logistic"}
+    acquirer = Acquirer(X[:400], y[:400], **settings)
+    bought = acquirer.offer(X[order], labels=y[order])
+    assert sum(each.row >= 3000 for each in bought) > 40  # of an even 60
+    found = acquirer.status()["estimates"]["accuracy"]
+    assert found["low"] < (acquirer.model.predict(X[order]) == y[order]).mean() < found["high"]
