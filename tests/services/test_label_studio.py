@@ -339,7 +339,8 @@ def test_images_are_shown_in_their_tasks(studio, tmp_path, monkeypatch):
 
 
 def test_the_example_in_the_help_makes_a_project(studio, select, request):
-    asked, before = select(3), projects(studio)
+    # A project is found by its first purchase, which must differ from the other tests'.
+    asked, before = select(3, "--seed", 7), projects(studio)
     token, command = examples.help_lines("label-studio")
     command = command.replace("http://localhost:8080", studio.url)
     assert studio.url in command
