@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST = 256
+_TREE_ROWS_A_THREAD = 20_000  # summed over its trees; less is not worth handing over
 _chosen: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -64,6 +65,11 @@ def each(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     for helper in started:
         helper.result()
     return results
+
+
+def by_trees(work: Callable[[slice], Result], trees: int, rows: int) -> list[Result]:
+    """Share out a forest's trees, each of which goes through so many rows."""
+    return each(work, spans(trees, 1 + _TREE_ROWS_A_THREAD // max(1, rows)))
 
 
 def ahead(items: Iterator[Item]) -> Iterator[Item]:

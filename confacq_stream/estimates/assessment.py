@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from confacq_stream._arrays import Codes, Floats, Values
+from confacq_stream._arrays import Codes, Floats, Mask, Values
 from confacq_stream.estimates import current
 from confacq_stream.estimates.auditing import Auditing, for_rare_classes
 from confacq_stream.estimates.cases import LEARNT, NUMBER, PREDICTED, Fitted, fading
@@ -126,11 +126,10 @@ class Assessment(Part):
         codes, found = self.evidence.signals(values)
         if not self._classifier.ready:
             return codes, np.ones(len(codes))
-        spreads = self._spread(codes, found)
+        favoured: Mask | bool = True
         if self._auditing:
-            is_short = self._auditing.is_short(self._classifier.classes).take(codes, mode="clip")
-            spreads = np.where(is_short, spreads, self._spread(codes, found, for_rare=False))
-        return codes, spreads / self._mean_spread
+            favoured = self._auditing.is_short(self._classifier.classes).take(codes, mode="clip")
+        return codes, self._spread(codes, found, favoured) / self._mean_spread
 
     def on_purchase(self, number: int, values: Values) -> float | None:
         return self.evidence.on_purchase(number, values) if self._classifier.ready else None
@@ -251,12 +250,11 @@ class Assessment(Part):
         codes, found = self.evidence.signals(values)
         return codes, self.evidence.chance.of(found) * self._classifier.ready
 
-    def _spread(self, codes: Codes, signals: Floats, for_rare: bool = True) -> Floats:
-        chances, least = (
-            self.evidence.chance.of(signals),
-            self._least_spreads.take(codes, mode="clip"),
-        )
-        return np.maximum(np.sqrt(chances * (1 - chances)), least * for_rare)
+    def _spread(self, codes: Codes, signals: Floats, favoured: Mask | bool = True) -> Floats:
+        """Only the `favoured` rows are raised for being of a rare class."""
+        chances = self.evidence.chance.of(signals)
+        least = self._least_spreads.take(codes, mode="clip") * favoured
+        return np.maximum(np.sqrt(chances * (1 - chances)), least)
 
     def _plan_audit(self, codes: Codes, signals: Floats) -> None:
         """Measure spreads against these rows', and raise those of rarely predicted classes."""

@@ -198,7 +198,8 @@ class Evidence(Part):
         kept, known = self.untaught(values, values[:0]), np.flatnonzero(found[:, NEAREST] == 0)
         if not len(known):
             return Rows(codes, found, np.arange(len(values))).part(kept)
-        first = {self._bought[int(case[NUMBER])].values.tobytes(): case for case in self.arrivals()}
+        arrivals = self.arrivals()
+        first = {self._bought[int(case[NUMBER])].values.tobytes(): case for case in arrivals}
         own = {row: first.pop(key) for row in known if (key := values[row].tobytes()) in first}
         again = np.reshape(list(own.values()), (-1, cases.COLUMNS))
         rows = np.array(list(own), np.int64)
@@ -208,7 +209,7 @@ class Evidence(Part):
             shares = _STILL_HARD * ((again[:, LEARNT] + 1) / (self.learnt + 1)) ** 2
             kept[rows] = np.diff(np.floor(np.cumsum(shares)), prepend=0) > 0
             # Those bought before there was a model, or too long ago, have no first signals.
-            cased = set(self.arrivals()[:, NUMBER].tolist())
+            cased = set(arrivals[:, NUMBER].tolist())
             bought = learnable(self._bought.purchases)
             caseless = {each.values.tobytes() for each in bought if each.number not in cased}
             for row in np.setdiff1d(known, rows):

@@ -4,7 +4,6 @@ The trees are complete and stored level by level, so prediction needs no pointer
 any arrays of the right shape are a valid forest.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -22,7 +21,6 @@ _TREES = 24
 _MAX_DEPTH = 10
 _PRIOR_ROWS = 1.0  # how strongly a node's value leans on its parent's
 _BLOCK_ROWS = 256
-_ROWS_A_THREAD = 20_000  # summed over its trees; less is not worth handing over
 _NO_SPLIT = 3e38  # a threshold that no coordinate is above
 
 Features = NDArray[np.uint8]
@@ -50,7 +48,7 @@ class Regressor:
         def some(trees: slice) -> None:
             _grow(columns, targets, seed, trees.start, features[trees], thresholds[trees])
 
-        _by_trees(some, len(points))
+        threads.by_trees(some, _TREES, len(points))
         return cls(axes, features, thresholds, thresholds)._with_leaves(coordinates, targets)
 
     def refit(self, points: Points, targets: Floats) -> Self:
@@ -91,12 +89,8 @@ class Regressor:
             reached = _reach(coordinates, self.features[trees], self.thresholds[trees])
             _fit_leaves(reached, targets, leaves[trees])
 
-        _by_trees(some, len(coordinates), len(leaves))
+        threads.by_trees(some, len(leaves), len(coordinates))
         return replace(self, leaves=leaves)
-
-
-def _by_trees(work: Callable[[slice], None], rows: int, trees: int = _TREES) -> None:
-    threads.each(work, threads.spans(trees, 1 + _ROWS_A_THREAD // (rows + 1)))
 
 
 @kernel

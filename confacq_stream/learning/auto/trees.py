@@ -12,7 +12,6 @@ from confacq_stream.learning.auto.rows import Rows
 from confacq_stream.learning.models.trees import CompiledForest, Tree
 
 FLOOR = np.float32(0.03)  # about one tree's vote, so that having none is no veto
-_ROWS_A_THREAD = 20_000  # summed over its trees; less is not worth handing over
 
 
 class Forest:
@@ -42,7 +41,7 @@ class Forest:
         def some(span: slice) -> list[Any]:
             return [grow_tree(*rows, tried, own)[:-1] for own in seeds[span]]
 
-        parts = threads.each(some, threads.spans(count, 1 + _ROWS_A_THREAD // len(rows.codes)))
+        parts = threads.by_trees(some, count, len(rows.codes))
         grown = [Tree(*tree) for part in parts for tree in part]
         trees = np.array([(len(tree.splits), len(tree.labels), tree.root) for tree in grown])
         splits, _, labels, shares = zip(*grown, strict=True)
