@@ -171,7 +171,8 @@ async def test_workers_predict_the_rest_and_a_kill_among_them_loses_none(predict
             status = await predictor.reaches(seen=1500)
     found = await predictions(predictor)
     check_quality(found, stream)
-    assert status["counts"]["forwarded"] < 750
+    # About half are, as it is a race which regressor a worker has. The decider never saw the rest.
+    assert status["counts"]["forwarded"] < 1000
     assert [found[id][-1]["source"] for id in bought] == ["labeller"] * len(bought)
     assert len({dict(part.headers)["sha256"] for part in await predictor.read("classifier")}) > 1
 
