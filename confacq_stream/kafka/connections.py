@@ -15,9 +15,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from confacq_stream._errors import InputError
-from confacq_stream.kafka.header_names import read_past_bad_header_names
 from confacq_stream.kafka.login import login_options
 from confacq_stream.kafka.settings import KafkaSettings
+from confacq_stream.kafka.unpacking import own_unpacking
 
 CALL_SECONDS = 30.0
 _CLOSE_SECONDS = 1.0
@@ -134,8 +134,7 @@ def consumer(kafka: KafkaSettings, **options: Any) -> Started[AIOKafkaConsumer]:
         # A fetch that waits for data holds up every other call on its connection.
         "fetch_max_wait_ms": 100,
     }
-    read_past_bad_header_names()
-    return _started(kafka, _Consumer, **defaults | options)
+    return _started(kafka, _Consumer, **defaults | own_unpacking() | options)
 
 
 def producer(kafka: KafkaSettings, **options: Any) -> Started[AIOKafkaProducer]:

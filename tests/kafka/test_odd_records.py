@@ -3,10 +3,13 @@
 import json
 
 import pytest
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, ConsumerRecord
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from confacq_stream import Client
+from confacq_stream.kafka.connections import consumer
+from confacq_stream.kafka.reader import Reader
+from confacq_stream.kafka.settings import KafkaSettings
 from tests.kafka.daemons import Setup
 
 
@@ -78,3 +81,23 @@ async def test_a_fetch_that_the_broker_keeps_failing_is_given_its_cause(
         async with daemon.running():
             status = await daemon.reaches(lambda status: status["outage"])
     assert "fetch of a partition with CorruptRecord" in status["outage"]
+
+
+async def test_a_reader_may_start_and_stop_inside_a_batch(daemon):
+    await daemon.create("samples")
+    await produce(daemon, "samples", [[(at, False) for at in range(9)], [(9, False)]])
+    place, taken = (daemon.topic("samples"), 0), []
+    async with consumer(KafkaSettings(brokers=daemon.brokers, prefix=daemon.prefix)) as client:
+        reader = Reader(client, {place: 2})
+        while len(taken) < 3:
+            taken += await reader.fetch(3)
+    found = [([int(record.value) for record in each.records], each.stop) for each in taken]
+    assert found == [([2, 3, 4], 5), ([5, 6, 7], 8), ([8, 9], 10)]
+
+
+async def test_another_consumer_in_the_process_keeps_the_librarys_records(daemon):
+    await daemon.send("samples", daemon.stream.samples(0, 1))
+    async with daemon.running():
+        await daemon.reaches(seen=1)
+        (record,) = await daemon.read("samples")
+    assert isinstance(record, ConsumerRecord)
