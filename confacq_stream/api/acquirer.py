@@ -1,5 +1,6 @@
 """The engine as users drive it from Python."""
 
+import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from os import PathLike
@@ -177,9 +178,13 @@ class Acquirer:
                 found.append(Prediction(id, label, "model", float(predicted.chances[row])))
         return found
 
-    def teach(self, X: Any, y: Iterable[Any]) -> None:
-        """Learn labels from elsewhere, which cost nothing. Teaching a row again corrects it."""
+    def teach(self, X: Any, y: Iterable[Any], *, ids: Iterable[Any] | None = None) -> None:
+        """Learn labels from elsewhere, which cost nothing. Teaching a row again corrects it.
+
+        `ids` tell apart samples that have the same features and come in different calls.
+        """
         labels = checked_labels(y, row_count(X))
+        names = None if ids is None else [*map(as_text, one_each("ids", ids, len(labels)))]
         if self._run is None:
             self._begin(self._start.on_rows(self._start.early + single_rows(self._as_rows(X))))
         engine = (run := self._running()).engine
@@ -187,8 +192,10 @@ class Acquirer:
         for label in labels:
             engine.classifier.resolve(label)  # so that a refused label changes nothing
         with engine.one_refit():
-            taught = [(row, engine.teach(values[row], label)) for row, label in enumerate(labels)]
-        run.record([(row, each) for row, each in taught if each is not None], X)
+            taught, warnings = engine.teach(values, labels, names)
+        run.record(taught, X)
+        for warning in warnings:
+            logging.getLogger("confacq_stream").warning("%s", warning)
 
     def offer_one(self, x: Any, *, id: Any = None, time: Any = None) -> Purchase | None:
         """Decide on one sample: a dict, as in river, or whatever a row of `offer`'s input is."""

@@ -3,10 +3,9 @@
 Selection from a pool keeps these books and nothing else. The engine adds a stream to them.
 """
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
@@ -20,6 +19,7 @@ from confacq_stream.books.refits import Refits
 from confacq_stream.books.restarts import Resume, Stale
 from confacq_stream.books.settings import Settings
 from confacq_stream.books.status import Status, no_stream
+from confacq_stream.books.teaching import Teaching
 from confacq_stream.estimates.assessment import Assessment
 from confacq_stream.estimates.folds import coded
 from confacq_stream.features.metric import Metric
@@ -28,15 +28,7 @@ from confacq_stream.policies.base import Policy
 from confacq_stream.policies.budget import Verdict
 from confacq_stream.policies.catalogue import policy_for
 from confacq_stream.records.events import Events
-from confacq_stream.records.purchase import (
-    Bought,
-    Changes,
-    Examples,
-    LabelOutcome,
-    learnable,
-    row_key,
-    taught_row,
-)
+from confacq_stream.records.purchase import Bought, Changes, Examples, LabelOutcome, learnable
 from confacq_stream.records.snapshot import Part, Snapshot, pack, unpack
 
 Threaded = TypeVar("Threaded", bound=Callable[..., Any])
@@ -51,10 +43,6 @@ def on_threads(method: Threaded) -> Threaded:
             return method(books, *arguments, **keywords)
 
     return cast(Threaded, threaded)
-
-
-def _digest(values: Values) -> str:
-    return hashlib.sha256(row_key(values)).hexdigest()[:16]
 
 
 class Books:
@@ -87,7 +75,7 @@ class Books:
         self.spend = Purchases(settings, [each for each in earlier if each.number >= 0])
         self.purchases = self.spend.all
         self.examples = Examples(self.purchases, [each for each in earlier if each.number < 0])
-        self._taught = {each.id: each for each in self.examples.taught}
+        self._teaching = Teaching(self.examples.taught, train, train_labels, classifier)
         self._newly_taught: list[Bought] = []
         self.refits = Refits(settings, self.policy, train, train_labels, self.examples)
         self.refits.unlabelled = lambda: evaluation
@@ -156,29 +144,20 @@ class Books:
         return "taken" if first else "corrected"
 
     @on_threads
-    def teach(self, values: Values, label: Any) -> Bought | None:
-        """Learn a label from elsewhere, at no cost. Gives the row, unless nothing has changed.
+    def teach(
+        self, values: Values, labels: Sequence[Any], ids: Sequence[str] | None = None
+    ) -> tuple[list[tuple[int, Bought]], list[str]]:
+        """Learn labels from elsewhere, at no cost. Give several only inside `one_refit`.
 
-        A row is known by its features, so teaching it again corrects it.
+        Returns the new and the corrected rows, each with its place, and warnings for the user.
         """
-        text, id = self._class_of(label), _digest(values)
-        row = self._taught.get(id)
-        if id in self._training_rows or (row is not None and row.label == text):
-            return None
-        if first := row is None:
-            row = taught_row(-1 - len(self._taught), id, np.array(values, np.float64), text)
-            self._taught[id] = row
-            self.examples.taught.append(row)
-            self._on_awaited(row)
-        assert row is not None
-        row.label = text
-        self._newly_taught.append(row)
-        self._on_label(row, first, was_pending=False)
-        return row
-
-    @cached_property
-    def _training_rows(self) -> set[str]:
-        return set(map(_digest, self.train))
+        lessons, warnings = self._teaching.take(values, [*map(self._class_of, labels)], ids)
+        for _, row, is_new in lessons:
+            if is_new:
+                self._on_awaited(row)
+            self._newly_taught.append(row)
+            self._on_label(row, is_new, was_pending=False)
+        return [(place, row) for place, row, _ in lessons], warnings
 
     @on_threads
     def skip(self, sample_id: str) -> LabelOutcome:
@@ -229,7 +208,7 @@ class Books:
             values = np.vstack([self.train, *(each.values for each in bought)])
             return values, coded(self.classifier, labels)
 
-        count = len(self.train) + self.spend.labelled + len(self._taught)
+        count = len(self.train) + self.spend.labelled + len(self.examples.taught)
         return self.policy.learn_metric(count, labelled, self.settings.seed)
 
     def changes(self) -> Changes:
@@ -248,7 +227,7 @@ class Books:
             **self.spend.status(),
             **no_stream(),
             "column_weights": self.metric.by_column(),
-            "taught": len(self._taught),
+            "taught": len(self.examples.taught),
             "refits": self.refits.count,
             "members": self.classifier.members,
             "refit_error": self.refits.error,

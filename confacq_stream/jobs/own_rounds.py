@@ -56,12 +56,14 @@ class OwnRounds:
 
     def catch_up(self) -> None:
         """Learn the labels that are in the pool, and finish a round that was stopped."""
-        if written := self.labels.written:
+        unbought = {
+            int(self._pool.offered[row]): label
+            for row, label in self.labels.written.items()
+            if not self._books.find(self.labels.ids[row])
+        }
+        if unbought:
             with self._books.one_refit():
-                for row, label in written.items():
-                    if not self._books.find(self.labels.ids[row]):
-                        at = int(self._pool.offered[row])
-                        self.opened.teach(at, self.labels.values[row], label)
+                self.notes += self.opened.teach(unbought)
         if self.opened.rounds:
             self.opened.commit(self._state.ledger.facts().get("unwritten"))
             self.finish_round()

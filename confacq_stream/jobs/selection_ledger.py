@@ -152,10 +152,15 @@ class OpenSelection:
         self.state.commit(self._progress, history=True)
         self._progress = Checkpoint()
 
-    def teach(self, at: int, values: Any, label: str) -> None:
-        """Learn a label that the pool has for a row which is not bought."""
-        if row := self._books.teach(values, label):
-            self._progress.sources[row.number] = self.pool.source(at, values)
+    def teach(self, labels: dict[int, str]) -> list[str]:
+        """Learn the pool's labels for unbought rows, by their positions. Gives any warnings."""
+        places = np.array(list(labels), np.int64)
+        values, batch = self.pool.batch.values[places], self.pool.batch
+        ids = [self.pool.own_ids[at] for at in places] if batch.has_ids else None
+        taught, warnings = self._books.teach(values, list(labels.values()), ids)
+        for place, row in taught:
+            self._progress.sources[row.number] = self.pool.source(int(places[place]), values[place])
+        return warnings
 
     def _begin(self, bought: int, method: str, seen: int, rejected: int) -> None:
         self.rounds.append(StoredRound(len(self._books.purchases), bought, seen, rejected, method))

@@ -8,11 +8,8 @@ from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.answers import Spellings
 from confacq_stream.formats.tables.label_cells import LabelCheck, unwrapped
 from confacq_stream.formats.tables.options import TableOptions
-from confacq_stream.formats.tables.reading import read_rows
-from confacq_stream.formats.tables.roles import find_roles
+from confacq_stream.formats.tables.reading import read_rows, report_rejected
 from confacq_stream.formats.tables.sameness import same_values
-from confacq_stream.formats.tables.sources import open_table
-from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.jobs.sheets import known_classes
 from confacq_stream.labellers.queue import SKIP
@@ -39,9 +36,7 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
             batch = read_rows(table, space, reading.model_copy(update=columns), labelled=True)
     except InputError:
         return set()
-    ids = Spellings(bought)
-    with open_table(table, Wanted(reading)) as opened:
-        has_ids = find_roles(opened, Wanted(reading)).id is not None
+    ids, has_ids = Spellings(bought), batch.has_ids
     met = ((at, bought.get(id)) for at, id in enumerate(batch.ids))
     if has_ids and not all(row is None or same_values(row, batch.values[at]) for at, row in met):
         return set()
@@ -51,20 +46,25 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
     labelled = [at for at, label in enumerate(labels) if label not in ("", SKIP)]
     if not (new := [at for at in labelled if not (has_ids and ids.meant_by(batch.ids[at]))]):
         return set()
+    report_rejected(table, batch.rejected)
     wait_for(folder)
-    learnt, progress = set(), Checkpoint()
+    learnt, progress = [], Checkpoint()
     with State.reopen(folder, model) as state:
+        for at in new:
+            try:
+                if cause := faults[labels[at]]:
+                    raise RefusedLabel(cause)
+                state.books.classifier.resolve(labels[at])
+                learnt.append(at)
+            except RefusedLabel as refusal:
+                log.warning("%s: set aside data row %d: %s", table, batch.rows[at], refusal)
+        names = [batch.ids[at] for at in learnt] if batch.has_ids else None
         with state.books.one_refit():
-            for at in new:
-                try:
-                    if cause := faults[labels[at]]:
-                        raise RefusedLabel(cause)
-                    row = state.books.teach(batch.values[at], labels[at])
-                except RefusedLabel as refusal:
-                    log.warning("%s: set aside data row %d: %s", table, batch.rows[at], refusal)
-                    continue
-                learnt.add(int(batch.rows[at]))
-                if row is not None:
-                    progress.sources[row.number] = source_of(batch, at)
+            taught, warnings = state.books.teach(
+                batch.values[learnt], [labels[at] for at in learnt], names
+            )
+        progress.sources.update((row.number, source_of(batch, learnt[at])) for at, row in taught)
         state.commit(progress, history=True)
-    return learnt
+    for warning in warnings:
+        log.warning("%s: %s", table, warning)
+    return set(batch.rows[learnt].tolist())

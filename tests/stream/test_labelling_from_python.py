@@ -301,3 +301,40 @@ def test_a_batch_that_is_interrupted_is_not_stored_half_done(tmp_path, monkeypat
     with Acquirer.open(tmp_path) as buyer:
         found += buyer.offer(ROWS[40 + buyer.status()["seen"] :])
     assert found == expected
+
+
+def test_identical_rows_each_keep_their_label(tmp_path, caplog):
+    X, y = [[0.0]] * 10 + [[1.0]] * 10, [*"aaaaaaaabb", *"bbbbbbbbaa"]
+    start = {"budget": 1, "horizon": 9, "model": "logistic", "state": tmp_path}
+    with Acquirer([[0.0], [1.0]], ["a", "b"], **start) as buyer:
+        buyer.teach(X, y)
+    caplog.clear()
+    with Acquirer.open(tmp_path) as buyer:
+        buyer.teach(X[::-1], y[::-1])
+        assert (buyer.status()["taught"], caplog.messages) == (18, [])  # two are the training rows
+        assert buyer.model.predict([[0.0], [1.0]]).tolist() == ["a", "b"]
+        for id, label in zip("pqrr", "abab", strict=True):
+            buyer.teach([[2.0]], [label], ids=[id])
+        assert [row.label for row in buyer._engine.examples.taught[18:]] == [*"abb"]
+        assert caplog.messages == ["labels that replace those taught before for the same rows: 1"]
+
+
+def test_a_label_against_a_training_row_is_learnt_and_reported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = ROWS.with_columns(label=Y)
+    table[:40].write_csv("train.csv")
+    table[40:200].drop("label").write_csv("pool.csv")
+    usual = "--train", "train.csv", "--model", "naive-bayes", "--budget", 5, "--state", "s"
+    confacq("select", "pool.csv", *usual, "--out", "sheet.csv")
+    pl.concat([table[:3].with_columns(label=(pl.col("label") + 1) % 3), table[3:40]]).write_csv(
+        "fix.csv"
+    )
+    assert "correct the training rows): 3" in confacq("label", "fix.csv", "--state", "s").err
+    assert confacq("status", "--state", "s", "--json").json["taught"] == 3
+
+
+def test_samples_that_come_singly_and_look_like_a_training_row_all_count():
+    buyer = Acquirer([[0.0], [1.0]], ["a", "b"], budget=1, horizon=9, model="logistic")
+    for id, label in enumerate("baaa"):
+        buyer.teach([[0.0]], [label], ids=[id])
+    assert buyer.status()["taught"] == 4

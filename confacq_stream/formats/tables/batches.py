@@ -53,6 +53,7 @@ class Batch:
     times: Floats | None
     rejected: list[Rejected]
     has_labels: bool  # the file has a label column
+    has_ids: bool  # if not, `ids` are the rows' numbers
     ids: Texts
     kept: dict[str, pl.Series]  # the embedded and kept columns, as text
     own_payload: Callable[[int], Any]  # a JSON record's
@@ -139,6 +140,7 @@ def joined(batches: Sequence[Batch], space: FeatureSpace) -> Batch:
         None,
         [rejected for batch in batches for rejected in batch.rejected],
         any(batch.has_labels for batch in batches),
+        any(batch.has_ids for batch in batches),
         Texts(texts(batch.ids.cells for batch in batches)),
         {name: texts(batch.kept[name] for batch in batches) for name in kept},
         payload,

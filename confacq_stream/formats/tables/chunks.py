@@ -160,6 +160,7 @@ class NumberedChunk:
             None if times is None else times[good],
             self.rejected(),
             self._roles.label is not None,
+            self._roles.id is not None,
             Texts(self.ids()[good]),
             {name: cells[good] for name, cells in self.kept().items()},
             lambda position: payload(int(positions[position])),

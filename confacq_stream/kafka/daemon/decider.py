@@ -251,9 +251,11 @@ class Decider:
         if unread:
             progress.refuse(record, unread[0], "labels.rejected")
             return
-        row = engine.teach(values, label)
-        progress.checkpoint.counts["labels.taught" if row else "labels.repeated"] += 1
-        if row:
+        taught, warnings = engine.teach(values[None], [label], [said.id])
+        progress.checkpoint.counts["labels.taught" if taught else "labels.repeated"] += 1
+        for warning in warnings:
+            progress.notice("taught", f"for {said.id!r}, {warning}")
+        for _, row in taught:
             shown = self.intake.decoder.as_shown(said.features, None)
             source = Source(None, record.topic, record.partition, record.offset, *shown)
             progress.checkpoint.sources[row.number] = source

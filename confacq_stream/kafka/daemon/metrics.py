@@ -50,6 +50,7 @@ _EVENTS = (
     *get_args(EventKind),
     *("connected", "outage", "refused", "offsets_lost", "rewound", "group_forgot", "other_state"),
     *("adopted", "requests_lost", "requests_unread", "empty_columns", "columns_back", "changed"),
+    "taught",
 )
 _STEPS = ("retrain", "regrow", "refit")
 
