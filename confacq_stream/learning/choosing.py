@@ -12,7 +12,12 @@ from confacq_stream.learning.models.remote import RemoteModel
 
 
 def chosen(
-    model: Any, name: str | None, space: FeatureSpace, seed: int, classes: Mapping[str, str | None]
+    model: Any,
+    name: str | None,
+    space: FeatureSpace,
+    seed: int,
+    classes: Mapping[str, str | None],
+    has_costs: bool,
 ) -> tuple[Model, dict[str, float]]:
     """With the costs that an export came with. `classes` have their descriptions, if any."""
     if space.remote_classes:
@@ -32,8 +37,22 @@ def chosen(
     costs = {}
     if type(model).__name__ == "LeastCost":
         model, costs = model.estimator, {as_text(each): cost for each, cost in model.cost.items()}
+    if has_costs and hasattr(model, "decision_function") and not hasattr(model, "predict_proba"):
+        model = _calibrated(model)
     with blaming("the model cannot be used"):
         return _wrap(model, space, name is None, seed), costs
+
+
+def _calibrated(estimator: Any) -> Any:
+    """Scores are far flatter than probabilities, so a costly class would win on every row."""
+    from sklearn.calibration import CalibratedClassifierCV
+
+    if hasattr(estimator, "classes_"):
+        raise InputError(
+            "`cost` needs probabilities, and this fitted model gives only scores: give it "
+            "unfitted, or fit it inside scikit-learn's CalibratedClassifierCV"
+        )
+    return CalibratedClassifierCV(estimator, method="temperature", cv=3, ensemble=False)
 
 
 def _wrap(estimator: Any, space: FeatureSpace, own: bool, seed: int) -> Model:

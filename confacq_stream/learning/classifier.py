@@ -41,7 +41,7 @@ class Classifier:
         self.ready = False  # it has learnt two classes or more
         self._classes = Classes(allowed=classes)
         meanings = {name: (descriptions or {}).get(name) for name in self.allowed}
-        self._origin, its_costs = chosen(model, self._name, space, seed, meanings)
+        self._origin, its_costs = chosen(model, self._name, space, seed, meanings, bool(costs))
         self._model, self.costs = self._origin, dict(costs or its_costs)
         self.can_refit, self.uses_unlabelled = self._model.can_refit, self._model.uses_unlabelled
         self.refit_growth = self._model.refit_growth
@@ -320,7 +320,7 @@ class Classifier:
             codes, picked, table = self._codes(votes), votes.predicted, votes.probabilities
             if self.costs:
                 if table is None:
-                    raise InputError("`cost` needs a model that gives probabilities or scores")
+                    raise InputError("`cost` needs a model that gives probabilities")
                 picked, top[block], gap[block] = cheapest(table, self.class_costs[codes], stakes)
             elif odds and table is not None:
                 _rank(np.require(table, np.float64, ["C", "W"]), picked, top[block], gap[block])

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import groupby
-from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -78,10 +77,6 @@ def _at_least_cost(plain: Any, model: LeastCost) -> Any:
     last.intercept_ = np.log([model.cost[label] for label in model.classes_.tolist()])
     if count == 2:  # scikit-learn then keeps one row, for the odds of the second class
         last.coef_, last.intercept_ = np.diff(last.coef_, axis=0), np.diff(last.intercept_)
-    if not hasattr(plain, "predict_proba"):  # Its scores are taken as logarithms already.
-        in_columns = FunctionTransformer(methodcaller("reshape", -1, len(last.coef_)))
-        last.coef_, last.n_features_in_ = np.eye(len(last.coef_)), len(last.coef_)
-        return make_pipeline(FunctionTransformer(plain.decision_function), in_columns, last)
     logs = _call(np.clip, a_min=1e-30, a_max=None), _call(np.log)
     return make_pipeline(FunctionTransformer(plain.predict_proba), *logs, last)
 

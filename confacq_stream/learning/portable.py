@@ -117,9 +117,7 @@ class LeastCost(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[Any]:
         """The model's own, which the costs do not change."""
-        if hasattr(self.estimator, "predict_proba"):
-            return np.asarray(self.estimator.predict_proba(X))
-        return from_margins(self.estimator.decision_function(X))
+        return np.asarray(self.estimator.predict_proba(X))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self.estimator, "classes_")

@@ -38,6 +38,21 @@ def test_every_form_of_the_model_predicts_the_cheapest_class(weights, model, tmp
     assert (plain_pipeline(exported).predict(X[300:]) == predicted).mean() > 0.998
 
 
+@pytest.mark.parametrize("model", ["svm", "RidgeClassifier"])
+def test_scores_are_calibrated_or_the_costly_class_would_always_win(model):
+    X, y = make_classification(2000, 6, weights=[0.9], class_sep=2, random_state=0)
+    y[0] = 2  # a class with too few labels for folds
+    fitted = Selector(model=model, cost={1: 10}).fit(X[:300], y[:300]).model_
+    assert np.mean(fitted.predict(X[300:]) == 1) < 0.2
+    assert np.mean(fitted.predict(X[300:])[y[300:] == 1] == 1) > 0.85
+
+
+def test_a_fitted_model_with_only_scores_is_refused():
+    X, y = rows()
+    with pytest.raises(InputError, match="CalibratedClassifierCV"):
+        Selector(model=LinearSVC().fit(X, y), cost={"fraud": 10}).fit(X[:300], y[:300])
+
+
 def test_workers_predict_as_the_engine_does():
     X, y = rows()
     engine = Acquirer(X[:300], y[:300], budget=1, horizon=9, cost="fraud=10")._engine

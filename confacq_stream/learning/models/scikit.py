@@ -2,8 +2,10 @@
 
 import copy
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,12 @@ class SklearnModel(Model):
         estimator.set_params(**dict.fromkeys(unseeded, self._seed))
         if is_a(estimator, "KNeighborsClassifier"):
             estimator.set_params(n_neighbors=min(estimator.n_neighbors, len(labels)))
+        if is_a(estimator, "CalibratedClassifierCV") and isinstance(estimator.cv, int):
+            # Each of its folds needs a row of every class, so the rarest are repeated.
+            counts = Counter(labels)
+            rows = np.repeat(range(len(labels)), [ceil(estimator.cv / counts[it]) for it in labels])
+            values, labels = values[rows], [labels[row] for row in rows]
+            weights = None if weights is None else weights[rows]
         if weights is not None and has_fit_parameter(estimator, "sample_weight"):
             extras["sample_weight"] = weights
             if is_a(estimator, "ExtraTreesClassifier", "RandomForestClassifier"):
