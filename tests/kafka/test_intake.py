@@ -144,6 +144,15 @@ def test_a_cold_start_takes_the_columns_of_most_messages():
     assert cold(strays + messages[:19]) is None
 
 
+def test_many_words_among_numbers_stop_a_cold_start_as_they_do_a_file():
+    messages = [{"id": n, "a": n % 7, "size": [38, 40, "42", 44, "M"][n % 5]} for n in range(100)]
+    with pytest.raises(InputError, match=r"'size' seems to hold numbers, but 'M'.*categories"):
+        cold(messages)
+    for reading in ({"text": ["size"]}, {"missing": ["M"]}, {"ignore": ["size"]}):
+        decoder = SampleDecoder(cold(messages, **reading).space)
+        assert decoder.decode(list(map(record, messages))).refused == []
+
+
 def test_a_cold_start_takes_lists_texts_and_probabilities():
     listed = [{"id": n, "features": [n % 3, n % 4]} for n in range(30)]
     assert (cold(listed).space.columns, cold(listed).space.named) == (("x0", "x1"), False)

@@ -102,6 +102,8 @@ def _without_strays(rows: list[Cells], reading: TableOptions) -> list[Cells]:
     numbers = {
         name for name in columns - {*reading.text, *blank} if 2 * numeric[name] > present[name]
     }
+    # More than a few words are no mistake. As with a file, the user must say what they mean.
+    numbers -= {name for name in numbers if present[name] - numeric[name] > fewest}
 
     def fits(cell: Any) -> bool:
         value = number(cell)
