@@ -117,10 +117,11 @@ class Kept(Run):
     def unanswered(self) -> dict[str, Any]:
         """Each in the form that it was given in: a bare text or image, a dict or an array."""
         ledger, space, found = self._state.ledger, self.engine.classifier.space, dict[str, Any]()
+        are_bare = ledger.facts().get("bare_rows")
         for purchase in self.engine.spend.pending.values():
             if stored := ledger.find(purchase.id):
                 cells = cells_of(stored[1].features, stored[1].payload)
-                if ledger.facts().get("bare_rows"):
+                if are_bare:
                     found[purchase.id] = cells[space.embedded[0]]
                 elif space.named:
                     found[purchase.id] = cells

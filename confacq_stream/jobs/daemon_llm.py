@@ -77,10 +77,8 @@ class DaemonLlm:
 
     def _ask(self, client: Client) -> None:
         ledger, llm = self._state.ledger, self._llm
-        # Going through the requests frees those that are closed, and repeats any answer that
-        # came before its purchase, which the daemon had no use for then.
         if self._tidy_turn.due():
-            list(client.requests())
+            client.repeat_answers()
         committed = [
             each for id in self._owed() if id not in llm.asked and (each := ledger.find(id))
         ]

@@ -130,29 +130,35 @@ class Client:
 
         If an answered request is sent again, its answer is sent again, and it is not yielded.
         """
-        shown: set[str] = set()
-        seen: list[tuple[Request, float]] = []
+        shown: dict[str, tuple[Request, float]] = {}
         fresh_until = 0.0
         try:
             while True:
                 if time.monotonic() > fresh_until:
                     self._persist(self._catch_up)
                     fresh_until = time.monotonic() + _FRESH_SECONDS
+                    shown = {id: each for id, each in shown.items() if not self._ballots[id].closed}
                 if not self._requests:
                     if not follow:
                         return
                     self._persist(self._poll)
                     continue
                 request, asked_at = self._requests.popleft()
-                if self._ballots[request.id].closed:
-                    if self._answered_at[request.id] < asked_at:
-                        self._send_labels(self._standing(request.id))
-                elif request.id not in shown:
-                    shown.add(request.id)
-                    seen.append((request, asked_at))
+                if self._is_open(request, asked_at) and request.id not in shown:
+                    shown[request.id] = request, asked_at
                     yield request
         finally:
-            self._requests.extendleft(reversed(seen))  # for the next call, if still unanswered
+            self._requests.extendleft(reversed(shown.values()))  # for the next call, if still open
+
+    def repeat_answers(self) -> None:
+        """Answer again each request that came after its answer, and let go of the closed ones.
+
+        `requests` does this as it goes, so only a labeller that never calls that needs this.
+        """
+        self._persist(self._catch_up)
+        for _ in range(len(self._requests)):
+            if self._is_open(*(each := self._requests.popleft())):
+                self._requests.append(each)
 
     def answers(self) -> dict[str, str | None]:
         """The label that the answers on the topic give each id, unless they tie. None is a skip."""
@@ -206,6 +212,13 @@ class Client:
         self._persist(deliver)
         for answer in answers:
             self._note_answer(answer, time.time() * 1000)
+
+    def _is_open(self, request: Request, asked_at: float) -> bool:
+        """An answer from before its request is sent again, as the daemon had no use for it then."""
+        closed = self._ballots[request.id].closed
+        if closed and self._answered_at[request.id] < asked_at:
+            self._send_labels(self._standing(request.id))
+        return not closed
 
     def _standing(self, id: str) -> list[Label]:
         """The answers that still count: each annotator's last label, or else the skip."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import weakref
 
 import numpy as np
 import pytest
@@ -38,6 +39,25 @@ async def test_a_request_repeated_after_its_answer_is_answered_again_unseen(brok
         with Client(brokers, prefix) as client:
             assert list(client.requests()) == []
     assert await topics.read_json(brokers, f"{prefix}.labels") == [{"id": "a", "label": "dog"}] * 2
+
+
+async def test_repeat_answers_leaves_only_the_open_requests(brokers, prefix):
+    await topics.send(brokers, f"{prefix}.labels", [{"id": "a", "label": "dog"}], timestamp_ms=1000)
+    await topics.send(brokers, f"{prefix}.requests", [*map(request, "bac")])
+    with Client(brokers, prefix) as client:
+        client.repeat_answers()
+        assert len(await topics.read(brokers, f"{prefix}.labels")) == 2
+        assert [each.id for each in client.requests()] == ["b", "c"]
+
+
+async def test_a_follower_lets_go_of_answered_requests(brokers, prefix, monkeypatch):
+    monkeypatch.setattr("confacq_stream.kafka.client._FRESH_SECONDS", 0)
+    await topics.send(brokers, f"{prefix}.requests", [*map(request, "abc")])
+    with Client(brokers, prefix) as client:
+        requests = client.requests(follow=True)
+        first = weakref.ref(next(requests))
+        client.answer("a", "dog")
+        assert [next(requests).id, next(requests).id, first()] == ["b", "c", None]
 
 
 async def test_large_samples_are_spread_in_order_and_an_oversized_one_is_left_out(
