@@ -111,10 +111,18 @@ def shortened(rows: Sequence[Sequence[str]]) -> str:
     return table(header, body[:_ROWS_SHOWN]) + more if body else ""
 
 
-def next_step(status: Facts, state: Path, pool: object = "POOL", sheet: Path | None = None) -> str:
+def next_step(
+    status: Facts, state: Path, pool: Path | None = None, sheet: Path | None = None
+) -> str:
     """The command that most users run next, ready to be copied."""
+    from confacq_stream.store.ledger.view import LedgerView
+    from confacq_stream.store.rounds import files_in_use
+
+    with LedgerView.open(state) as ledger:
+        last_pool, still_out = files_in_use(ledger)
+    rows = shlex.quote(str(pool or last_pool or "POOL"))
     folder, gain = f"--state {shlex.quote(str(state))}", status["estimates"]["next_round"]
-    again = f"confacq select {shlex.quote(str(pool))} {folder} --resume"
+    again = f"confacq select {rows} {folder} --resume"
     if status["pending"] and status["command"] != "run":
         name = shlex.quote(str(sheet or "sheet.csv"))
         first = (
@@ -123,12 +131,15 @@ def next_step(status: Facts, state: Path, pool: object = "POOL", sheet: Path | N
             else f"confacq export {folder} --what pending --out {name}, fill it in"
         )
         if "rounds" in status and not sheet:
-            first, name = "fill in the sheet that is still out", "SHEET"
+            first, name = (
+                "fill in the sheet that is still out",
+                shlex.quote(str(still_out or "SHEET")),
+            )
         step = f"{first}, then: confacq label {name} {folder}"
     elif "rounds" not in status or status["llm"]:
         step = f"confacq report {folder} --out report.html"
     elif status["rounds"][-1]["method"] == "check":
-        step = f"confacq score {shlex.quote(str(pool))} {folder} --accept 0.95 --out scores.csv"
+        step = f"confacq score {rows} {folder} --accept 0.95 --out scores.csv"
     elif gain and not gain["worth_it"]:
         step = f"{again} --predictions labels.csv"
     else:

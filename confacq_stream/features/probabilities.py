@@ -44,8 +44,9 @@ def probability_columns(
         classes = {prefix + label: label for label in Classes(sent or labels).names}
     if len(classes) < 2:
         raise InputError(
-            "`probabilities` needs two classes or more: give columns such as "
-            f"{shown(prefix + 'A')} in the first rows, or name the model's classes with `classes`"
+            f"`probabilities` needs two classes or more, and no column starts with "
+            f"{shown(prefix)}: there are {listed(list(cells))}. If only later rows have them, "
+            "name the model's classes with `classes`"
         )
     return [Column(name, "probability", label=label) for name, label in classes.items()]
 

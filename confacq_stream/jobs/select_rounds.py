@@ -32,7 +32,7 @@ from confacq_stream.store.ledger import lock, schema
 from confacq_stream.store.ledger.records import Checkpoint, Given
 from confacq_stream.store.ledger.view import LedgerView, NoLedgerError, made_by
 from confacq_stream.store.remembered import ACROSS_ROUNDS, left_out
-from confacq_stream.store.rounds import COMMAND, read_rounds
+from confacq_stream.store.rounds import COMMAND, read_rounds, with_files
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +75,7 @@ def select_round(job: SelectJob, keeping: Keeping) -> dict[str, Any]:
             opened.drawn() if job.checks else unasked.select(opened.problem(unasked))
         )
         opened.add(selection, unasked)
+        opened.facts["files"] = with_files(state.ledger, opened.rounds[-1].first, job.pool, job.out)
         result, spend = unasked.summary(selection), state.books.spend
         result["notes"] += opened.notes
         result |= {

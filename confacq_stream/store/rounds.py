@@ -1,5 +1,7 @@
 """What a selection's ledger holds beside a stream's: the rounds in which its rows were picked."""
 
+from os.path import relpath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from confacq_stream.records.purchase import Bought
@@ -32,6 +34,23 @@ def about_rounds(ledger: LedgerView) -> dict[str, Any]:
     pool = {"seen": rounds[-1].seen, "rejected": rounds[-1].rejected}
     pool |= ledger.facts().get("evaluation", {})
     return pool | {"rounds": [each._asdict() for each in rounds]}
+
+
+def files_in_use(ledger: LedgerView) -> tuple[Path | None, Path | None]:
+    """The latest pool, and the sheet with the oldest open request, if they have not been moved."""
+    files, states = ledger.facts().get("files", {}), ledger.purchase_columns("state")["state"]
+    out = (each for each in read_rounds(ledger) if "pending" in states[each.first :][: each.bought])
+    names = files.get("pool"), next((files.get(str(each.first)) for each in out), None)
+    paths = (name and Path(relpath(ledger.folder.resolve() / name)) for name in names)
+    pool, sheet = (path if path and path.exists() else None for path in paths)
+    return pool, sheet
+
+
+def with_files(ledger: LedgerView, first: int, pool: Path, sheet: Path | None) -> dict[str, str]:
+    """Paths start from the state folder, so they can move with it, and show no home folder."""
+    named, start = {"pool": pool, str(first): sheet}, ledger.folder.resolve()
+    own = {key: relpath(path, start) for key, path in named.items() if path}
+    return dict(ledger.facts().get("files", {})) | own
 
 
 def checked_verdict(ledger: LedgerView) -> dict[str, Any]:

@@ -46,17 +46,33 @@ def test_predictions_come_with_an_accuracy_without_a_state_too():
 
 def test_the_next_step_after_a_sheet_can_be_run():
     first_round()
-    step = line(confacq("label", "filled.csv", *STATE).out, "Next: confacq select POOL")
-    command = shlex.split(step.replace("POOL", "pool.csv"))[2:]
+    step = line(confacq("label", "filled.csv", *STATE).out, "Next: confacq select pool.csv")
+    command = shlex.split(step)[2:]
     assert command[-1] in confacq(*command).out
 
 
 def test_nobody_is_told_to_fill_in_a_sheet_that_is_full():
     first_round()
     confacq("select", "pool.csv", *STATE, "--resume", "--out", "2.csv")
-    assert "filled.csv" not in line(confacq("label", "filled.csv", *STATE).out, "Next")
+    assert "label 2.csv" in line(confacq("label", "filled.csv", *STATE).out, "Next")
     assert "Next" not in confacq("select", "known.csv", "--budget", 5, "--out", "3.csv").out
     assert "Next: fill" in confacq("select", "pool.csv", "--budget", 5, "--out", "4.csv").out
+
+
+def test_the_next_step_names_the_oldest_open_sheet_from_any_folder(tmp_path, monkeypatch):
+    first_round()
+    confacq("select", "pool.csv", *STATE, "--resume", "--out", "2.csv")
+    monkeypatch.chdir(STATE[1])
+    assert "label ../1.csv" in line(confacq("status", "--state", ".").out, "Next")
+    (tmp_path / "1.csv").unlink()
+    assert "label SHEET" in line(confacq("status", "--state", ".").out, "Next")
+
+
+def test_a_wrong_column_name_is_noticed_with_no_training_file():
+    select = "select", "known.csv", "--budget", 5, "--out", "1.csv"
+    assert "did you mean 'label'" in confacq(*select, "--label", "lable", code=2).err
+    assert "no column 'kind'" in confacq("select", "pool.csv", *select[2:], "--label", "kind").out
+    assert repr(ROWS.columns[1]) in confacq(*select, "--probabilities", "p_", code=2).err
 
 
 def test_a_check_with_no_mistakes_leaves_recall_in_doubt():

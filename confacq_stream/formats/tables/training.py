@@ -150,7 +150,15 @@ def read_columns(
     request = Wanted(options, time=time_column, again=True)
     rows = _Rows(options, Hints(options.feature, (), options.date_order, stream=first is not None))
     with open_table(path, request) as table:
-        rows.read(Path(path), table, find_roles(table, request), request, False, first or np.inf)
+        roles = find_roles(table, request)
+        if roles.label is None and options.label != "label":
+            # If it is a mistake, the true labels would be taken for a feature.
+            _refuse_lost_label(table, roles, options, may_lack=True)
+            rows.notes.append(
+                f"Warning: {name_of(path)} has no column {shown(options.label)}, which `label` "
+                "names, so it is read as unlabelled, and its labels, if any, as a feature"
+            )
+        rows.read(Path(path), table, roles, request, False, first or np.inf)
     used = rows.without_strays(first)
     if not used:
         raise InputError(f"{name_of(path)}: it has no good row to take the columns from")
