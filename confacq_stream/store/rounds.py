@@ -60,7 +60,8 @@ def checked_verdict(ledger: LedgerView) -> dict[str, Any]:
         return {}
     purchases, verdict = facts.get("judged", (None, {}))
     unfinished = {"current_accuracy": None, "cannot_tell": "select has not ended", "by_share": None}
-    return dict(verdict) if purchases == rounds[-1].numbers.stop else unfinished
+    # Rows drawn from the pool at random judge it, whatever change the books suspect.
+    return {"unsettled": None} | (verdict if purchases == rounds[-1].numbers.stop else unfinished)
 
 
 def why_picked(ledger: LedgerView, purchase: Bought) -> str | None:

@@ -199,3 +199,13 @@ def test_predictions_follow_a_sheet_without_buying_more(truth):
 def test_mistakes_are_named_and_leave_no_state(flags, message):
     assert message in select("--budget", 5, *flags, code=2).err
     assert not Path("s").exists()
+
+
+def test_a_random_check_is_not_called_unsettled_for_training_rows_unlike_the_pool(truth):
+    texts = [f"{kind}x {kind}y {kind}z old{n % 4}" for n in range(20) for kind in WORDS]
+    pl.DataFrame({"text": texts, "label": [*WORDS] * 20}).write_csv("train.csv")
+    with MockLlm(truth.get) as server:
+        select(*server.flags, "--train", "train.csv", "--budget", 30)
+    estimates = confacq("status", "--state", "s", "--json").json["estimates"]
+    assert estimates["current_accuracy"]
+    assert estimates["unsettled"] is None
