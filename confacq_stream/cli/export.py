@@ -49,8 +49,8 @@ spreadsheet_option = click.option(
     type=click.Choice([*_TABLES, *_MODELS]),
     default="purchases",
     show_default=True,
-    help="The purchases; the pending ones alone; every annotator's answers; the labels that are "
-    "probably wrong; the training set with the bought labels added; the current classifier, saved "
+    help="The purchases; the pending ones alone; every annotator's answers; the labels that the "
+    "model disputes; the training set with the bought labels added; the current classifier, saved "
     "by joblib; the same as a plain scikit-learn pipeline; or the regressor, for confacq screen.",
 )
 @click.option(

@@ -1,4 +1,4 @@
-"""Labels that are probably wrong, as a sheet for a second look."""
+"""Labels that the model disagrees with, as a sheet for a second look."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +19,10 @@ from confacq_stream.store.ledger.records import Source
 from confacq_stream.store.ledger.view import LedgerView
 
 _FEWEST = 10
-_FEW_A_CLASS = 10
+_ONLY_DISAGREEMENT = (
+    "These are the labels that the model disagrees with, so its own mistakes are among them. With "
+    "few labels, or bought ones, half may be listed though all are right: check each, from the top."
+)
 
 
 def suspects_in_state(
@@ -92,10 +95,9 @@ def judge(
     found = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares > 1 / 2)].tolist()
     judged: dict[str, Any] = {"labelled_as": labels, "suggested": rivals, "suspicion": shares}
     columns = {name: [cells[row] for row in found] for name, cells in (places | judged).items()}
-    notes = []
-    if len(labels) < _FEW_A_CLASS * classes:
-        notes.append(
-            f"With {len(labels) / classes:.1f} labels a class, many suspects are only hard rows."
-        )
-    result = {"judged": len(labels), "rows": len(found), "notes": notes}
+    result = {
+        "judged": len(labels),
+        "rows": len(found),
+        "notes": [_ONLY_DISAGREEMENT] * bool(found),
+    }
     return found, columns | {"label": [None] * len(found)}, result

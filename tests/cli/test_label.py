@@ -342,9 +342,8 @@ def test_wrong_labels_are_listed_for_a_second_look(truth):
 
     noisy = read("labelled.csv").with_columns(label=pl.col("id").replace_strict(truth | wrong))
     noisy.write_csv("noisy.csv")
-    confacq(
-        "export", "--what", "suspects", "--train", "noisy.csv", "--keep", "note", "--out", "s.csv"
-    )
+    flags = "--what", "suspects", "--train", "noisy.csv", "--keep", "note", "--out", "s.csv"
+    assert "its own mistakes are among them" in confacq("export", *flags).out
     assert set(read("s.csv")["id"][:6]) >= set(wrong)
 
 
