@@ -16,6 +16,7 @@ from confacq_stream.records.block import Ids
 from confacq_stream.records.purchase import Bought
 
 _NUMBER = re.compile(r"[-+]?(\d{1,400}[.,]?\d{0,400}|[.,]\d{1,400})([eE][-+]?\d{1,3})?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+$€£ ]*[1-9]\d{0,2}[.,]\d{3}[ %$€£]*")  # or else a decimal
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _DATE_OR_TIME = re.compile(
     rf"(\d{{1,4}}[-/.:]\d\d?|\d\d?[- ]{_MONTH}|{_MONTH}[- ]\d)[-+/.,:\d TZAPM]*"
@@ -54,6 +55,8 @@ def may_be_saved_as(sent: Any, cell: str | None) -> bool:
         return True
     text = json.dumps(sent, ensure_ascii=False) if isinstance(sent, dict | list) else str(sent)
     if text == cell:
+        return True
+    if _THOUSANDS.fullmatch(cell) and may_be_saved_as(sent, re.sub("[.,]", "", cell)):
         return True
     before, after = (as_number(each.strip("' %$€£")) for each in (text, cell))
     if before is not None and after is not None:
