@@ -31,7 +31,7 @@ class Teaching:
         self, taught: list[Bought], train: Values, labels: Sequence[str], classifier: Classifier
     ) -> None:
         self._taught, self._train, self._labels = taught, train, labels
-        self._classifier, self._features = classifier, {_key(row.values) for row in taught}
+        self._classifier, self._features = classifier, {taught_id(row.values) for row in taught}
         self._by_key: defaultdict[str, list[Bought]] = defaultdict(list)
         for row in taught:
             self._by_key[row.id].append(row)
@@ -40,7 +40,7 @@ class Teaching:
         self, values: Values, labels: Sequence[str], ids: Sequence[str] | None
     ) -> tuple[list[Lesson], list[str]]:
         """Enter these rows. Gives those that changed anything, and what the user must be told."""
-        keys = [_key(row, ids[at] if ids else "") for at, row in enumerate(values)]
+        keys = [taught_id(row, ids[at] if ids else "") for at, row in enumerate(values)]
         unmet, replaceable = Counter[_Labelled](zip(keys, labels, strict=True)), defaultdict(list)
         for row in (row for key in dict.fromkeys(keys) for row in self._by_key[key]):
             if not _use(unmet, (row.id, row.label)):
@@ -53,7 +53,7 @@ class Teaching:
                 lessons.append(Lesson(place, row := replaceable[key].pop(), is_new=False))
                 row.label = label
                 continue
-            in_training = self._in_training.get(features := _key(values[place]), Counter())
+            in_training = self._in_training.get(features := taught_id(values[place]), Counter())
             met[features, label] += 1
             # Messages come one by one, so only earlier rows can show that these features repeat.
             is_another = ids and len(ids) == 1 and features in self._features
@@ -77,11 +77,11 @@ class Teaching:
     def _in_training(self) -> dict[str, Counter[str]]:
         found: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for row, label in zip(self._train, self._labels, strict=True):
-            found[_key(row)][self._classifier.classes[self._classifier.code(label)]] += 1
+            found[taught_id(row)][self._classifier.classes[self._classifier.code(label)]] += 1
         return found
 
 
-def _key(values: Values, id: str = "") -> str:
+def taught_id(values: Values, id: str = "") -> str:
     return hashlib.sha256(row_key(values) + id.encode()).hexdigest()[:16]
 
 

@@ -67,7 +67,7 @@ kafka_options = settings_options(
     TableOptions,
     "reading",
     "Reading the file",
-    only=("label", "id", "separator", "header_line", "encoding", "sheet"),
+    only=("label", "id", "separator", "decimal", "date_order", "header_line", "encoding", "sheet"),
 )
 @kafka_options
 def label(

@@ -8,6 +8,7 @@ import numpy as np
 
 from confacq_stream._arrays import Codes, Floats, Indices, Mask, Values
 from confacq_stream.bias.estimates import wilson
+from confacq_stream.books.teaching import taught_id
 from confacq_stream.estimates.cases import NUMBER, fading
 from confacq_stream.estimates.chance import RIGHT, Chance
 from confacq_stream.estimates.current import accuracy_by_share
@@ -77,9 +78,13 @@ class PoolLabels:
     @cached_property
     def given(self) -> dict[int, str]:
         """The rows whose labels were not bought: they are in the pool, or were taught."""
-        taught = {row_key(each.values): each.label for each in self._books.examples.taught}
-        found = enumerate(map(taught.get, map(row_key, self.values)) if taught else ())
-        unbought = {row: it for row, it in found if it and not self._books.find(self.ids[row])}
+        taught = self._books.examples.taught
+        by_features = {row_key(each.values): each.label for each in taught}
+        by_id, unbought = {each.id: each.label for each in taught}, {}
+        for row, at in enumerate(self._pool.offered if taught else ()):
+            values, id = self.values[row], self._pool.own_ids[at]
+            if (label := by_features.get(row_key(values))) and not self._books.find(self.ids[row]):
+                unbought[row] = by_id.get(taught_id(values, id)) or label  # copies may differ
         return unbought | self.written
 
     def asked(self, before: float = np.inf) -> Mask:

@@ -1,15 +1,19 @@
 """Labels from elsewhere: rows of a table that nobody asked for, but that have their features."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from confacq_stream._errors import InputError
+from confacq_stream.features.columns import locate
 from confacq_stream.features.labels import RefusedLabel
 from confacq_stream.formats.tables.answers import Spellings
 from confacq_stream.formats.tables.label_cells import LabelCheck, unwrapped
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.tables.reading import read_rows, report_rejected
 from confacq_stream.formats.tables.sameness import same_values
+from confacq_stream.formats.tables.sources import open_table
+from confacq_stream.formats.tables.sources.table import Wanted
 from confacq_stream.jobs.queues import wait_for
 from confacq_stream.jobs.sheets import known_classes
 from confacq_stream.labellers.queue import SKIP
@@ -34,11 +38,17 @@ def teach_from(table: Path, folder: Path, reading: TableOptions, model: str | No
     try:
         with quietly():  # most tables are sheets, whose other columns need no remark
             batch = read_rows(table, space, reading.model_copy(update=columns), labelled=True)
-    except InputError:
+        if batch.rejected and not len(batch):
+            raise InputError(f"{table}: {batch.rejected[0]}")
+    except InputError as error:
+        with suppress(InputError), open_table(table, Wanted(reading)) as opened:
+            if any(at is not None for at in locate(space.columns, opened.names)):
+                log.warning("Rows that were not asked for cannot be learnt. %s", error)
         return set()
     ids, has_ids = Spellings(bought), batch.has_ids
     met = ((at, bought.get(id)) for at, id in enumerate(batch.ids))
     if has_ids and not all(row is None or same_values(row, batch.values[at]) for at, row in met):
+        log.warning("%s: no unasked row is learnt, as bought ids have other features here", table)
         return set()
     labels = [unwrapped(batch.label(at) or "") for at in range(len(batch))]
     check = LabelCheck(classes, set(labels))

@@ -8,6 +8,7 @@ import pytest
 
 from confacq_stream import read_records
 from confacq_stream.features.labels import Classes
+from confacq_stream.formats.tables.sameness import may_be_saved_as
 from tests.cli.invoke import confacq
 
 TEXTS = {
@@ -114,3 +115,17 @@ def test_one_annotator_in_two_spellings_has_one_vote():
 )
 def test_yes_and_no_match_beside_a_third_class(known, label, meant):
     assert Classes(known).match(label) == meant
+
+
+@pytest.mark.parametrize(("sent", "cell"), [(2199, "2,199"), (2199, "2.199"), (2198.7, "$2,199")])
+def test_a_spreadsheet_may_set_off_thousands(sent, cell):
+    assert may_be_saved_as(sent, cell)
+    assert not may_be_saved_as(sent + 1, cell)
+
+
+@pytest.mark.parametrize(("row", "why"), [({"a": 1}, "no column 'b'"), ({"a": 1, "b": "$2"}, "$2")])
+def test_a_table_from_elsewhere_that_cannot_be_learnt_is_told_why(row, why):
+    pl.DataFrame({"a": [1, 5, 2, 7], "b": [3, 1, 4, 1]}).write_csv("pool.csv")
+    confacq("select", "pool.csv", "--budget", 1, "--state", "s", "--out", "sheet.csv")
+    pl.DataFrame([{"id": "new", "label": "x"} | row]).write_csv("more.csv")
+    assert why in confacq("label", "more.csv", "--state", "s", code=2).err

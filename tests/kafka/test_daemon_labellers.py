@@ -129,3 +129,19 @@ async def test_a_label_with_features_is_learnt_for_nothing_and_outlives_a_restar
         kept = zip(*ledger.examples(), strict=True)
     taught = sorted((source.features, int(row.label)) for row, source in kept)
     assert taught == sorted(zip(x[:30], y[:30], strict=True))
+
+
+async def test_identical_features_under_two_ids_keep_both_labels(daemon):
+    features = daemon.stream.x[0].tolist()
+
+    def teach():
+        with Client(daemon.brokers, daemon.prefix) as client:
+            for id, label in ("a1", "b2", "b3"):
+                client.teach(id, features, label)
+
+    async with daemon.running(model="naive-bayes"):
+        await daemon.connects()
+        await asyncio.to_thread(teach)
+        await until(lambda: daemon.status()["counts"].get("labels.taught") == 3)
+    with LedgerView.open(daemon.state) as ledger:
+        assert sorted(row.label for row in ledger.examples()[0]) == ["1", "3"]

@@ -338,3 +338,14 @@ def test_samples_that_come_singly_and_look_like_a_training_row_all_count():
     for id, label in enumerate("baaa"):
         buyer.teach([[0.0]], [label], ids=[id])
     assert buyer.status()["taught"] == 4
+
+
+def test_identical_rows_of_a_pool_are_published_with_their_own_taught_labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pool = pl.DataFrame({"id": [*"pqrstu"], "a": [0, 0, 0, 5, 9, 7], "label": [*"xyxyxy"]})
+    pool.drop("label").write_csv("pool.csv")
+    confacq("select", "pool.csv", "--model", "knn", "--budget", 1, "--state", "s", "--out", "1.csv")
+    pool.write_csv("all.csv")
+    confacq("label", "all.csv", "--state", "s")
+    confacq("select", "pool.csv", "--state", "s", "--resume", "--predictions", "out.csv")
+    assert pl.read_csv("out.csv")["label"].equals(pool["label"])
