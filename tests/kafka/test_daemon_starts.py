@@ -28,7 +28,7 @@ async def test_with_no_file_it_takes_the_columns_from_the_topic_and_loses_no_sam
     assert not daemon.state.exists()
 
     async with daemon.running():
-        await asyncio.sleep(1)
+        await until(lambda: caplog.text.count("waiting for samples") == 2)
         await daemon.send("samples", [b"bad", *daemon.stream.samples(0, 1100)])
         await daemon.reaches(seen=1100, rejected=1, unsent=0)
         early = await daemon.read("requests")

@@ -36,20 +36,22 @@ async def first_samples(
     """Read ahead without committing, so the samples are still decided on later. None if stopped."""
     starts: dict[Partition, int] = {}
     found: list[Given] = []
+    topic = kafka.topics.samples
 
     async def look() -> None:
-        partitions = await ensure_topics(kafka, [kafka.topics.samples])
+        partitions = await ensure_topics(kafka, [topic])
         async with consumer(kafka) as client:
             held = await holdings(client, partitions, kafka.probe_timeout)
             if not starts:
                 starts.update({p: each.end if latest else each.start for p, each in held.items()})
+                # Only now, so that no sample sent on seeing this is passed over as backlog.
+                log.info("waiting for samples on %s, to take the columns from", topic)
             share = FIRST_ROWS // len(held) + 1
             recent = {
                 p: max(h.start, min(h.end, starts.get(p, 0)) - share) for p, h in held.items()
             }
             found.append(await _gather(Reader(client, recent), fit))
 
-    log.info("waiting for samples on %s, to take the columns from", kafka.topics.samples)
     await until_stopped(reconnecting(look), stop, lambda: 0)
     return FirstSamples(found[0], starts) if found else None
 
