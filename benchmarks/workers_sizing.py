@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from aiokafka import AIOKafkaConsumer
 
 from benchmarks.daemon import fresh_name
 from benchmarks.daemon_load import PARTITIONS, at_once, bench, encoded, produce
@@ -19,6 +18,8 @@ from confacq_stream.books.settings import Settings
 from confacq_stream.formats.tables.options import TableOptions
 from confacq_stream.formats.wire.decoding import SampleDecoder
 from confacq_stream.formats.wire.workers import CandidateBatch, ForwardedRow
+from confacq_stream.kafka.connections import consumer
+from confacq_stream.kafka.settings import KafkaSettings
 from confacq_stream.kafka.worker import FETCH_BYTES, FETCH_WAIT_MS
 from confacq_stream.store.given import read_given, start_books
 from confacq_stream.stream.engine import Engine
@@ -54,11 +55,12 @@ async def worker_costs(brokers, space, screen, messages):
     await topics.create(brokers, topic, PARTITIONS)
     await produce(brokers, topic, at_once(messages, int(2**17 / size)))
     seconds, done = np.zeros(3), 0
-    options = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
-    async with AIOKafkaConsumer(topic, bootstrap_servers=brokers, **options) as consumer:
+    kafka = KafkaSettings(brokers=brokers, prefix=topic)
+    async with consumer(kafka, auto_offset_reset="earliest") as reader:
+        reader.subscribe([topic])
         last = time.process_time()
         while done < len(messages):
-            for records in (await consumer.getmany(timeout_ms=100)).values():
+            for records in (await reader.getmany(timeout_ms=100)).values():
                 marks = [last, time.process_time()]
                 values = decoder.decode(records).samples.values
                 marks.append(time.process_time())
