@@ -30,6 +30,7 @@ from confacq_stream.records.block import Samples
 _GROUP_SIZES = (512, 16)
 _CELLS_AT_ONCE = 2**15  # as Python objects, these still fit in the processor's cache
 
+_QUICK_CELLS = 2**18  # under a second's work, even if every record is read by itself
 _IMAGES_AT_ONCE = 32  # seconds of work on a CPU, so that labels and a stop are heard promptly
 
 Refusals = list[tuple[KafkaRecord, str]]  # each with its cause
@@ -72,6 +73,9 @@ class SampleDecoder:
         most = max(1, _CELLS_AT_ONCE // self._width)
         sizes = sorted({min(size, most) for size in _GROUP_SIZES}, reverse=True)
         self._group_sizes = sizes if all(each.kind == "number" for each in space.fitted) else []
+        # So many records are soon decoded, with no wait for a registry or an embedder.
+        is_plain = self._group_sizes and schemas is None
+        self.most_quick = _QUICK_CELLS // self._width if is_plain else 0
 
     def decode(self, records: Sequence[KafkaRecord]) -> Decoded:
         """Each sample's time is its record's timestamp."""

@@ -193,7 +193,10 @@ class Session:
                 await self._threads.note_outage(outage)
                 raise
 
-        return await reconnecting(attempt) if fetched else []
+        if sum(len(each.records) for each in fetched) <= self._decider.intake.decoder.most_quick:
+            # A third thread that wants the GIL would cost a sixth of the rate.
+            return list(starmap(self._decider.decode, fetched))
+        return await reconnecting(attempt)
 
     async def _deciding(self, stop: threading.Event) -> None:
         commit_turn = Every(COMMIT_EVERY)
