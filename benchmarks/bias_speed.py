@@ -1,12 +1,11 @@
 """What the running monitor costs a replay, and `confacq shift` at 50,000 rows a side."""
 
 import json
-import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from unittest import mock
 
 import joblib
@@ -97,12 +96,14 @@ def shift_cost(first, second):
     """The command's result, seconds and peak resident bytes, start-up and reading included."""
     command = [sys.executable, "-m", "confacq_stream", "shift", first, second, "--scale", "none"]
     start, peak = time.perf_counter(), 0
-    with psutil.Popen([*command, "--json"], stdout=subprocess.PIPE) as process:
+    # A pipe would fill, as the result has an entry for each column.
+    with TemporaryFile() as printed, psutil.Popen([*command, "--json"], stdout=printed) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, process.memory_info().rss)
             time.sleep(0.01)
-        return json.load(process.stdout), time.perf_counter() - start, peak
+        printed.seek(0)
+        return json.load(printed), time.perf_counter() - start, peak
 
 
 def shift_at_scale(folder, scratch):

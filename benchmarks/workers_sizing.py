@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import replace
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -106,12 +107,15 @@ async def decider_seconds(folder, brokers, stream, batches, rows_each, budget, *
             ],
         )
         messages.append(batch.message("").value)
-    async with setup.running(workers=True):
-        await setup.connects()
-        began = other_threads_seconds()
-        await setup.send("candidates", messages)
-        status = await setup.reaches(seen=batches * BATCH)
-        return other_threads_seconds() - began, status["spent"]
+    # The batches tell of samples that were never sent, so the decider would rightly take the
+    # samples topic for one that was cut short, and start again.
+    with patch("confacq_stream.kafka.daemon.offsets.rewound", return_value=False):
+        async with setup.running(workers=True):
+            await setup.connects()
+            began = other_threads_seconds()
+            await setup.send("candidates", messages)
+            status = await setup.reaches(seen=batches * BATCH)
+            return other_threads_seconds() - began, status["spent"]
 
 
 async def batch_seconds(folder, brokers, stream, batches, rows_each):
