@@ -138,7 +138,7 @@ def select(pool, *more, cache=None):
 
 def rate(data, folder):
     """The script runs on the fewer photos only, as its time for each does not change."""
-    # In a process of its own, since a child's peak memory starts from its parent's.
+    # In a process of its own, so that this one stays small.
     with ProcessPoolExecutor(1, get_context("spawn")) as writer:
         writer.submit(write_pools, data, folder).result()
     lines = []
@@ -167,6 +167,10 @@ def main():
     arguments.add_argument("--seeds", type=int, default=10)
     arguments.add_argument("--only", choices=["accuracy", "paper", "rate"])
     given = arguments.parse_args()
+    # First, while this process is small: a child's peak memory starts from its parent's.
+    if given.only in (None, "rate"):
+        with tempfile.TemporaryDirectory() as folder:
+            publish("images-rate", rate(given.data, Path(folder)), given.write)
     frame = pl.read_parquet(given.data / "cifar10_jpeg.parquet")[:ROWS]
     images = frame["image"].to_list()
     for part in accuracy, paper:
@@ -174,9 +178,6 @@ def main():
             codes = np.unique(frame["label"].to_numpy(), return_inverse=True)[1]
             rows = Rows(Recorded.of(None, "images").embed(images), codes)
             publish(f"images-{part.__name__}", part(images, rows, given.seeds), given.write)
-    if given.only in (None, "rate"):
-        with tempfile.TemporaryDirectory() as folder:
-            publish("images-rate", rate(given.data, Path(folder)), given.write)
 
 
 if __name__ == "__main__":
