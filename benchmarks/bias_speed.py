@@ -1,18 +1,16 @@
 """What the running monitor costs a replay, and `confacq shift` at 50,000 rows a side."""
 
-import json
-import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import joblib
 import numpy as np
 import polars as pl
-import psutil
 
+from benchmarks.commands import result_and_timing
 from benchmarks.protocol import (
     Rows,
     Split,
@@ -92,27 +90,14 @@ def sides(folder):
     yield "`mnist`, one side moved by a pixel", digits[:SIDE], moved
 
 
-def shift_cost(first, second):
-    """The command's result, seconds and peak resident bytes, start-up and reading included."""
-    command = [sys.executable, "-m", "confacq_stream", "shift", first, second, "--scale", "none"]
-    start, peak = time.perf_counter(), 0
-    # A pipe would fill, as the result has an entry for each column.
-    with TemporaryFile() as printed, psutil.Popen([*command, "--json"], stdout=printed) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.01)
-        printed.seek(0)
-        return json.load(printed), time.perf_counter() - start, peak
-
-
 def shift_at_scale(folder, scratch):
     rows = []
     for name, first, second in sides(folder):
-        files = saved(first, scratch / "first.parquet"), saved(second, scratch / "second.parquet")
-        result, seconds, peak = shift_cost(*files)
+        saved(first, scratch / "first.parquet")
+        saved(second, scratch / "second.parquet")
+        result, took = result_and_timing("shift first.parquet second.parquet --scale none", scratch)
         found = result["features"], f"{result['mmd2']:.2g}", f"{result['p_value']:.3f}"
-        rows.append([name, *found, f"{seconds:.0f}", f"{peak / 1e6:,.0f}"])
+        rows.append([name, *found, f"{took.seconds:.0f}", f"{took.megabytes:,.0f}"])
     return table(["Samples", "Features", "MMD²", "p-value", "Seconds", "Peak memory, MB"], rows)
 
 

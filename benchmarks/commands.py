@@ -46,7 +46,7 @@ def checkout(commit, folder):
     return place
 
 
-def timed(arguments, folder, package=ROOT, prelude=""):
+def result_and_timing(arguments, folder, package=ROOT, prelude=""):
     command = [sys.executable, "-c", prelude + MEASURED_COMMAND, *arguments.split(), "--json"]
     settings = {name: value for name, value in os.environ.items() if name not in UNSET}
     settings["PYTHONPATH"] = str(package)
@@ -56,7 +56,12 @@ def timed(arguments, folder, package=ROOT, prelude=""):
     if ended.returncode:
         raise SystemExit(ended.stderr)
     peak = int(ended.stderr.partition("VmHWM:")[2].split()[0]) / 1024
-    return Timing(seconds, json.loads(ended.stdout).get("seconds") or 0.0, peak)
+    result = json.loads(ended.stdout)
+    return result, Timing(seconds, result.get("seconds") or 0.0, peak)
+
+
+def timed(arguments, folder, package=ROOT, prelude=""):
+    return result_and_timing(arguments, folder, package, prelude)[1]
 
 
 def side_by_side(work, packages, repeats):
